@@ -1,0 +1,49 @@
+"""The errors that banditlog raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from itertools import islice
+
+
+class BanditlogError(Exception):
+    """Bad input or a failed operation. The message says what is wrong, where, and what to do."""
+
+
+class SpecError(BanditlogError):
+    """A policy, experiment or formula is not valid."""
+
+
+class FormulaError(BanditlogError):
+    """A formula gave a value that no choice can be made from."""
+
+
+class RefusedError(BanditlogError):
+    """A request contradicts a live run: an unknown key or arm, or a retry that differs from the first try."""
+
+
+class DamagedError(BanditlogError):
+    """The file is a log, but SQLite cannot read all of it."""
+
+
+class TamperedError(BanditlogError):
+    """The log contradicts itself. `seq` is the first event known to be wrong, if there is one."""
+
+    def __init__(self, message: str, seq: int | None = None) -> None:
+        super().__init__(message)
+        self.seq = seq
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> str:
+    """Say that `name` is not a known `what`, and suggest what was meant."""
+    names = list(islice(known, 10_000))
+    by_lower_case = {each.lower(): each for each in names}
+    if close := get_close_matches(str(name).lower()[:100], by_lower_case, n=1):
+        return f"unknown {what} {brief(name)}; did you mean {by_lower_case[close[0]]!r}?"
+    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    return f"unknown {what} {brief(name)}; " + (f"choose from {listed}" if names else "there are none")
+
+
+def brief(value: object) -> str:
+    """Quote a user's value, cut to a length that suits a message."""
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."

@@ -1,0 +1,143 @@
+"""A simulated environment: what each arm pays, how that changes, and when rewards arrive."""
+
+from collections import Counter
+from typing import Any
+
+import attrs
+
+from banditlog.spec import limits
+from banditlog.spec.reading import Entry
+
+MEANS_KEY = {"bernoulli": "probabilities", "binomial": "probabilities", "gaussian": "means"}
+OWN_KEYS = {"bernoulli": (), "binomial": ("trials",), "gaussian": ("sd",)}
+
+
+@attrs.frozen
+class Draw:
+    """Means drawn anew in each repetition: `uniform` between two numbers, or `normal` with that mean and sd."""
+
+    family: str
+    parameters: tuple[float, float]
+
+
+@attrs.frozen
+class Change:
+    """New means from step `at` on. A gradual change drifts to them in a line from the change before it."""
+
+    at: int
+    means: tuple[float, ...]
+    gradual: bool
+
+
+@attrs.frozen
+class Environment:
+    """For binomial arms, `means` are the probabilities of one trial."""
+
+    kind: str
+    arms: tuple[str, ...]
+    means: tuple[float, ...] | Draw
+    trials: int = 1
+    sd: tuple[float, ...] = ()
+    changes: tuple[Change, ...] = ()
+    walk: float = 0.0
+    delay: int = 0
+    batch: int = 1
+
+    @property
+    def reward_range(self) -> tuple[float, float] | None:
+        return None if self.kind == "gaussian" else (0.0, float(self.trials))
+
+    @property
+    def late(self) -> bool:
+        """Whether rewards are events of their own."""
+        return self.delay > 0 or self.batch > 1
+
+    @property
+    def stationary(self) -> bool:
+        return not self.changes and not self.walk
+
+    def to_table(self) -> dict[str, Any]:
+        """The environment as `environment_from` reads it, without the keys that are at their defaults."""
+        key = MEANS_KEY[self.kind]
+        means = {self.means.family: self.means.parameters} if isinstance(self.means, Draw) else self.means
+        optional = {
+            "changes": [{"at": each.at, key: each.means, "gradual": each.gradual} for each in self.changes],
+            "walk": self.walk,
+            "delay": self.delay,
+            "batch": self.batch if self.batch > 1 else None,
+        }
+        table = {"kind": self.kind, "arms": self.arms, key: means}
+        table |= {name: getattr(self, name) for name in OWN_KEYS[self.kind]}
+        return table | {name: value for name, value in optional.items() if value}
+
+
+def environment_from(entry: Entry) -> Environment:
+    """Check an [environment] table."""
+    shared = ("kind", "arms", "changes", "walk", "delay", "batch")
+    entry.table((*shared, "probabilities", "means", "trials", "sd"))
+    kind = entry["kind"].choice(MEANS_KEY)
+    key = MEANS_KEY[kind]
+    for stray in entry.table().keys() - {*shared, key, *OWN_KEYS[kind]}:
+        entry[stray].refuse(f"a {kind} environment takes {' and '.join((key, *OWN_KEYS[kind]))} instead")
+    means = _draw(entry[key], kind) if isinstance(entry[key].value, dict) else _means(entry[key], kind)
+    arms = arms_from(entry["arms"] if isinstance(means, Draw) else entry["arms"].otherwise(len(means)))
+    if not isinstance(means, Draw) and len(arms) != len(means):
+        entry["arms"].refuse(f"names {len(arms)} arms, but there are {len(means)} {key}")
+    return Environment(
+        kind=kind,
+        arms=arms,
+        means=means,
+        trials=entry["trials"].whole(1, limits.TRIALS) if kind == "binomial" else 1,
+        sd=_sd(entry["sd"].otherwise(1), len(arms)) if kind == "gaussian" else (),
+        changes=_changes(entry["changes"], kind, len(arms)) if entry["changes"].value else (),
+        walk=entry["walk"].otherwise(0).number(0, 1e50),
+        delay=entry["delay"].otherwise(0).whole(0, limits.WINDOW),
+        batch=entry["batch"].otherwise(1).whole(1, limits.WINDOW),
+    )
+
+
+def arms_from(entry: Entry) -> tuple[str, ...]:
+    """Arm names from a list, or "0", "1", ... from a count."""
+    if not entry:
+        entry.expected("the number of arms or a list of their names")
+    if entry.is_number():
+        return tuple(map(str, range(entry.whole(1, limits.ARMS))))
+    names = tuple(
+        str(each.value) if type(each.value) is int else each.name() for each in entry.items("arms", limits.ARMS)
+    )
+    if len(set(names)) < len(names):
+        entry.refuse(f"names {Counter(names).most_common(1)[0][0]!r} twice")
+    return names
+
+
+def _means(entry: Entry, kind: str) -> tuple[float, ...]:
+    bounds = () if kind == "gaussian" else (0, 1)
+    return tuple(each.number(*bounds) for each in entry.items("numbers, one for each arm", limits.ARMS))
+
+
+def _draw(entry: Entry, kind: str) -> Draw:
+    if len(entry.table(("uniform", "normal") if kind == "gaussian" else ("uniform",))) != 1:
+        entry.expected("a list, { uniform = [low, high] } or { normal = [mean, sd] }")
+    [(family, pair)] = entry.entries().items()
+    first, *rest = _means(pair, kind)
+    if len(rest) != 1 or rest[0] < (first if family == "uniform" else 0):
+        pair.expected("[low, high]" if family == "uniform" else "[mean, sd]")
+    return Draw(family, (first, rest[0]))
+
+
+def _sd(entry: Entry, arms: int) -> tuple[float, ...]:
+    each = [entry] * arms if entry.is_number() else entry.items("numbers", limits.ARMS)
+    if len(each) != arms:
+        entry.expected(f"one number, or one for each of the {arms} arms")
+    return tuple(sd.number(0) for sd in each)
+
+
+def _changes(entry: Entry, kind: str, arms: int) -> tuple[Change, ...]:
+    changes: list[Change] = []
+    for each in entry.items("changes", limits.CHANGED_MEANS // arms):
+        each.table(("at", MEANS_KEY[kind], "gradual"))
+        at = each["at"].whole(changes[-1].at + 1 if changes else 1, limits.STEPS)
+        if len(means := _means(each[MEANS_KEY[kind]], kind)) != arms:
+            each[MEANS_KEY[kind]].expected(f"{arms} numbers, one for each arm")
+        changes.append(Change(at, means, each["gradual"].otherwise(False).flag()))
+    return tuple(changes)

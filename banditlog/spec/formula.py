@@ -1,0 +1,96 @@
+"""The formula language: Python's expression syntax, checked against a whitelist and never evaluated."""
+
+import ast
+import sys
+import warnings
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+
+from banditlog.errors import SpecError, brief, unknown
+from banditlog.spec import limits
+
+ARM_VARIABLES = ("n", "total", "mean", "variance", "weighted", "pulls")
+RUN_VARIABLES = ("t", "step", "k", "horizon")
+
+# How many arguments each takes; None is two or more.
+FUNCTIONS = {"log": 1, "exp": 1, "sqrt": 1, "abs": 1, "floor": 1, "min": None, "max": None, "kl": 2, "kl_upper": 2}
+REDUCTIONS = {"best": 1, "sum": 1}
+POSTERIORS = ("beta", "normal")
+RESERVED = {*ARM_VARIABLES, *RUN_VARIABLES, *FUNCTIONS, *REDUCTIONS, "inf"}
+
+OPERATORS = (
+    *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.USub, ast.UAdd),
+    *(ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq, ast.And, ast.Or, ast.Not),
+)
+
+
+@lru_cache(maxsize=1024)
+def tree_of(text: str) -> ast.expr:
+    """The syntax tree of a formula, before any check of what is in it."""
+    if len(text) > limits.FORMULA_LENGTH:
+        raise SpecError(f"a formula may have at most {limits.FORMULA_LENGTH:,} characters; split it into [terms]")
+    if "#" in text:
+        raise SpecError("a comment belongs outside the quotes of a formula")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(" ".join(text.split()), mode="eval").body
+    except (SyntaxError, ValueError) as error:
+        raise SpecError(f"{brief(text)} is not a formula: {getattr(error, 'msg', error)}") from None
+    except (RecursionError, MemoryError):
+        raise SpecError(f"a formula may be nested at most {limits.FORMULA_DEPTH} deep") from None
+
+
+def check(
+    node: ast.expr, names: Collection[str], functions: Mapping[str, int | None] = FUNCTIONS | REDUCTIONS, depth: int = 0
+) -> None:
+    """Refuse anything but numbers, `names`, arithmetic, comparisons, conditionals and calls of `functions`."""
+    if depth > limits.FORMULA_DEPTH:
+        raise SpecError(f"a formula may be nested at most {limits.FORMULA_DEPTH} deep; split it into [terms]")
+    match node:
+        case ast.Constant(value=int() | float() as value) if not isinstance(value, bool):
+            if abs(value) > sys.float_info.max:
+                raise SpecError("a number is too large; write inf for infinity")
+        case ast.Name(id=name):
+            if name != "inf" and name not in names:
+                raise SpecError(unknown("name", name, names))
+        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
+            if name not in functions:
+                raise SpecError("write log, not ln" if name == "ln" else unknown("function", name, functions))
+            if len(arguments) != (functions[name] or max(2, len(arguments))):
+                raise SpecError(f"{name} takes {functions[name] or '2 or more'} argument(s), not {len(arguments)}")
+        case ast.BinOp(op=ast.BitXor()):
+            raise SpecError("write ** for a power, not ^")
+        case ast.BinOp(op=op) | ast.UnaryOp(op=op) | ast.BoolOp(op=op) if isinstance(op, OPERATORS):
+            pass
+        case ast.Compare(ops=ops) if all(isinstance(op, OPERATORS) for op in ops):
+            pass
+        case ast.IfExp():
+            pass
+        case _:
+            what = "attribute access" if isinstance(getattr(node, "func", node), ast.Attribute) else "this syntax"
+            raise SpecError(
+                f"{what} at column {node.col_offset + 1} is not allowed; a formula has numbers, names, arithmetic, "
+                f"comparisons, 'a if c else b' and {', '.join(functions)}"
+            )
+    for operand in operands(node):
+        check(operand, names, functions, depth + 1)
+
+
+def operands(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.Call):
+        return node.args
+    return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+
+
+def size(node: ast.expr) -> int:
+    return 1 + sum(map(size, operands(node)))
+
+
+def names_in(node: ast.expr, reduced: bool = True) -> set[str]:
+    """The names that a formula reads; without `reduced`, only those outside best() and sum()."""
+    match node:
+        case ast.Name(id=name):
+            return {name}
+        case ast.Call(func=ast.Name(id=name)) if name in REDUCTIONS and not reduced:
+            return set()
+    return {name for operand in operands(node) for name in names_in(operand, reduced)}

@@ -1,0 +1,45 @@
+"""The arms and policy of a run at one moment, and the changes that lead from one lineup to the next."""
+
+import json
+from typing import Self
+
+import attrs
+
+from banditlog.errors import SpecError, unknown
+from banditlog.spec import limits
+from banditlog.spec.environment import arms_from
+from banditlog.spec.policy import Policy, policy_from
+from banditlog.spec.reading import Entry
+
+
+@attrs.frozen
+class Lineup:
+    """An arm keeps its action number for ever, retired or not."""
+
+    arms: tuple[str, ...]
+    policy: Policy | None
+    retired: frozenset[str] = frozenset()
+
+    def changed(self, change: str) -> Self:
+        """Apply the JSON of a change event: `add` and `retire` list arm names, and `policy` is a whole policy."""
+        try:
+            entry = Entry(json.loads(change), "")
+        except (ValueError, RecursionError):
+            raise SpecError("a change is not valid JSON") from None
+        entry.table(("add", "retire", "policy"))
+        added, retiring = (arms_from(entry[key]) if entry[key].value else () for key in ("add", "retire"))
+        arms = dict.fromkeys((*self.arms, *added))
+        if len(arms) > limits.ARMS:
+            entry["add"].refuse(f"a run may have at most {limits.ARMS:,} arms")
+        for name in retiring:
+            if name not in arms:
+                entry["retire"].refuse(unknown("arm", name, arms))
+        retired = self.retired.difference(added).union(retiring)
+        if len(retired) == len(arms):
+            entry["retire"].refuse("this would leave no arm; add another first")
+        return type(self)(tuple(arms), policy_from(entry["policy"]) if entry["policy"] else self.policy, retired)
+
+    def as_change(self) -> str:
+        """The change that leads here from any earlier lineup of the run."""
+        policy = self.policy and self.policy.to_table()
+        return json.dumps({"add": self.arms, "retire": sorted(self.retired), "policy": policy})

@@ -1,0 +1,134 @@
+"""Reading typed values out of TOML or JSON tables, with errors that name the file and key."""
+
+import math
+import re
+import tomllib
+from collections.abc import Collection, Mapping, Sequence
+from importlib import resources
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+from typing import Any, NoReturn
+
+import attrs
+
+from banditlog.errors import SpecError, brief, unknown
+from banditlog.spec import limits
+
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+@attrs.frozen
+class Entry:
+    """A value in a spec, and where it stands. An absent key is an entry whose value is None."""
+
+    value: Any
+    file: str
+    key: str = ""
+
+    def refuse(self, problem: str) -> NoReturn:
+        raise SpecError(": ".join(filter(None, (self.file, self.key, problem))))
+
+    def expected(self, what: str) -> NoReturn:
+        self.refuse(f"is missing; give {what}" if self.value is None else f"must be {what}, not {brief(self.value)}")
+
+    def __bool__(self) -> bool:
+        return self.value is not None
+
+    def __getitem__(self, key: str) -> "Entry":
+        return Entry(self.table().get(key), self.file, f"{self.key}.{key}" if self.key else key)
+
+    def otherwise(self, default: Any) -> "Entry":
+        return self if self else Entry(default, self.file, self.key)
+
+    def table(self, keys: Collection[str] | None = None) -> Mapping[str, Any]:
+        if not isinstance(self.value, Mapping):
+            self.expected("a table")
+        if keys is not None and (strangers := [key for key in self.value if key not in keys]):
+            self.refuse(unknown("key", strangers[0], keys))
+        return self.value
+
+    def entries(self) -> dict[str, "Entry"]:
+        table = self.otherwise({})
+        return {key: table[key] for key in table.table()}
+
+    def items(self, what: str, most: int) -> list["Entry"]:
+        values = self.value.tolist() if hasattr(self.value, "tolist") else self.value
+        if not isinstance(values, Sequence) or isinstance(values, str) or not values:
+            self.expected(f"a list of one or more {what}")
+        if len(values) > most:
+            self.refuse(f"has {len(values):,} {what}; the limit is {most:,}")
+        return [Entry(value, self.file, f"{self.key}[{index}]") for index, value in enumerate(values)]
+
+    def text(self) -> str:
+        if not isinstance(self.value, str):
+            self.expected("text in quotes")
+        return self.value
+
+    def name(self) -> str:
+        name = self.text()
+        if not name.strip() or len(name) > limits.NAME_LENGTH or CONTROL.search(name):
+            self.expected(f"a name of 1 to {limits.NAME_LENGTH} printable characters")
+        return name
+
+    def choice(self, choices: Collection[str]) -> str:
+        if not isinstance(self.value, str):
+            self.expected("one of " + ", ".join(choices))
+        if self.value.strip().lower() not in choices:
+            self.refuse(unknown("value", self.value, choices))
+        return self.value.strip().lower()
+
+    def flag(self) -> bool:
+        if not isinstance(self.value, bool):
+            self.expected("true or false")
+        return self.value
+
+    def is_number(self) -> bool:
+        return isinstance(self.value, Real) and not isinstance(self.value, bool)
+
+    def number(self, low: float = -math.inf, high: float = math.inf) -> float:
+        if not (self.is_number() and low <= self.value <= high):
+            bounds = f" from {low:g} to {high:g}" if high < math.inf else f" of at least {low:g}"
+            self.expected("a number" + (bounds if (low, high) != (-math.inf, math.inf) else ""))
+        if abs(self.value) > limits.MAGNITUDE:
+            self.expected(f"a finite number no larger than {limits.MAGNITUDE:g}")
+        return float(self.value) + 0.0
+
+    def whole(self, low: int, high: int) -> int:
+        if not (self.is_number() and low <= self.value <= high and self.value == int(self.value)):
+            self.expected(f"a whole number from {low:,} to {high:,}")
+        return int(self.value)
+
+
+def built_in(folder: str) -> dict[str, Path]:
+    """The specs that ship with banditlog, by name. `folder` is "policies" or "experiments"."""
+    files = Path(str(resources.files("banditlog.specs") / folder)).glob("*.toml")
+    return {file.stem: file for file in sorted(files, key=lambda file: file.stem)}
+
+
+def locate(name: str | PathLike[str], folder: str, beside: Path = Path()) -> Path:
+    """The file of a built-in spec, or else the file at that path."""
+    shipped = built_in(folder)
+    if isinstance(name, str) and name.strip().lower() in shipped:
+        return shipped[name.strip().lower()]
+    path = beside / Path(name).expanduser()
+    if path.suffix.lower() == ".toml" or len(Path(name).parts) > 1 or path.is_file():
+        return path
+    raise SpecError(unknown({"policies": "policy", "experiments": "experiment"}[folder], str(name), shipped))
+
+
+def read_toml(path: Path) -> Entry:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(limits.SPEC_BYTES + 1)
+        if len(text) > limits.SPEC_BYTES:
+            raise SpecError(f"{path}: a spec may have at most {limits.SPEC_BYTES:,} characters")
+        return Entry(tomllib.loads(text), str(path))
+    except OSError as error:
+        raise SpecError(f"{path}: {error.strerror}") from None
+    except UnicodeError:
+        raise SpecError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:
+        raise SpecError(f"{path}: not valid TOML: {error}") from None
+    except RecursionError:
+        raise SpecError(f"{path}: nested too deeply") from None
