@@ -1,0 +1,113 @@
+"""The functions that formulas call, made of + - * / and sqrt so that every processor gives the same bits."""
+
+import math
+
+import numpy as np
+
+from banditlog.engine.compiling import bits_of, from_bits, inlined
+
+LN2_HIGH = 0.693145751953125  # ln 2 in two parts; the first has so few bits that its multiples are exact
+LN2_LOW = 1.4286068203094173e-06
+SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+
+
+@inlined
+def log(x: float) -> float:
+    """With x = m 2^e and s = (m - 1) / (m + 1), log m = 2 (s + s^3/3 + s^5/5 + ...). Relative error below 5e-16."""
+    tiny = x < 1e-300
+    bits = bits_of(x * 2.0**128 if tiny else x)
+    exponent = (bits - SQRT_HALF_BITS) >> 52
+    m = from_bits(bits - (exponent << 52))
+    e = exponent - (128.0 if tiny else 0.0)
+    s = (m - 1) / (m + 1)
+    z = s * s
+    z2 = z * z
+    z4 = z2 * z2
+    low = (2 / 3 + z * (2 / 5)) + z2 * (2 / 7 + z * (2 / 9))
+    high = (2 / 11 + z * (2 / 13)) + z2 * (2 / 15 + z * (2 / 17)) + z4 * (2 / 19 + z * (2 / 21))
+    result = e * LN2_HIGH + (2 * s + (s * z * (low + z4 * high) + e * LN2_LOW))
+    if 0 < x < math.inf:
+        return result
+    return -math.inf if x == 0 else x if x > 0 else math.nan
+
+
+@inlined
+def exp(x: float) -> float:
+    """With x = e ln 2 + r, exp x = 2^e (1 + r + r^2/2! + ...). Relative error below 5e-16."""
+    held = -750.0 if not x > -750 else 710.0 if x > 710 else x
+    e = np.floor(held * 1.4426950408889634 + 0.5)
+    r = held - e * LN2_HIGH - e * LN2_LOW
+    r2 = r * r
+    r4 = r2 * r2
+    low = (1 / 2 + r * (1 / 6)) + r2 * (1 / 24 + r * (1 / 120))
+    middle = (1 / 720 + r * (1 / 5040)) + r2 * (1 / 40320 + r * (1 / 362880))
+    high = (1 / 3628800 + r * (1 / 39916800)) + r2 * (1 / 479001600 + r * (1 / 6227020800))
+    series = 1 + (r + r2 * (low + r4 * (middle + r4 * high)))
+    half = int(e) >> 1  # 2^e itself may not be a double
+    result: float = series * from_bits((half + 1023) << 52) * from_bits((int(e) - half + 1023) << 52)
+    return result if x == x else x
+
+
+@inlined
+def power(x: float, y: float) -> float:
+    if y == np.floor(y) and abs(y) <= 1024:
+        result, square, rest = 1.0, x, int(abs(y))
+        while rest:
+            result *= square if rest & 1 else 1.0
+            square *= square
+            rest >>= 1
+        return result if y >= 0 else 1 / result
+    if x < 0 and y == np.floor(y):
+        return exp(y * log(-x)) * (-1.0 if y % 2 == 1 else 1.0)
+    return 1.0 if x == 1 else exp(y * log(x))
+
+
+@inlined
+def maximum(a: float, b: float) -> float:
+    """Unlike Python's max, this never hides a NaN."""
+    return a if (a > b) | (a != a) else b
+
+
+@inlined
+def minimum(a: float, b: float) -> float:
+    return a if (a < b) | (a != a) else b
+
+
+@inlined
+def pick(condition: float, a: float, b: float) -> float:
+    return a if condition != 0 else b
+
+
+@inlined
+def kl(p: float, q: float) -> float:
+    """The Kullback-Leibler divergence of two Bernoulli means."""
+    if not (0 <= p <= 1 and 0 <= q <= 1):
+        return math.nan
+    heads = p * log(p / q) if p > 0 else 0.0
+    tails = (1 - p) * log((1 - p) / (1 - q)) if p < 1 else 0.0
+    return maximum(heads + tails, 0.0)
+
+
+@inlined
+def kl_upper(p: float, level: float) -> float:
+    """The largest q with kl(p, q) <= level: Halley's method, from the least of four upper bounds."""
+    if not (0 <= p <= 1 and level >= 0):
+        return math.nan
+    if p == 1 or level > 1e3:
+        return 1.0
+    if p == 0:
+        return 1 - exp(-level)
+    q = p + minimum(math.sqrt(2 * level * minimum(0.25, 1 - p)), level + math.sqrt(level * (level + 2 * p)))
+    if 2 * q > 1 + p:
+        q = minimum(q, 1 - (1 - p) * exp((p * log(p) - level) / (1 - p)))
+    for _ in range(20):
+        if not p < q < 1 or level < 1e-15:
+            break
+        slope = (q - p) / (q * (1 - q))
+        newton = (kl(p, q) - level) / slope
+        curve = p / (q * q) + (1 - p) / ((1 - q) * (1 - q))
+        change = newton / maximum(0.5, 1 - newton * curve / (2 * slope))
+        q -= change
+        if abs(change) < 1e-4 * minimum(q - p, 1 - q):
+            break
+    return minimum(maximum(q, p), 1.0)

@@ -1,0 +1,156 @@
+"""Turning checked formulas into one native function over the columns of a table.
+
+The source is written from the syntax tree alone: no character of the user's text, not even a name, reaches it.
+"""
+
+import ast
+import hashlib
+import importlib.util
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cache, reduce
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numba
+
+from banditlog.engine.compiling import OPTIONS, cache_folder, cached
+from banditlog.spec.formula import REDUCTIONS
+
+HEADER = """from math import inf, sqrt
+from numpy import floor
+from banditlog.engine.arithmetic import exp, kl, kl_upper, log, maximum, minimum, pick, power
+
+
+def formulas(inputs, scalars, outputs, size):
+"""
+
+OPERATIONS: dict[type | str, str] = {
+    **{ast.Add: "{0} + {1}", ast.Sub: "{0} - {1}", ast.Mult: "{0} * {1}", ast.Div: "{0} / {1}"},
+    **{ast.FloorDiv: "floor({0} / {1})", ast.Mod: "{0} - floor({0} / {1}) * {1}", ast.Pow: "power({0}, {1})"},
+    **{ast.Lt: "1.0 * ({0} < {1})", ast.LtE: "1.0 * ({0} <= {1})", ast.Eq: "1.0 * ({0} == {1})"},
+    **{ast.Gt: "1.0 * ({0} > {1})", ast.GtE: "1.0 * ({0} >= {1})", ast.NotEq: "1.0 * ({0} != {1})"},
+    **{ast.And: "pick({0}, {1}, {0})", ast.Or: "pick({0}, {0}, {1})", ast.IfExp: "pick({0}, {1}, {2})"},
+    **{ast.USub: "-{0}", ast.UAdd: "{0}", ast.Not: "1.0 * ({0} == 0)"},
+    **{"log": "log({0})", "exp": "exp({0})", "sqrt": "sqrt({0})", "abs": "abs({0})", "floor": "floor({0})"},
+    **{"min": "minimum({0}, {1})", "max": "maximum({0}, {1})", "kl": "kl({0}, {1})", "kl_upper": "kl_upper({0}, {1})"},
+}
+ACCUMULATORS = {
+    "best": ("-inf", "maximum({0}, pick(inputs[a], {1}, -inf))"),
+    "sum": ("0.0", "{0} + pick(inputs[a], {1}, 0.0)"),
+}
+
+
+class Value(NamedTuple):
+    """Source text for a number, and whether the number differs from column to column."""
+
+    code: str
+    varies: bool
+
+
+class _Writer:
+    """Writes one operation a line. What is the same for all columns is hoisted out of the loop over them."""
+
+    def __init__(self, names: dict[str, Value]) -> None:
+        self.names = names
+        self.lines: list[str] = []
+        self.loop: list[str] = []
+        self.count = 0
+
+    def assign(self, code: str, varies: bool) -> Value:
+        self.count += 1
+        (self.loop if varies else self.lines).append(f"v{self.count} = {code}")
+        return Value(f"v{self.count}", varies)
+
+    def apply(self, operation: type | str, *values: Value) -> Value:
+        return self.assign(OPERATIONS[operation].format(*(v.code for v in values)), any(v.varies for v in values))
+
+    def close_loop(self) -> None:
+        if self.loop:
+            self.lines += ["for a in range(size):", *(f"    {line}" for line in self.loop)]
+        self.loop = []
+
+    def reduce_first(self, node: ast.AST, done: dict[ast.AST, Value]) -> None:
+        """Give every best() and sum() in a formula its own pass, innermost first, before the formula's loop."""
+        for child in ast.iter_child_nodes(node):
+            self.reduce_first(child, done)
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in REDUCTIONS:
+            start, update = ACCUMULATORS[node.func.id]
+            operand = self.value(node.args[0], done)
+            done[node] = total = self.assign(start, varies=False)
+            self.loop.append(f"{total.code} = {update.format(total.code, operand.code)}")
+            self.close_loop()
+
+    def value(self, node: ast.expr, done: Mapping[ast.AST, Value]) -> Value:
+        def all_of(nodes: Sequence[ast.expr]) -> list[Value]:
+            return [self.value(each, done) for each in nodes]
+
+        def chained(operation: type | str, values: Sequence[Value]) -> Value:
+            return reduce(lambda left, right: self.apply(operation, left, right), values)
+
+        match node:
+            case _ if node in done:
+                return done[node]
+            case ast.Constant(value=int() | float() as number):
+                return Value(repr(float(number)), False)
+            case ast.Name(id=name):
+                return self.names[name]
+            case ast.BinOp(left, op, right):
+                return self.apply(type(op), *all_of([left, right]))
+            case ast.UnaryOp(op, operand):
+                return self.apply(type(op), *all_of([operand]))
+            case ast.BoolOp(op, values):
+                return chained(type(op), all_of(values))
+            case ast.IfExp(test, body, orelse):
+                return self.apply(ast.IfExp, *all_of([test, body, orelse]))
+            case ast.Compare(left, ops, rights):
+                sides = all_of([left, *rights])
+                return chained(ast.And, [self.apply(type(op), *sides[i : i + 2]) for i, op in enumerate(ops)])
+            case ast.Call(func=ast.Name(id=name), args=arguments):
+                return chained(name, all_of(arguments)) if len(arguments) > 1 else self.apply(name, *all_of(arguments))
+        raise AssertionError("formula.check lets no other syntax through")
+
+
+def source(formulas: Sequence[tuple[str, ast.expr]], rows: Sequence[str], scalars: Sequence[str]) -> str:
+    """A function that writes one row of `outputs` for each formula. A formula may read those before it by name.
+
+    Row 0 of `inputs` marks the columns that best() and sum() cover, and `rows` names the rows after it.
+    """
+    names = {name: Value(f"inputs[{row} * size + a]", True) for row, name in enumerate(rows, 1)}
+    writer = _Writer(names | {"inf": Value("inf", False)})
+    writer.names |= {name: writer.assign(f"scalars[{index}]", False) for index, name in enumerate(scalars)}
+    for row, (name, tree) in enumerate(formulas):
+        done: dict[ast.AST, Value] = {}
+        writer.reduce_first(tree, done)
+        value, cell = writer.value(tree, done), f"outputs[{row} * size + a]"
+        writer.loop.append(f"{cell} = {value.code}")
+        writer.names[name] = Value(cell, True) if value.varies else value
+    writer.close_loop()
+    return HEADER + "".join(f"    {line}\n" for line in writer.lines)
+
+
+_COMPILING = threading.Lock()
+
+
+def address_of(text: str) -> int:
+    """Compile what `source` wrote, once for each process and cached on disk. Call it with `compiling.call`."""
+    with _COMPILING:
+        return int(_native(text).address)
+
+
+@cache
+def _native(text: str) -> Any:
+    name = "banditlog_formulas_" + hashlib.sha256(text.encode()).hexdigest()[:32]
+    path = cache_folder() / f"{name}.py"  # numba caches only functions that have a file
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+            file.write(text)
+        Path(file.name).replace(path)
+    found = importlib.util.spec_from_file_location(name, path)
+    assert found and found.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(found)
+    found.loader.exec_module(module)
+    table = numba.types.CPointer(numba.float64)
+    return cached(numba.cfunc(numba.void(table, table, table, numba.intp), cache=True, **OPTIONS), module.formulas)

@@ -1,0 +1,141 @@
+"""The exact probability that each arm has the best posterior draw.
+
+P(a) is the integral of a's density times the others' distribution functions, taken by Gauss-Legendre panels that are
+as narrow as the narrowest posterior in them. Beta posteriors are integrated over the angle whose squared sine is the
+mean, where a posterior's width depends on its count alone. The absolute error is about 1e-9.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from banditlog.engine.arithmetic import exp, log
+from banditlog.engine.compiling import inlined
+from banditlog.spec.events import Array
+
+NODES = 24
+LEAST = 1e-12  # no arm that could be drawn gets less
+
+
+def _panel() -> tuple[Array, Array, Array]:
+    """Nodes and weights on [0, 1], and TAILS[j, i]: the weight of node j in the integral from node i up to 1."""
+    nodes, weights = legendre.leggauss(NODES)
+    basis = np.linalg.inv(legendre.legvander(nodes, NODES - 1))
+    tails = -legendre.legval(nodes, legendre.legint(basis, lbnd=1))
+    return (nodes + 1) / 2, weights / 2, np.ascontiguousarray(tails / 2)
+
+
+POINTS, WEIGHTS, TAILS = _panel()
+POSTERIOR = np.dtype([(name, "f8") for name in ("first", "second", "centre", "scale", "constant", "above", "best")])
+
+
+class Quadrature(NamedTuple):
+    """Scratch space. `posteriors` keeps the last question and its answer, `best`; unscored arms have second = 0."""
+
+    posteriors: Array
+    edges: Array
+    density: Array
+    below: Array
+    nodes: Array
+
+
+def quadrature_for(arms: int) -> Quadrature:
+    grids = np.zeros((2, arms, NODES))
+    return Quadrature(np.zeros(arms, POSTERIOR), np.zeros(1024), grids[0], grids[1], np.zeros((3, NODES)))
+
+
+@inlined
+def best_probabilities(work: Quadrature, beta: bool, scored: Array, first: Array, second: Array) -> None:
+    """Fill `work.posteriors.best` for Beta(first, second) or Normal(first, second) posteriors."""
+    same = True
+    for action in range(len(scored)):
+        arm = work.posteriors[action]
+        asked = (first[action], second[action]) if scored[action] else (0.0, 0.0)
+        same &= (arm.first, arm.second) == asked
+        arm.first, arm.second = asked
+    if same:
+        return
+    low, high = _locate(work.posteriors, beta)
+    for panel in range(_lay_panels(work, beta, low, high), 0, -1):
+        _integrate(work, beta, work.edges[panel - 1], work.edges[panel] - work.edges[panel - 1])
+    total = 0.0
+    for arm in work.posteriors:
+        total += arm.best
+    for arm in work.posteriors:
+        arm.best = max(arm.best / total, LEAST) if arm.second else 0.0
+
+
+@inlined
+def _locate(posteriors: Array, beta: bool) -> tuple[float, float]:
+    """Give each posterior a centre and scale, and return the stretch in which the best draw lies."""
+    origin = -math.inf  # normal posteriors are measured from the highest mean, to keep their digits
+    for arm in posteriors:
+        origin = max(origin, arm.first) if arm.second else origin
+    low = high = -math.inf
+    for arm in posteriors:
+        arm.centre, arm.scale, arm.above, arm.best = -math.inf, 0.0, 0.0, 0.0
+        if arm.second and beta:
+            count = arm.first + arm.second
+            arm.centre, arm.scale = math.asin(math.sqrt(arm.first / count)), 1 / math.sqrt(count)
+            arm.constant = log(2.0) + math.lgamma(count) - math.lgamma(arm.first) - math.lgamma(arm.second)
+        elif arm.second:
+            arm.centre, arm.scale = arm.first - origin, 2 * arm.second
+            arm.constant = -log(arm.second * math.sqrt(2 * math.pi))
+        low, high = max(low, arm.centre - 5 * arm.scale), max(high, arm.centre + 5 * arm.scale)
+    return (max(low, 0.0), min(high, math.pi / 2)) if beta else (low, high)
+
+
+@inlined
+def _lay_panels(work: Quadrature, beta: bool, low: float, high: float) -> int:
+    rough = False  # a small fractional Beta parameter puts a kink at an end, so panels shrink towards the ends
+    for arm in work.posteriors:
+        rough |= beta and ((arm.first < 2 and 2 * arm.first % 1 > 0) or (arm.second < 2 and 2 * arm.second % 1 > 0))
+    panels, edge = 0, low
+    work.edges[0] = low
+    while edge < high and panels < len(work.edges) - 1:
+        width = 0.4 if beta else math.inf
+        for arm in work.posteriors:
+            width = min(width, 2 * arm.scale) if arm.centre + 5 * arm.scale > edge else width
+        if rough:
+            width = min(width, max(1e-6, min(15 * edge, 15 / 16 * (math.pi / 2 - edge))))
+        panels, edge = panels + 1, min(edge + max(width, abs(edge) * 1e-14), high)
+        work.edges[panels] = edge
+    return panels
+
+
+@inlined
+def _integrate(work: Quadrature, beta: bool, start: float, width: float) -> None:
+    """Add one panel. Panels come from the right, so that `above` is each posterior's mass beyond this one."""
+    log_sin, log_cos, others = work.nodes[0], work.nodes[1], work.nodes[2]
+    for i in range(NODES if beta else 0):
+        log_sin[i], log_cos[i] = math.sin(start + width * POINTS[i]), math.cos(start + width * POINTS[i])
+    for i in range(NODES if beta else 0):
+        log_sin[i], log_cos[i] = log(log_sin[i]), log(log_cos[i])
+    others[:] = 1.0
+    for action in range(len(work.posteriors)):
+        arm, density, below = work.posteriors[action], work.density[action], work.below[action]
+        if arm.centre + 5 * arm.scale <= start:
+            continue
+        for i in range(NODES):
+            z = (start + width * POINTS[i] - arm.centre) / arm.second
+            shape = (2 * arm.first - 1) * log_sin[i] + (2 * arm.second - 1) * log_cos[i] if beta else -0.5 * z * z
+            density[i] = arm.constant + shape
+        for i in range(NODES):
+            density[i] = exp(density[i]) * width
+        below[:] = 1 - arm.above
+        for j in range(NODES):
+            mass = density[j]
+            arm.above += WEIGHTS[j] * mass
+            for i in range(NODES):
+                below[i] -= TAILS[j, i] * mass
+        for i in range(NODES):  # the product over the arms before this one goes into its density
+            density[i] *= others[i]
+            others[i] *= max(below[i], 0.0)
+    others[:] = 1.0
+    for action in range(len(work.posteriors) - 1, -1, -1):
+        arm = work.posteriors[action]
+        for i in range(NODES if arm.centre + 5 * arm.scale > start else 0):
+            arm.best += WEIGHTS[i] * work.density[action, i] * others[i]
+            others[i] *= max(work.below[action, i], 0.0)

@@ -1,0 +1,131 @@
+"""Counter-based random numbers: any draw of any run can be had alone, without those before it.
+
+A stream is a 64-bit word. Its i-th draw is SplitMix64's (Steele, Lea and Flood 2014), and is a stream in its turn.
+"""
+
+import math
+from decimal import Context, Decimal, localcontext
+from typing import Any
+
+import numpy as np
+
+from banditlog.engine.arithmetic import exp, log
+from banditlog.engine.compiling import inlined
+from banditlog.spec.events import Array
+
+Stream = Any  # numpy.uint64
+
+# The streams of a repetition.
+CHOICES, REWARDS, MEANS, WALK = range(4)
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+FIRST_MIX = np.uint64(0xBF58476D1CE4E5B9)
+SECOND_MIX = np.uint64(0x94D049BB133111EB)
+
+
+@inlined
+def draw(stream: Stream, index: int) -> Stream:
+    z = stream + np.uint64(index + 1) * GOLDEN
+    z = (z ^ (z >> np.uint64(30))) * FIRST_MIX
+    z = (z ^ (z >> np.uint64(27))) * SECOND_MIX
+    return z ^ (z >> np.uint64(31))
+
+
+@inlined
+def stream_of(seed: Stream, repetition: int, purpose: int) -> Stream:
+    return draw(draw(draw(seed, 0), repetition), purpose)
+
+
+@inlined
+def uniform(word: Stream) -> float:
+    """In [0, 1), from the top 53 bits."""
+    return float(np.int64(word >> np.uint64(11))) * 2.0**-53
+
+
+def _ziggurat() -> tuple[Array, Array]:
+    """Widths and heights of 128 layers of equal area under exp(-x^2/2). Decimal's exp and ln are portable."""
+    with localcontext(Context(prec=18)):
+        edge, area = Decimal("3.442619855896652"), Decimal("0.00991256303533646")
+        heights = [Decimal(0), (-edge * edge / 2).exp()]
+        widths = [area / heights[1], edge]
+        while len(widths) < 128:
+            heights.append(heights[-1] + area / widths[-1])
+            widths.append((-2 * heights[-1].ln()).sqrt())
+    return np.array([*widths, 0], float), np.array([*heights, 1], float)
+
+
+WIDTHS, HEIGHTS = _ziggurat()
+
+
+@inlined
+def normal(stream: Stream) -> float:
+    """A standard normal, by the ziggurat method (Marsaglia and Tsang 2000)."""
+    while True:
+        layer = stream & np.uint64(127)
+        x: float = (2 * uniform(stream) - 1) * WIDTHS[layer]
+        if abs(x) < WIDTHS[layer + np.uint64(1)]:
+            return x
+        if layer == 0:
+            return math.copysign(_normal_tail(stream), x)
+        bottom, top = HEIGHTS[layer], HEIGHTS[layer + np.uint64(1)]
+        if bottom + uniform(draw(stream, 0)) * (top - bottom) < exp(-0.5 * x * x):
+            return x
+        stream = draw(stream, 1)
+
+
+@inlined
+def _normal_tail(stream: Stream) -> float:
+    edge: float = WIDTHS[1]
+    while True:
+        beyond = -log(1 - uniform(draw(stream, 0))) / edge
+        if -2 * log(1 - uniform(draw(stream, 1))) > beyond * beyond:
+            return edge + beyond
+        stream = draw(stream, 2)
+
+
+@inlined
+def gamma(stream: Stream, shape: float) -> float:
+    """Marsaglia and Tsang's method (2000); a shape below 1 is drawn as shape + 1 and scaled down."""
+    scale = exp(log(1 - uniform(draw(stream, 3))) / shape) if shape < 1 else 1.0
+    d = (shape + 1 if shape < 1 else shape) - 1 / 3
+    c = 1 / math.sqrt(9 * d)
+    while True:
+        x = normal(draw(stream, 0))
+        root = 1 + c * x
+        v = root * root * root
+        u = uniform(draw(stream, 1))
+        if v > 0 and (u < 1 - _squeeze(x * x, d) or log(u) < 0.5 * x * x + d * (1 - v + log(v))):
+            return d * v * scale
+        stream = draw(stream, 2)
+
+
+@inlined
+def _squeeze(x2: float, d: float) -> float:
+    """A bound on the chance of rejection that spares the logarithms.
+
+    The paper's is 0.0331 x^4. The chance is at most x^4 / (108 d (1 - |c x|)), far less once d is large.
+    """
+    return x2 * x2 * (1 / (54 * d) if x2 < 2 * d else 0.0331)
+
+
+@inlined
+def beta(stream: Stream, a: float, b: float) -> float:
+    heads = gamma(draw(stream, 0), a)
+    return heads / (heads + gamma(draw(stream, 1), b))
+
+
+@inlined
+def binomial(stream: Stream, trials: int, probability: float) -> float:
+    """Halve many trials by drawing their median (Devroye 1986, X.4), then count the last few one by one."""
+    successes = 0
+    while trials > 32:
+        rank = trials // 2 + 1
+        median = beta(draw(stream, 0), float(rank), float(trials + 1 - rank))
+        if median < probability:
+            successes, trials, probability = successes + rank, trials - rank, (probability - median) / (1 - median)
+        else:
+            trials, probability = rank - 1, probability / median
+        stream = draw(stream, 1)
+    for trial in range(trials):
+        successes += uniform(draw(stream, trial)) < probability
+    return float(successes)
