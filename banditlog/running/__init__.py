@@ -1,0 +1,1 @@
+"""Writing a log: simulations, studies and live runs."""

@@ -1,0 +1,265 @@
+"""A live run: real decisions and late rewards, shared by any number of threads and processes."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import repeat
+from typing import Any, TypeVar, cast
+
+import attrs
+import numpy as np
+
+from banditlog.engine.walker import Walker
+from banditlog.errors import BanditlogError, RefusedError, unknown
+from banditlog.running import requests
+from banditlog.running.recorder import Recorder
+from banditlog.spec import limits
+from banditlog.spec.catalogue import PolicyLike, load_policy
+from banditlog.spec.events import EVENT, NO_ACTION, Array, Events, Kind
+from banditlog.spec.lineup import Lineup
+from banditlog.spec.reading import Entry
+from banditlog.spec.run import RunSpec
+from banditlog.store import live, runs
+from banditlog.store.connection import Row, Store
+from banditlog.store.runs import Run
+
+Result = TypeVar("Result")
+Context = Mapping[str, Any]
+_, DECISION, OVERRIDE, REWARD, DEFAULT, LATE, CHANGE = map(int, Kind)
+
+
+@attrs.frozen
+class Decision:
+    """Report its reward under `key`. An override has no propensity."""
+
+    key: str
+    arm: str
+    propensity: float | None
+    step: int
+
+
+def start(store: Store, spec: RunSpec, any_seed: bool) -> Run:
+    """Add a live run. Starting it again in the same way, as every worker of a service may, changes nothing."""
+    Walker(spec).next_action()  # a formula that cannot make a first decision fails before the log is touched
+
+    def register() -> Run:
+        for run in runs.named(store, spec.name):
+            before = runs.spec_of(store, run)
+            again = attrs.evolve(spec, seed=before.seed) if any_seed else spec
+            if again == before:
+                return run
+            field = next(name for name in attrs.fields_dict(RunSpec) if getattr(again, name) != getattr(before, name))
+            raise BanditlogError(
+                f"run {run.run} is called {spec.name!r} already, with another {field}; open it, or choose another name"
+            )
+        return runs.of_spec(store, runs.register(store, spec))[0]
+
+    store.create()
+    return store.transact(register)
+
+
+class LiveRun:
+    """Each call sees every event committed before it, and returns once its own are durable."""
+
+    def __init__(self, store: Store, run: Run) -> None:
+        if run.source != "live":
+            raise BanditlogError(f"run {run.run} is {run.source}, not live; begin a live run with 'start'")
+        self.run, self.name = run.run, run.name
+        self._store, self._spec, self._spec_number = store, runs.spec_of(store, run), run.spec
+        self._end: Recorder | None = None
+        self._now = 0  # the time of this call's events; never before that of the last event
+        self._unexpired = 0  # every decision before this seq has a reward or the default
+        self._next_expiry = 0
+        self._appended = False
+
+    def decide(
+        self,
+        key: str | None = None,
+        *,
+        exclude: Iterable[str] = (),
+        context: Context | None = None,
+        force: str | None = None,
+    ) -> Decision:
+        """Choose an arm. A repeated key gives the same decision; without a key, one is made."""
+        return self.decide_many(1 if key is None else [key], exclude=exclude, contexts=[context], force=force)[0]
+
+    def decide_many(
+        self,
+        keys: int | Iterable[str],
+        *,
+        exclude: Iterable[str] = (),
+        contexts: Sequence[Context | None] | None = None,
+        force: str | None = None,
+    ) -> list[Decision]:
+        """Make a number of decisions, or one for each key, in one commit."""
+        given = None if hasattr(keys, "__index__") and not hasattr(keys, "__len__") else requests.checked_keys(keys)  # type: ignore[arg-type]
+        count = len(given) if given is not None else Entry(keys, "", "count").whole(0, limits.BATCH)
+        texts = [None] * count if contexts is None else list(map(requests.context_text, contexts))
+        if len(texts) != count:
+            raise BanditlogError(f"there are {count} decisions, but {len(texts)} contexts")
+        return self._write(self._decide, given, texts, requests.names(exclude), None if force is None else str(force))
+
+    def reward(self, key: str, reward: float) -> str:
+        """Report a reward. Returns "recorded", "repeated" (and ignored), or "late" (kept, but not learnt from)."""
+        return self.reward_many([(key, reward)])[0]
+
+    def reward_many(self, rewards: Mapping[str, float] | Iterable[tuple[str, float]]) -> list[str]:
+        """Report rewards by key in one commit. If one is refused, none is recorded."""
+        pairs = list(rewards.items() if hasattr(rewards, "items") else rewards)
+        keys = requests.checked_keys([key for key, _ in pairs])
+        values = requests.checked_rewards(keys, [value for _, value in pairs], self._spec.reward_range)
+        return self._write(self._reward, keys, values)
+
+    def expire(self) -> int:
+        """Give the default reward to each decision whose waiting time is over, as any write does. Returns how many."""
+        return int(self._write(lambda end, expired: expired))
+
+    def change(
+        self, *, add: Iterable[str] = (), retire: Iterable[str] = (), policy: PolicyLike | None = None
+    ) -> Lineup:
+        """Add or bring back arms, retire arms, or change the policy, as one event. What the run has learnt is kept."""
+        change: dict[str, Any] = {"add": requests.names(add), "retire": requests.names(retire)}
+        if policy is not None:
+            self._spec.check_fits(loaded := load_policy(policy))
+            change["policy"] = loaded.to_table()
+        return self._write(self._change, json.dumps({key: value for key, value in change.items() if value}))
+
+    def _write(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        with self._store.mutex:
+            self._appended = False
+            try:
+                return cast(Result, self._store.transact(self._in_turn, work, arguments))
+            except BaseException as error:
+                if self._appended or not isinstance(error, RefusedError):
+                    self._end = None  # it may hold events that were rolled back
+                raise
+
+    def _in_turn(self, work: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+        opened = not self._end
+        end = self._end = self._end or Recorder(self._store, runs.find(self._store, self.run))
+        if opened or end.catch_up():
+            last = live.time_of(self._store, self.run, end.walker.seq - 1)
+            self._now = last if opened else max(last, self._now)
+        if opened and self._spec.wait:  # the last write left nothing overdue
+            overdue = self._now - self._spec.wait_microseconds
+            self._unexpired, self._next_expiry = live.first_after(self._store, self.run, overdue, 0, end.walker.seq), 0
+        self._now = max(self._now, time.time_ns() // 1000)
+        expired = self._expire(end) if self._spec.wait and self._now >= self._next_expiry else 0
+        return work(end, expired, *arguments)
+
+    def _append(self, end: Recorder, numbers: Array, *notes: Iterable[str | None], deciding: bool = False) -> None:
+        """`notes` are the keys, contexts and exclusions, where there are any."""
+        self._appended, seq = True, end.walker.seq
+        rows = list(
+            zip(range(seq, seq + len(numbers)), repeat(self._now), *(notes or [repeat(None)] * 3), strict=False)
+        )
+        end.append(Events(seq, numbers, rows), Walker.decide if deciding else Walker.fold)
+
+    def _expire(self, end: Recorder) -> int:
+        wait, length, count = self._spec.wait_microseconds, end.walker.seq, 0
+        stop = live.first_after(self._store, self.run, self._now - wait, self._unexpired, length)
+        for at in range(self._unexpired, stop, 65_536):
+            if overdue := live.still_open(self._store, self.run, at, min(at + 65_536, stop)):
+                self._append(
+                    end, np.array([_reward_event(DEFAULT, self._spec.default_reward, *row) for row in overdue], EVENT)
+                )
+                count += len(overdue)
+        self._unexpired = stop
+        self._next_expiry = wait + (live.time_of(self._store, self.run, stop) if stop < length else self._now)
+        return count
+
+    def _decide(
+        self,
+        end: Recorder,
+        _: int,
+        keys: list[str] | None,
+        contexts: list[str | None],
+        exclude: list[str],
+        force: str | None,
+    ) -> list[Decision]:
+        lineup, step = end.walker.lineup, end.walker.step
+        before = {row[0]: row for row in live.decided(self._store, self.run, keys)} if keys else {}
+        keys = requests.fresh_keys(step, len(contexts)) if keys is None else keys
+        made = {
+            key: _repeated(lineup, before[key], context, exclude, force)
+            for key, context in zip(keys, contexts, strict=True)
+            if key in before
+        }
+        new: dict[str, str | None] = {}
+        for key, context in zip(keys, contexts, strict=True):
+            if key not in made and new.setdefault(key, context) != context:
+                raise RefusedError(f"key {key!r} is in the batch twice, with another context")
+        if new:
+            excluded, forced = _offer(lineup, exclude, force)
+            numbers = np.array(
+                [(DECISION if forced is None else OVERRIDE, forced or 0, step, math.nan, math.nan)], EVENT
+            )
+            if len(new) > 1:
+                numbers = numbers.repeat(len(new))
+                numbers["step"] = np.arange(step, step + len(new))
+            self._append(end, numbers, new, new.values(), repeat(excluded), deciding=True)
+            for key, (_, action, step, _, propensity) in zip(new, numbers.tolist(), strict=True):
+                made[key] = Decision(key, lineup.arms[action], propensity if forced is None else None, step)
+        return [made[key] for key in keys]
+
+    def _reward(self, end: Recorder, _: int, keys: list[str], values: list[float]) -> list[str]:
+        known = {row[0]: row for row in live.settled(self._store, self.run, keys)}  # a late reward follows the default
+        reported: dict[str, float] = {}
+        outcomes, new = [], []
+        for key, value in zip(keys, values, strict=True):
+            if key not in known:
+                raise RefusedError(f"key {key!r} is unknown: run {self.name!r} made no decision with it")
+            _, decided, action, step, propensity, kind, reward = known[key]
+            earlier = reported.get(key, None if kind == DEFAULT else reward)
+            if earlier is None:
+                reported[key] = value
+                new.append(_reward_event(LATE if kind == DEFAULT else REWARD, value, decided, action, step, propensity))
+            elif earlier != value:
+                raise RefusedError(f"key {key!r} has reward {earlier!r} already, so reward {value!r} is refused")
+            outcomes.append("repeated" if earlier is not None else "late" if kind == DEFAULT else "recorded")
+        if new:
+            self._append(end, np.array(new, EVENT))
+        return outcomes
+
+    def _change(self, end: Recorder, _: int, change: str) -> Lineup:
+        before = end.walker.lineup
+        if (after := before.changed(change)) != before:
+            self._append(end, np.array([(CHANGE, NO_ACTION, 0, math.nan, math.nan)], EVENT), [None], [change], [None])
+            runs.add_arms(self._store, self._spec_number, after.arms, len(before.arms))
+            end.walker.twin().next_action()  # a policy that cannot decide from here is refused now
+        return after
+
+
+def _reward_event(
+    kind: int, reward: float | None, decided: int, action: int, step: int, propensity: float | None
+) -> Row:
+    return (
+        (kind, NO_ACTION, step, reward, math.nan) if decided == OVERRIDE else (kind, action, step, reward, propensity)
+    )
+
+
+def _offer(lineup: Lineup, exclude: list[str], force: str | None) -> tuple[str | None, int | None]:
+    """The excluded actions as they are stored, and the forced action."""
+    if not exclude and force is None:
+        return None, None
+    actions = {arm: action for action, arm in enumerate(lineup.arms)}
+    for arm in [*exclude, *([] if force is None else [force])]:
+        if arm not in actions:
+            raise RefusedError(unknown("arm", arm, actions))
+    closed = lineup.retired.union(exclude)
+    if force in closed or len(closed) == len(actions):
+        raise RefusedError(
+            "every arm is retired or excluded" if force is None else f"arm {force!r} is retired or excluded"
+        )
+    excluded = json.dumps(sorted({actions[arm] for arm in exclude}), separators=(",", ":")) if exclude else None
+    return excluded, None if force is None else actions[force]
+
+
+def _repeated(lineup: Lineup, row: Row, context: str | None, exclude: list[str], force: str | None) -> Decision:
+    key, action, propensity, step, logged = row
+    arm = lineup.arms[action]
+    conflicts = {"context": context not in (None, logged), "exclude": arm in exclude, "force": force not in (None, arm)}
+    for field in filter(conflicts.get, conflicts):
+        raise RefusedError(f"key {key!r} was given arm {arm!r} already, and this retry conflicts with that in {field}")
+    return Decision(key, arm, propensity, step)

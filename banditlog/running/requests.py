@@ -1,0 +1,100 @@
+"""Checking what the caller of a live run hands in, before anything is written."""
+
+import json
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from banditlog.errors import BanditlogError, brief
+from banditlog.spec import limits
+from banditlog.spec.catalogue import PolicyLike, load_policy
+from banditlog.spec.environment import arms_from
+from banditlog.spec.reading import CONTROL, Entry
+from banditlog.spec.run import MAX_SEED, RunSpec, range_from
+
+_encode = json.JSONEncoder(
+    separators=(",", ":"), sort_keys=True, allow_nan=False, default=lambda value: value.tolist()
+).encode
+
+
+def live_spec(
+    name: str,
+    policy: PolicyLike,
+    arms: int | Sequence[str],
+    wait: float | None,
+    reward_range: tuple[float, float] | None,
+    default_reward: float | None,
+    seed: int | None,
+    horizon: int | None,
+) -> RunSpec:
+    if Entry(name, "", "name").name().isdigit():
+        raise BanditlogError(f"name: {name!r} would be taken for a run's number; add a letter")
+    bounds = None if reward_range is None else range_from(Entry(reward_range, name, "reward_range"))
+    spec = RunSpec(
+        source="live",
+        name=name,
+        arms=arms_from(Entry(arms, name, "arms")),
+        reward_range=bounds,
+        policy=(loaded := load_policy(policy)),
+        horizon=None if horizon is None else Entry(horizon, name, "horizon").whole(1, limits.STEPS),
+        seed=secrets.randbits(64) if seed is None else Entry(seed, name, "seed").whole(0, MAX_SEED),
+    )
+    spec.check_fits(loaded)
+    if wait is None:
+        return spec
+    default = Entry(default_reward, name, "default_reward").otherwise(0).number(*bounds or ())
+    return attrs.evolve(spec, wait=Entry(wait, name, "wait (seconds)").number(1e-6, 1e10), default_reward=default)
+
+
+def checked_keys(keys: Iterable[str]) -> list[str]:
+    """Keys as text; a whole number stands for its digits."""
+    if isinstance(keys, str) or not isinstance(keys, Iterable):
+        raise BanditlogError(f"keys: must be a list of keys, not {brief(keys)}")
+    listed = list(keys)
+    if len(listed) > limits.BATCH:
+        raise BanditlogError(f"a batch may have at most {limits.BATCH:,} entries")
+    plain = all(type(key) is str and 0 < len(key) <= limits.NAME_LENGTH for key in listed)
+    if plain and not CONTROL.search("".join(listed)):
+        return listed
+    return [str(key) if hasattr(key, "__index__") else str(Entry(key, "", "key").name()) for key in listed]
+
+
+def checked_rewards(
+    keys: Sequence[str], rewards: Sequence[Any], reward_range: tuple[float, float] | None
+) -> list[float]:
+    low, high = reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
+    return [
+        reward + 0.0
+        if type(reward) in (float, int, bool) and low <= reward <= high
+        else _unusual(key, reward, low, high)
+        for key, reward in zip(keys, rewards, strict=True)
+    ]
+
+
+def _unusual(key: str, reward: Any, low: float, high: float) -> float:
+    plain = reward.item() if getattr(reward, "shape", None) == () else reward
+    return Entry(int(plain) if isinstance(plain, bool) else plain, f"key {key!r}", "reward").number(low, high)
+
+
+def context_text(context: Mapping[str, Any] | None) -> str | None:
+    if context is None:
+        return None
+    try:
+        text = _encode(dict(Entry(context, "", "context").table()))
+    except (TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise BanditlogError(f"context: must hold only text, finite numbers, lists and tables ({error})") from None
+    if len(text) > limits.CONTEXT_LENGTH:
+        raise BanditlogError(f"context: may have at most {limits.CONTEXT_LENGTH:,} characters as JSON")
+    return text
+
+
+def fresh_keys(step: int, count: int) -> list[str]:
+    """Keys that sort by step, which keeps their index compact, and that cannot be guessed from one another."""
+    noise = secrets.token_hex(6 * count)
+    return [f"{step + index:010d}-{noise[12 * index : 12 * index + 12]}" for index in range(count)]
+
+
+def names(arms: str | Iterable[str]) -> list[str]:
+    return [arms] if isinstance(arms, str) else [str(arm) for arm in arms]

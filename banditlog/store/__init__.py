@@ -1,0 +1,1 @@
+"""The SQLite file: its schema, appends, reads and seals."""
