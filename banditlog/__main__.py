@@ -1,0 +1,5 @@
+"""`python -m banditlog`."""
+
+from banditlog.cli import main
+
+main()

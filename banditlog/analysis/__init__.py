@@ -1,0 +1,1 @@
+"""Reading a log: history, replay, audit, explanation, comparison and re-scoring."""

@@ -1,0 +1,192 @@
+"""A run as its decisions, each with its reward, as columns."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import attrs
+import numpy as np
+
+from banditlog.analysis.history import place_of, seq_of, stretches
+from banditlog.errors import BanditlogError, TamperedError, unknown
+from banditlog.spec.events import EVENT, Array, Events, Kind, decisions
+from banditlog.spec.reading import Entry
+from banditlog.store import events, runs
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+
+@attrs.frozen(eq=False)
+class Pulls:
+    """Decisions in order. A reward that has not come, or a propensity that is not known, is NaN.
+
+    The columns from `time` on are None for a simulation, and those from `override` on for an import too. `time` is in
+    microseconds since 1970, `context` is JSON, and `excluded` is a JSON list of actions; any of them may hold None.
+    """
+
+    arms: tuple[str, ...]
+    step: Array
+    action: Array
+    reward: Array
+    propensity: Array
+    time: Array | None = None
+    key: Array | None = None
+    context: Array | None = None
+    excluded: Array | None = None
+    override: Array | None = None
+    defaulted: Array | None = None  # the reward is the default, given when the waiting time ran out
+    late_reward: Array | None = None  # what came after that
+
+    @property
+    def arm(self) -> Array:
+        return np.array(self.arms, object)[self.action]
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        """The columns that this run has, by name: `pandas.DataFrame(pulls.columns)` makes a frame."""
+        return {"step": self.step, "arm": self.arm} | self._arrays()
+
+    def __len__(self) -> int:
+        return len(self.step)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return attrs.evolve(self, **{name: column[rows] for name, column in self._arrays().items()})
+
+    def _arrays(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in attrs.asdict(self, recurse=False).items() if isinstance(value, np.ndarray)
+        }
+
+
+def joined(parts: Iterable[Pulls]) -> Pulls:
+    """One record from the parts that `select` gives, of which there is always at least one."""
+    tables = list(parts)
+    columns: dict[str, Any] = {name: np.concatenate([getattr(t, name) for t in tables]) for name in tables[0]._arrays()}
+    return attrs.evolve(tables[-1], **columns)
+
+
+def between(store: Store, run: Run, start: int = 0, stop: int | None = None) -> Iterator[Pulls]:
+    """The decisions with start <= step < stop, some thousands at a time. A posterior's propensities are worked out."""
+    stop = run.pulls if stop is None else min(stop, run.pulls)
+    if start >= stop:
+        return
+    spec, arms = runs.spec_of(store, run), runs.arm_names(store, run)
+    first, last = seq_of(store, run, start), seq_of(store, run, stop)
+    sampled = run.source == "simulated" and spec.policy and spec.policy.select == "sample"
+    walker = place_of(store, run, start).walker if sampled else None
+    arrivals = _Arrivals(store, run, first) if run.source == "simulated" and run.events > run.pulls else None
+    for part in stretches(store, run, first, last):
+        pulls = _decisions(run, arms, part, walker.derive(part).verdicts["propensity"] if walker else None)
+        if not len(pulls):
+            continue
+        if arrivals:
+            pulls = attrs.evolve(pulls, reward=arrivals.rewards(int(pulls.step[0]), len(pulls)))
+        yield _with_rewards(store, run, pulls) if run.source == "live" else pulls
+
+
+def _decisions(run: Run, arms: tuple[str, ...], part: Events, propensities: Array | None = None) -> Pulls:
+    rows = decisions(part.numbers)
+    made = part.numbers if rows.all() else part.numbers[rows]
+    if (made["action"] >= len(arms)).any():
+        raise TamperedError(f"run {run.run} pulls an arm that it does not have; see 'banditlog audit'")
+    propensity = made["propensity"] if propensities is None else propensities[rows]
+    columns = {}
+    if run.source != "simulated":
+        table = np.full((len(part), 1 + len(events.NOTES)), None)
+        if part.notes:
+            table[[note[0] - part.start for note in part.notes]] = part.notes
+        columns = dict(zip(events.NOTES, table[rows, 1:].T, strict=True))
+    if run.source == "live":
+        blank = np.full(len(made), np.nan)
+        columns |= {"override": made["kind"] == Kind.OVERRIDE, "defaulted": blank > 0, "late_reward": blank}
+    return Pulls(
+        arms, made["step"].astype(int), made["action"].astype(int), made["reward"].copy(), propensity.copy(), **columns
+    )
+
+
+def _with_rewards(store: Store, run: Run, pulls: Pulls) -> Pulls:
+    assert pulls.defaulted is not None and pulls.late_reward is not None
+    first = int(pulls.step[0])
+    step, kind, reward = events.rewards_of(store, run.run, first, first + len(pulls), run.events).T
+    row, late = step.astype(int) - first, kind == Kind.LATE
+    pulls.reward[row[~late]], pulls.late_reward[row[late]] = reward[~late], reward[late]
+    pulls.defaulted[row[kind == Kind.DEFAULT]] = True
+    return pulls
+
+
+class _Arrivals:
+    """Reads ahead for the rewards of a simulation, which come late but in the order of their decisions."""
+
+    def __init__(self, store: Store, run: Run, seq: int) -> None:
+        self.ahead, self.arrived = stretches(store, run, seq), np.zeros(0, EVENT)
+
+    def rewards(self, start: int, count: int) -> Array:
+        self.arrived = self.arrived[self.arrived["step"] >= start]
+        while len(self.arrived) < count and (part := next(self.ahead, None)):
+            new = part.numbers[~decisions(part.numbers) & (part.numbers["step"] >= start)]
+            self.arrived = np.concatenate([self.arrived, new])
+        found = self.arrived["reward"][:count]
+        return np.concatenate([found, np.full(count - len(found), np.nan)])
+
+
+@attrs.frozen
+class Filter:
+    """Which pulls to select. `last` is a step that is included. `limit` takes the first matches, `tail` the last."""
+
+    arms: Sequence[str] = ()
+    first: int = 0
+    last: int | None = None
+    min_reward: float | None = None
+    max_reward: float | None = None
+    limit: int | None = None
+    tail: int | None = None
+
+    def __attrs_post_init__(self) -> None:
+        for name, value in attrs.asdict(self).items():
+            if name != "arms" and value is not None:
+                Entry(value, "", name).number() if "reward" in name else Entry(value, "", name).whole(0, 2**62)
+        if self.last is not None and self.last < self.first:
+            raise BanditlogError(f"the first step, {self.first}, is after the last, {self.last}")
+
+    def apply(self, pulls: Pulls) -> Pulls:
+        rows = np.isin(pulls.arms, self.arms)[pulls.action] if self.arms else np.ones(len(pulls), bool)
+        rows &= True if self.min_reward is None else pulls.reward >= self.min_reward
+        rows &= True if self.max_reward is None else pulls.reward <= self.max_reward
+        return pulls if rows.all() else pulls[rows]
+
+
+def select(store: Store, run: Run, wanted: Filter, follow: bool = False) -> Iterator[Pulls]:
+    """The matching pulls, after one empty part that shows the columns. To `follow` is to wait for more."""
+    arms = runs.arm_names(store, run)
+    for arm in set(wanted.arms) - set(arms):
+        raise BanditlogError(f"run {run.run}: {unknown('arm', arm, arms)}")
+    yield _decisions(run, arms, Events(0, np.zeros(0, EVENT)))
+    stop = 2**62 if wanted.last is None else wanted.last + 1
+    start = wanted.first if wanted.tail is None else _tail_start(store, run, wanted, min(stop, run.pulls))
+    left = 2**62 if wanted.limit is None else wanted.limit
+    if not wanted.arms and wanted.min_reward is None and wanted.max_reward is None:
+        stop = min(stop, start + left)
+    while left:
+        for part in between(store, run, start, stop):
+            yield (found := wanted.apply(part)[:left])
+            if not (left := left - len(found)):
+                return
+        start = max(start, run.pulls)
+        if not follow or run.status == "finished" or start >= stop:
+            return
+        time.sleep(0.2)
+        run = runs.find(store, run)
+
+
+def _tail_start(store: Store, run: Run, wanted: Filter, stop: int) -> int:
+    """The step of the first of the last matches, looking back ever further."""
+    needed = reach = wanted.tail or 0
+    while needed and stop > wanted.first:
+        start = max(wanted.first, stop - reach)
+        steps = np.zeros(0, int)
+        for part in between(store, run, start, stop):
+            steps = np.concatenate([steps, wanted.apply(part).step])[-needed:]
+        if len(steps) == needed:
+            return int(steps[0])
+        stop, needed, reach = start, needed - len(steps), reach * 8
+    return max(stop, wanted.first)

@@ -1,0 +1,66 @@
+"""The command line: each command parses its arguments, calls one library function and prints."""
+
+import gc
+import os
+import sys
+from typing import Any
+
+import click
+
+from banditlog.cli import auditing, history, live, simulating
+from banditlog.cli.output import printable
+from banditlog.errors import BanditlogError, TamperedError
+
+
+class Commands(click.Group):
+    """Turns the library's errors into one message and an exit status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except BanditlogError as error:
+            message, status = str(error), 3 if isinstance(error, TamperedError) else 1
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(1)
+        except OSError as error:
+            message, status = ": ".join(filter(None, (str(error.filename or ""), error.strerror or str(error)))), 1
+        except MemoryError:
+            message, status = "out of memory", 1
+        click.echo(f"Error: {printable(message)}", err=True)
+        ctx.exit(status)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="banditlog")
+def cli() -> None:
+    """Multi-armed bandits whose every decision can be proved.
+
+    \b
+    Example:
+      banditlog run moss-vs-ucb1
+      banditlog explain 1 5000
+      banditlog audit
+
+    Exit status: 0 done, 1 bad input or failure, 2 usage, 3 the log failed a replay or an audit.
+    """
+
+
+for module in (simulating, history, auditing, live):
+    for command in module.COMMANDS:
+        cli.add_command(command)
+
+
+def main() -> None:
+    # Importing numba makes a great many objects and no garbage; looking through them again and again is slow.
+    gc.set_threshold(200_000, 50, 100)
+    try:
+        cli(prog_name="banditlog")
+    finally:
+        gc.freeze()

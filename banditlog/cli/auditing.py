@@ -1,0 +1,163 @@
+"""Commands that explain and check what a log says."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from banditlog.cli import options, output
+from banditlog.cli.tables import Figure, number, rounded
+from banditlog.log import Log
+
+if TYPE_CHECKING:
+    from banditlog.analysis.explain import Explanation
+    from banditlog.analysis.findings import Audit
+
+FAILED = 3
+ARMS_SHOWN = 30
+
+
+@click.command()
+@options.run_argument
+@click.argument("step", type=int)
+@options.policy_option("Also show what this policy would have done there.")
+@options.table_options
+def explain(log: Log, run: str, step: int, policy: str | None) -> None:
+    """Show why a decision fell as it did.
+
+    \b
+    Example:
+      banditlog explain 1 5000 --policy ucb1
+    """
+    found = log.explain(run, step, policy=policy)
+    if output.form() == "json":
+        output.show_json(found)
+    elif output.form() == "csv":
+        output.show_records(type(found.arms[0]), found.arms, {})
+    else:
+        output.say(
+            f"Run {found.run}, step {step}: "
+            + (f"{found.policy} chose" if found.policy and found.ok and found.reason != "override" else "the log has")
+            + f" arm {found.chosen}"
+        )
+        _explanation(found)
+        if found.other:
+            output.say()
+            output.say(f"With the same history, {found.other.policy} would choose arm {found.other.chosen}")
+            _explanation(found.other)
+    if not found.ok:
+        output.note(f"The log was changed at or before this step; see 'banditlog audit {found.run}'.")
+        click.get_current_context().exit(FAILED)
+
+
+def _explanation(found: "Explanation") -> None:
+    score = "posterior" if found.select == "sample" else "score"
+    for name, formula in {score: found.formula, **found.terms}.items() if found.formula else ():
+        output.say(f"{name} = {formula}", indent="  ")
+    values = {**found.variables, **({"explore": found.explore} if found.explore else {}), "random draw": found.draw}
+    if known := [f"{name} = {number(value)}" for name, value in values.items() if value is not None]:
+        output.say(", ".join(known), indent="  ")
+    output.say()
+    ranked = sorted(found.arms, key=lambda arm: (arm.arm != found.chosen, -(arm.probability or 0), -(arm.score or 0)))
+    shown = {arm.arm for arm in ranked[:ARMS_SHOWN]}
+    output.show_records(type(ranked[0]), [arm for arm in found.arms if arm.arm in shown], _columns(found))
+    if len(ranked) > ARMS_SHOWN:
+        output.say(f"... and {len(ranked) - ARMS_SHOWN} less likely arms, which --csv lists")
+    output.say()
+    output.say(found.sentence)
+
+
+def _columns(found: "Explanation") -> dict[str, Any]:
+    columns = output.fields("arm", "n") | {"mean": lambda arm: rounded(arm.mean, 5)}
+    if not found.policy:
+        return columns
+    for name in found.arms[0].seen:
+        logged = name in ("n", "mean")
+        if not logged or any(arm.n and arm.seen[name] != getattr(arm, name) for arm in found.arms):
+            columns[f"{name} as seen" if logged else name] = lambda arm, name=name: rounded(arm.seen[name], 5)
+    columns |= {
+        name if name != "arm" else "arm (term)": lambda arm, name=name: rounded(arm.terms[name], 5)
+        for name in found.arms[0].terms
+    }
+    if found.select == "sample":
+        columns["posterior"] = lambda arm: Figure(", ".join(rounded(each, 5) for each in arm.posterior or [None]))
+    columns["draw" if found.select == "sample" else "score"] = lambda arm: arm.score
+    columns["probability"] = lambda arm: rounded(arm.probability)
+    return columns | {"": lambda arm: "<-" if arm.arm == found.chosen else "" if arm.offered else "not offered"}
+
+
+@click.command()
+@options.run_argument
+@click.option("--store", is_flag=True, help="Then write the pulls of a run that kept only its digest.")
+@options.table_options
+def replay(log: Log, run: str, store: bool) -> None:
+    """Derive every decision and simulated reward of a run again.
+
+    \b
+    Example:
+      banditlog replay 1
+    """
+    with output.progress("Replaying") as progress:
+        report = log.replay(run, store=store, progress=progress)
+    _report(report, f"Run {run} replays: all {report.checked:,} decisions are as the log has them.")
+
+
+@click.command()
+@click.argument("runs", nargs=-1, metavar="[RUN]...", shell_complete=options.complete_runs)
+@options.policy_option("Ask instead whether this policy allows the decisions.")
+@click.option(
+    "--anchor", type=click.Path(), metavar="FILE", help="Also prove that the log starts with what this anchored."
+)
+@options.table_options
+def audit(log: Log, runs: tuple[str, ...], policy: str | None, anchor: str | None) -> None:
+    """Check the file, and every digest, decision and reward in it.
+
+    It never writes, and exits with 3 if it finds anything.
+
+    \b
+    Example:
+      banditlog audit --anchor anchor.txt
+      banditlog audit 1 --policy ucb1
+    """
+    with output.progress("Auditing") as progress:
+        report = log.audit(*runs, policy=policy, anchor=anchor, progress=progress)
+    scope = f"{report.checked:,} decisions in {report.runs:,} run(s)"
+    anchored = f" {report.anchored:,} run(s) start with what was anchored." if anchor else ""
+    _report(
+        report, f"{policy} allows all {scope}." if policy else f"The audit passed: {scope}, and no finding.{anchored}"
+    )
+
+
+def _report(report: "Audit", passed: str) -> None:
+    from banditlog.analysis.findings import Finding
+
+    if output.form() == "json":
+        output.show_json(report)
+    elif output.form() == "csv" or report.findings:
+        output.show_records(Finding, report.findings, output.fields("run", "step", "kind", "message"))
+    if output.form() == "text":
+        first = next((each for each in report.findings if each.step is not None), None)
+        where = f" The first step that differs is {first.step}, in run {first.run}." if first else ""
+        output.say(passed if report.ok else f"Failed, with {len(report.findings)} finding(s).{where}")
+    for remark in report.notes if output.form() != "json" else ():
+        output.note(f"Note: {remark}.")
+    if not report.ok:
+        click.get_current_context().exit(FAILED)
+
+
+@click.command()
+@options.log_option
+@options.json_option
+def anchor(log: Log) -> None:
+    """Print each run's length and digest, to keep elsewhere.
+
+    \b
+    Example:
+      banditlog anchor > anchor.txt
+    """
+    if output.form() == "json":
+        output.show_rows(["run", "events", "digest"], [(run.run, run.events, run.digest) for run in log.runs()])
+    else:
+        click.echo("\n".join(map(output.printable, log.anchor().splitlines())))
+
+
+COMMANDS = [explain, replay, audit, anchor]

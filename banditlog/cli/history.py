@@ -1,0 +1,147 @@
+"""Commands that look things up in a log."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from banditlog.cli import options, output
+from banditlog.cli.tables import Figure, rounded, with_bar
+from banditlog.log import Log
+from banditlog.store.runs import Run
+
+if TYPE_CHECKING:
+    from banditlog.analysis.pulls import Pulls
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@click.command()
+@click.option("--experiment", metavar="NAME", help="Only the runs of this experiment.")
+@options.policy_option("Only the runs of this policy.")
+@options.table_options
+def runs(log: Log, experiment: str | None, policy: str | None) -> None:
+    """List the runs in the log.
+
+    \b
+    Example:
+      banditlog runs --policy moss
+    """
+    short = {"regret": lambda run: rounded(run.regret), "digest": lambda run: run.digest[:12]}
+    output.show_records(
+        Run, log.runs(experiment=experiment, policy=policy), output.fields("run", "name", "pulls", "status") | short
+    )
+
+
+@click.command()
+@options.run_argument
+@click.option("--arm", multiple=True, metavar="NAME", help="Only this arm. May be repeated.")
+@click.option("--from", "first", type=int, default=0, metavar="STEP", help="The first step.")
+@click.option("--to", "last", type=int, metavar="STEP", help="The last step, which is included.")
+@click.option("--reward", type=float, help="Only this reward.")
+@click.option("--min-reward", type=float, help="Only rewards of at least this.")
+@click.option("--max-reward", type=float, help="Only rewards of at most this.")
+@click.option("--limit", type=int, metavar="N", help="Only the first N matches.")
+@click.option("--tail", type=int, metavar="N", help="Only the last N matches.")
+@click.option("--follow", "-f", is_flag=True, help="Wait for more, until the run is finished or Ctrl-C.")
+@options.table_options
+def events(log: Log, run: str, reward: float | None, **filters: Any) -> None:
+    """Show a run's pulls: step, arm, reward and propensity.
+
+    \b
+    Example:
+      banditlog events 1 --arm 2 --reward 1 --tail 5
+    """
+    if reward is not None:
+        filters |= {"min_reward": reward, "max_reward": reward}
+    parts = log.stream(run, **filters)
+    names = [name for name in next(parts).columns if name != "action"]
+    if output.form() == "text":
+        names = [
+            name for name in names if name in ("step", "arm", "reward", "propensity", "key", "time", "late_reward")
+        ]
+
+    def rows() -> Any:
+        with suppress(*[KeyboardInterrupt] * filters["follow"]):  # so that JSON still gets its closing bracket
+            for part in parts:
+                yield list(zip(*(_column(part, name) for name in names), strict=True))
+
+    output.show_parts(names, rows())
+
+
+def _column(pulls: "Pulls", name: str) -> Sequence[Any]:
+    array = getattr(pulls, name)
+    values: list[Any] = array.tolist()
+    if name == "time":
+        return [None if time is None else _time(time) for time in values]
+    if name == "context":
+        return [text and json.loads(text) for text in values]
+    if name == "excluded":
+        return [text and [pulls.arms[action] for action in json.loads(text)] for text in values]
+    if name == "reward" and pulls.defaulted is not None and output.form() == "text":
+        return [
+            Figure("pending" if value != value else f"{value:g}" + " (default)" * flag)
+            for value, flag in zip(values, pulls.defaulted.tolist(), strict=True)
+        ]
+    return (
+        [value if value == value else None for value in values]
+        if array.dtype == float and (array != array).any()
+        else values
+    )
+
+
+def _time(microseconds: int) -> str:
+    moment = EPOCH + timedelta(microseconds=microseconds)
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ") if output.form() == "text" else moment.isoformat()
+
+
+@click.command()
+@options.run_argument
+@click.option("--at", type=int, metavar="STEP", help="What the decision at this step saw.")
+@options.table_options
+def state(log: Log, run: str, at: int | None) -> None:
+    """Show what a run knows about each arm.
+
+    \b
+    Example:
+      banditlog state 1 --at 1000
+    """
+    arms = log.state(run, at)
+    columns = output.fields("arm", "n") | {"mean": lambda arm: rounded(arm.mean), "sd": lambda arm: rounded(arm.sd)}
+    columns |= output.fields(*(name for name in ("pending", "retired") if any(getattr(arm, name) for arm in arms)))
+    most = max(arm.n for arm in arms) or 1
+    output.show_records(type(arms[0]), arms, with_bar(columns, lambda arm: arm.n / most))
+
+
+@click.command()
+@click.argument("query")
+@options.table_options
+def sql(log: Log, query: str) -> None:
+    """Run a read-only SQL query on the log.
+
+    \b
+    Example:
+      banditlog sql "select arm, avg(reward) from pulls where run = 1 group by 1"
+    """
+    rows = log.sql_stream(query)
+    output.show_rows(next(rows), rows)
+
+
+@click.command()
+@click.argument("target", type=click.Path())
+@options.log_option
+def backup(log: Log, target: str) -> None:
+    """Copy the whole log into one new file, also while others write.
+
+    \b
+    Example:
+      banditlog backup copy.db
+    """
+    log.backup(target)
+    output.note(f"Copied {log.path} to {target}.")
+
+
+COMMANDS = [runs, events, state, sql, backup]

@@ -1,0 +1,185 @@
+"""Commands for live runs."""
+
+import json
+import re
+from typing import Any
+
+import click
+
+from banditlog.cli import options, output
+from banditlog.errors import BanditlogError
+from banditlog.log import Log
+from banditlog.store.runs import Run
+
+SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def _seconds(ctx: click.Context, option: click.Parameter, text: str) -> float | None:
+    if text.strip().lower() == "never":
+        return None
+    if match := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(|s|m|min|h|d)\s*", text.lower()):
+        return float(match[1]) * SECONDS[match[2]]
+    raise click.BadParameter("give seconds, a time such as 10m, 2h or 7d, or never")
+
+
+@click.command()
+@click.argument("name")
+@options.policy_option("The policy, such as thompson:explore=0.05.", required=True)
+@click.option("--arms", type=options.Listed(), required=True, metavar="A,B,...", help="The names of the arms.")
+@click.option(
+    "--wait",
+    required=True,
+    callback=_seconds,
+    metavar="TIME",
+    help="How long a decision waits for its reward: 600, 10m, 2h, 7d or never.",
+)
+@click.option("--default-reward", type=float, help="What it gets after that.  [default: 0]")
+@click.option(
+    "--reward-range",
+    type=options.Listed(click.FLOAT),
+    default="0,1",
+    metavar="LOW,HIGH",
+    show_default=True,
+    help="What a reward can be.",
+)
+@click.option("--seed", type=int, help="[default: from the operating system]")
+@click.option("--horizon", type=int, help="For policies that read it.")
+@options.table_options
+def start(log: Log, name: str, **settings: Any) -> None:
+    """Begin a live run.
+
+    \b
+    Example:
+      banditlog start homepage --policy thompson --arms a,b --wait 10m
+    """
+    run = log.find(log.start(name, **settings).run)
+    _show_one(Run, run, output.fields("run", "name", "policy", "pulls", "status"))
+
+
+def _show_one(kind: type, record: Any, brief: dict[str, Any]) -> None:
+    output.show_json(record) if output.form() == "json" else output.show_records(kind, [record], brief)
+
+
+@click.command()
+@options.run_argument
+@click.option("--key", multiple=True, help="Names the decision; the same key gives the same one. May be repeated.")
+@click.option("--count", type=int, help="Make this many decisions in one commit, with new keys.")
+@click.option(
+    "--exclude", multiple=True, type=options.Listed(), metavar="A,B,...", help="Arms that are not on offer this time."
+)
+@click.option("--context", metavar="JSON", help="An object to record with the decision.")
+@click.option("--force", metavar="ARM", help="Give this arm, and log it as an override.")
+@options.table_options
+def decide(
+    log: Log,
+    run: str,
+    key: tuple[str, ...],
+    count: int | None,
+    exclude: tuple[list[str], ...],
+    context: str | None,
+    force: str | None,
+) -> None:
+    """Make a decision in a live run.
+
+    With --json, one decision is an object, and those of --count or of several keys are a list.
+
+    \b
+    Example:
+      banditlog decide homepage --key req-81
+      banditlog decide homepage --count 600 --csv
+    """
+    if key and count is not None:
+        raise click.UsageError("give --key or --count, not both")
+    try:
+        table = None if context is None else json.loads(context)
+    except (ValueError, RecursionError) as error:
+        raise BanditlogError(f"--context: not valid JSON: {error}") from None
+    live, wanted = log.live(run), len(key) or (1 if count is None else count)
+    from banditlog.running.live import Decision
+
+    contexts = None if table is None else [table] * min(wanted, 2**21)
+    made = live.decide_many(
+        key or wanted, exclude=[arm for arms in exclude for arm in arms], contexts=contexts, force=force
+    )
+    brief = output.fields("key", "arm", "propensity", "step")
+    _show_one(Decision, made[0], brief) if count is None and wanted == 1 else output.show_records(Decision, made, brief)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # so that a reward can be negative
+@options.run_argument
+@click.argument("pairs", nargs=-1, metavar="KEY REWARD [KEY REWARD]...")
+@options.table_options
+def reward(log: Log, run: str, pairs: tuple[str, ...]) -> None:
+    """Report rewards to a live run, in one commit.
+
+    The outcome of each is recorded, repeated (and ignored), or late (kept, but the default stands).
+
+    \b
+    Example:
+      banditlog reward homepage req-81 1
+    """
+    if not pairs or len(pairs) % 2 or any(word.startswith("--") for word in pairs):
+        raise click.UsageError("give a key and a reward, as in: banditlog reward homepage req-81 1")
+    given = [(key, _reward(key, value)) for key, value in zip(pairs[::2], pairs[1::2], strict=True)]
+    rows = [(*pair, outcome) for pair, outcome in zip(given, log.live(run).reward_many(given), strict=True)]
+    output.show_rows(["key", "reward", "outcome"], rows)
+
+
+def _reward(key: str, text: str) -> float:
+    try:
+        return float({"true": "1", "false": "0"}.get(text.lower(), text))
+    except ValueError:
+        raise BanditlogError(f"key {key!r}: reward: must be a number, not {text!r}") from None
+
+
+@click.command()
+@options.run_argument
+@options.log_option
+@options.json_option
+def expire(log: Log, run: str) -> None:
+    """Give the default reward to decisions whose waiting time is over.
+
+    Every write does this too, so it matters only when a run has gone quiet.
+
+    \b
+    Example:
+      banditlog expire homepage
+    """
+    count = log.live(run).expire()
+    output.show_json({"expired": count}) if output.form() == "json" else output.say(f"{count:,} decision(s) expired.")
+
+
+@click.command()
+@options.run_argument
+@click.option(
+    "--add", multiple=True, type=options.Listed(), metavar="A,B,...", help="Add arms, or bring retired ones back."
+)
+@click.option(
+    "--retire",
+    multiple=True,
+    type=options.Listed(),
+    metavar="A,B,...",
+    help="Stop offering arms. What they earned is kept.",
+)
+@options.policy_option("Go on with this policy.")
+@options.table_options
+def arms(log: Log, run: str, add: tuple[list[str], ...], retire: tuple[list[str], ...], policy: str | None) -> None:
+    """Show or change the arms and the policy of a live run.
+
+    \b
+    Example:
+      banditlog arms homepage --add c --retire a
+      banditlog arms homepage --policy thompson:explore=0.1
+    """
+    added, retired = ([arm for names in given for arm in names] for given in (add, retire))
+    lineup = (
+        log.live(run).change(add=added, retire=retired, policy=policy) if add or retire or policy else log.lineup(run)
+    )
+    if output.form() == "text" and lineup.policy:
+        output.say(f"Policy: {lineup.policy.name}")
+    output.show_rows(
+        ["arm", "action", "retired"], [(arm, action, arm in lineup.retired) for action, arm in enumerate(lineup.arms)]
+    )
+
+
+COMMANDS = [start, decide, reward, expire, arms]

@@ -1,0 +1,80 @@
+"""Options and arguments that several commands share."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import click
+
+from banditlog.errors import BanditlogError
+from banditlog.log import Log
+from banditlog.spec.reading import built_in
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _open_log(ctx: click.Context, _: click.Parameter, path: str) -> Log:
+    return ctx.with_resource(Log(path))
+
+
+log_option = click.option(
+    "--log",
+    default="banditlog.db",
+    envvar="BANDITLOG_LOG",
+    type=click.Path(readable=False),
+    callback=_open_log,
+    is_eager=True,
+    help="The log file.  [default: banditlog.db, or BANDITLOG_LOG]",
+)
+
+
+def _set_form(ctx: click.Context, option: click.Parameter, chosen: bool) -> None:
+    if chosen and ctx.meta.setdefault("form", option.name) != option.name:
+        raise click.UsageError("give --json or --csv, not both")
+
+
+json_option = click.option("--json", is_flag=True, expose_value=False, callback=_set_form, help="Print JSON.")
+csv_option = click.option("--csv", is_flag=True, expose_value=False, callback=_set_form, help="Print CSV.")
+
+
+def table_options(command: Command) -> Command:
+    """--log, --json and --csv."""
+    return log_option(json_option(csv_option(command)))
+
+
+def complete_runs(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    with suppress(BanditlogError):
+        names = (text for run in (ctx.params.get("log") or Log()).runs() for text in (run.name, str(run.run)))
+        return [name for name in dict.fromkeys(names) if name.startswith(typed)][:200]
+    return []
+
+
+def _complete_specs(folder: str) -> Callable[[click.Context, click.Parameter, str], list[Any]]:
+    def complete(ctx: click.Context, _: click.Parameter, typed: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        return [name for name in built_in(folder) if name.startswith(typed)] or [CompletionItem(typed, type="file")]
+
+    return complete
+
+
+complete_policies = _complete_specs("policies")
+complete_experiments = _complete_specs("experiments")
+run_argument = click.argument("run", shell_complete=complete_runs)
+
+
+def policy_option(help: str, **settings: Any) -> Callable[[Command], Command]:
+    return click.option("--policy", metavar="P", shell_complete=complete_policies, help=help, **settings)
+
+
+class Listed(click.ParamType):  # type: ignore[type-arg]
+    """Values separated by commas."""
+
+    name = "list"
+
+    def __init__(self, each: Any = click.STRING) -> None:
+        self.each = each
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[Any]:
+        parts = value.split(",") if isinstance(value, str) else value
+        return [self.each.convert(part.strip() if isinstance(part, str) else part, param, ctx) for part in parts]

@@ -1,0 +1,156 @@
+"""Printing results as a table, JSON or CSV. Users' text stays text in a terminal and in a spreadsheet."""
+
+import csv
+import json
+import math
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
+from operator import attrgetter
+from time import monotonic
+from typing import Any
+
+import attrs
+import click
+
+from banditlog.cli import tables
+
+Row = Sequence[Any]
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?\Z)\s*[=+\-@]|[\t\r]")  # what a spreadsheet would evaluate
+
+
+def form() -> str:
+    """How this command was asked to print: "json", "csv" or "text"."""
+    return str(click.get_current_context().meta.get("form", "text"))
+
+
+def printable(text: str) -> str:
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str = "", indent: str = "") -> None:
+    """A paragraph of results."""
+    print(tables.wrapped(printable(text), indent))
+
+
+def note(text: str) -> None:
+    """A remark beside the results."""
+    sys.stdout.flush()
+    click.echo(tables.wrapped(printable(text), stream=sys.stderr), err=True)
+
+
+def plain(value: Any) -> Any:
+    """A value as JSON can hold it: NaN is null, and infinities are the text "inf" and "-inf"."""
+    if attrs.has(type(value)):
+        value = attrs.asdict(value, recurse=False)
+    if isinstance(value, Mapping):
+        return {key: plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each) for each in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value.hex() if isinstance(value, bytes) else value
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(plain(value), indent=2))
+
+
+def show_records(kind: type, records: Iterable[Any], brief: Mapping[str, Callable[[Any], Any]]) -> None:
+    """Attrs records: every field as JSON or CSV, and the `brief` columns as a table."""
+    if form() == "text":
+        show_rows(list(brief), ([cell(record) for cell in brief.values()] for record in records))
+    else:
+        show_rows(fields := list(attrs.fields_dict(kind)), map(attrgetter(*fields), records))
+
+
+def fields(*names: str) -> dict[str, Callable[[Any], Any]]:
+    return {name: attrgetter(name) for name in names}
+
+
+def show_rows(names: Sequence[str], rows: Iterable[Row]) -> None:
+    remaining = iter(rows)
+    show_parts(names, iter(lambda: list(islice(remaining, 10_000)), []))
+
+
+def show_parts(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> None:
+    """A table, printed part by part as it comes. Nothing is printed until the first part is there."""
+    filled = filter(None, parts)
+    started = chain(list(islice(filled, 1)), filled)
+    for text in {"json": _json, "csv": _csv, "text": _text}[form()](names, started):
+        sys.stdout.write(text)
+        sys.stdout.flush()
+
+
+def _json(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> Iterator[str]:
+    lead = "["
+    for rows in parts:
+        objects = [dict(zip(names, row, strict=True)) for row in rows]
+        try:
+            text = json.dumps(objects, allow_nan=False)
+        except (ValueError, TypeError):
+            text = json.dumps(plain(objects))
+        yield lead + text[1:-1]
+        lead = ",\n"
+    yield "[]\n" if lead == "[" else "]\n"
+
+
+def _csv(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> Iterator[str]:
+    def cell(value: Any) -> Any:
+        if isinstance(value, dict | list | tuple):
+            return json.dumps(plain(value))
+        if isinstance(value, str):
+            return "'" * bool(FORMULA.match(value)) + (printable(value) if sys.stdout.isatty() else value)
+        return plain(value)
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for rows in chain([[names]], parts):
+        columns = zip(*rows, strict=True)
+        writer.writerows(zip(*(each if _numeric(each) else map(cell, each) for each in columns), strict=True))
+        yield ""
+
+
+def _numeric(column: Row) -> bool:
+    return set(map(type, column)) <= {int, float, type(None)}
+
+
+def _text(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> Iterator[str]:
+    return tables.lines(
+        [printable(name) for name in names], ([[_cell(value) for value in row] for row in rows] for rows in parts)
+    )
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return value if value.isprintable() else printable(value)
+    return printable(json.dumps(value, ensure_ascii=False)) if isinstance(value, dict) else value
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A callback that shows a bar on a terminal once the work proves long, and elsewhere a line now and then."""
+    due = monotonic() + (0.5 if sys.stderr.isatty() else 10)
+    bar: Any = None
+
+    def update(done: int, total: int) -> None:
+        nonlocal due, bar
+        if monotonic() < due:
+            return
+        if not sys.stderr.isatty():
+            click.echo(f"{label}: " + (f"{done / total:.0%}" if total else f"{done:,}"), err=True)
+            due = monotonic() + 10
+            return
+        if not bar:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+            bar.add_task(label)
+        bar.update(bar.task_ids[0], completed=done, total=total or None)
+        due = monotonic() + 0.1
+
+    with ExitStack() as stack:
+        yield update

@@ -1,0 +1,202 @@
+"""Commands that run and compare simulations."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from banditlog.cli import options, output
+from banditlog.cli.tables import Figure, interval, rounded, with_bar
+from banditlog.log import Log
+from banditlog.spec import catalogue
+from banditlog.spec.policy import Policy, number_text
+from banditlog.store.runs import Run
+
+if TYPE_CHECKING:
+    from banditlog.analysis.compare import Study
+
+DETAILED = 6  # up to this many runs are shown arm by arm
+ARMS_SHOWN = 20
+
+
+@click.command()
+@click.argument("spec", required=False, shell_complete=options.complete_experiments)
+@click.option(
+    "--bernoulli", type=options.Listed(click.FLOAT), metavar="P,P,...", help="Arms to run on, in place of SPEC."
+)
+@options.policy_option("A policy to run, in place of those in SPEC. May be repeated.", multiple=True)
+@click.option("--seed", type=int, help="In place of the spec's.")
+@click.option("--horizon", type=int, help="Pulls in each run.  [default with --bernoulli: 10000]")
+@click.option("--repetitions", type=int, help="Runs of each policy.")
+@click.option(
+    "--keep",
+    type=click.Choice(["pulls", "digests"], False),
+    help="Store every pull, or only digests and curves.  [default: pulls]",
+)
+@click.option("--jobs", type=int, help="Threads to simulate on.  [default: all cores]")
+@click.option("--scheduler", metavar="URL", help="Simulate on this Dask cluster.")
+@click.option("--resume", is_flag=True, help="Complete unfinished runs: those of SPEC, or else all.")
+@options.table_options
+def run(
+    log: Log, spec: str | None, bernoulli: list[float] | None, policy: tuple[str, ...], resume: bool, **given: Any
+) -> None:
+    """Simulate an experiment into the log.
+
+    SPEC is a TOML file or a built-in name: moss-vs-ucb1, ten-arms, garivier-cappe or sutton-barto.
+
+    \b
+    Example:
+      banditlog run moss-vs-ucb1
+      banditlog run --bernoulli 0.1,0.5 --policy ucb1 --policy thompson
+    """
+    how = {name: given.pop(name) for name in ("keep", "jobs", "scheduler")}
+    only_resume = resume and not (spec or bernoulli or policy) and set(given.values()) == {None}
+    if not only_resume and (bool(spec) == bool(bernoulli) or (bernoulli and not policy)):
+        raise click.UsageError("give a SPEC such as moss-vs-ucb1, or --bernoulli with at least one --policy")
+    quick = {"name": "bernoulli", "horizon": 10_000, "environment": {"kind": "bernoulli", "probabilities": bernoulli}}
+    worked: list[int] = []
+    with output.progress("Simulating") as show:
+
+        def progress(done: int, total: int) -> None:
+            worked[:] = [done]
+            show(done, total)
+
+        try:
+            made = (
+                log.resume(**how, progress=progress)
+                if only_resume
+                else log.run(spec or quick, policies=policy, **given, **how, progress=progress)
+            )
+        except KeyboardInterrupt:
+            output.note("Stopped. What was committed is safe; 'banditlog run --resume' completes it.")
+            raise
+    if not worked:
+        output.note(f"No runs added: {log.path} has this experiment already." if made else "No run is unfinished.")
+    if output.form() != "text":
+        output.show_records(Run, made, {})
+    elif made:
+        _summary(log, made)
+
+
+def _summary(log: Log, made: Sequence[Run]) -> None:
+    if len(made) <= DETAILED and not any(each.repetition for each in made):
+        for each in made:
+            _arms(log, each)
+        figures = {"average reward": lambda run: rounded(run.reward), "regret": lambda run: rounded(run.regret)}
+        output.show_records(
+            Run, made, output.fields("run", "policy", "pulls") | figures | {"best arm": lambda run: _percent(run.best)}
+        )
+        return
+    shown: set[int] = set()
+    for each in made:
+        if each.spec not in shown:
+            study = log.study(each)
+            shown |= {group[0].spec for group in study.policies.values()}
+            _standings(study)
+
+
+def _arms(log: Log, run: Run) -> None:
+    curves, names = log.curves(run), log.spec(run).arms
+    pulls, totals = curves.pulls[0], curves.totals[0]
+    most = sorted((-pulls).argsort(kind="stable")[:ARMS_SHOWN].tolist())
+    output.say(f"Run {run.run}: {run.name}" + f", its {ARMS_SHOWN} most pulled arms" * (len(names) > ARMS_SHOWN))
+    columns = {
+        "arm": names.__getitem__,
+        "pulls": lambda arm: int(pulls[arm]),
+        "mean": lambda arm: rounded(totals[arm] / pulls[arm] if pulls[arm] else None),
+    }
+    output.show_records(int, most, with_bar(columns, lambda arm: pulls[arm] / run.pulls, 30))
+    output.say()
+
+
+def _percent(share: float | None) -> Figure:
+    return Figure(f"{share:.1%}")
+
+
+@click.command()
+@click.argument("experiment", required=False, shell_complete=options.complete_runs)
+@options.table_options
+def compare(log: Log, experiment: str | None) -> None:
+    """Compare the policies of an experiment by regret.
+
+    EXPERIMENT is a name, or any run of it; by default, the latest. Runs are compared only if they share their
+    environment, horizon and seed. Intervals are at 95%, and the gap to the leader is paired by repetition.
+
+    \b
+    Example:
+      banditlog compare moss-vs-ucb1
+    """
+    study = log.study(experiment)
+    _standings(study)
+    if study.unfinished:
+        output.note(f"{study.unfinished} unfinished run(s) are left out; 'banditlog run --resume' completes them.")
+    if study.left_out:
+        output.note(
+            f"{study.left_out} run(s) of this name have other settings and are left out; give one's number to see them."
+        )
+
+
+def _standings(study: "Study") -> None:
+    from banditlog.analysis.compare import Standing
+
+    rows, spec = study.standings(), study.spec
+    if output.form() != "text":
+        output.show_records(Standing, rows, {})
+        return
+    output.say(f"{spec.name}: {len(spec.arms)} arms, {spec.horizon} pulls a run, seed {spec.seed}")
+    first = output.fields("policy") | {"runs": lambda row: row.repetitions, "regret": lambda row: rounded(row.regret)}
+    gap = {"gap to leader": lambda row: rounded(row.difference)}
+    shares = {"reward": lambda row: rounded(row.reward), "best arm": lambda row: _percent(row.best_share)}
+    if all(row.repetitions == 1 for row in rows):
+        output.show_records(
+            Standing, rows, with_bar(first | gap | shares, lambda row: row.regret / (rows[-1].regret or 1))
+        )
+        output.say("One repetition gives no interval; run with --repetitions for that.")
+        return
+    own = {"interval": lambda row: interval(row.low, row.high)}
+    paired = {
+        "its interval": lambda row: interval(row.difference_low, row.difference_high) if row is not rows[0] else None
+    }
+    output.show_records(Standing, rows, first | own | gap | paired)
+    output.say()
+    spread = {name: lambda row, name=name: rounded(getattr(row, name)) for name in ("sd", "median", "p95", "worst")}
+    output.show_records(
+        Standing, rows, output.fields("policy") | spread | {"in run": lambda row: row.worst_run} | shares
+    )
+
+
+@click.command()
+@click.argument("name", required=False, shell_complete=options.complete_policies)
+@click.option(
+    "--check", metavar="FILE", type=click.Path(), help="Validate a policy file, and try it on a short simulation."
+)
+@options.table_options
+def policies(log: Log, name: str | None, check: str | None) -> None:
+    """List the built-in policies, print one to copy, or check your own.
+
+    \b
+    Example:
+      banditlog policies moss > mine.toml
+      banditlog policies --check mine.toml
+    """
+    if check:
+        from banditlog.engine.pure import check_policy
+
+        policy = check_policy(check)
+        output.show_json({"ok": True, **policy.to_table()}) if output.form() == "json" else output.say(
+            f"{check}: {policy.name} is valid"
+        )
+    elif name and output.form() == "text":
+        click.echo("\n".join(map(output.printable, catalogue.policy_text(name).expandtabs().splitlines())))
+    elif name and output.form() == "json":
+        output.show_json(catalogue.load_policy(name).to_table())
+    else:
+        listed = [catalogue.load_policy(name)] if name else catalogue.policies()
+        output.show_records(Policy, listed, output.fields("name") | {"params": _params} | output.fields("about"))
+
+
+def _params(policy: Policy) -> str:
+    return " ".join(f"{name}={number_text(param.default)}" for name, param in policy.params.items())
+
+
+COMMANDS = [run, compare, policies]

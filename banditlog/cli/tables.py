@@ -1,0 +1,116 @@
+"""Laying out text for people. On a terminal it fits the width and has bars; piped, it is plain and never cut."""
+
+import math
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
+from typing import Any, TextIO
+
+import click
+
+Row = Sequence[Any]
+
+
+def width_of(stream: TextIO | None = None) -> int | None:
+    return shutil.get_terminal_size().columns if (stream or sys.stdout).isatty() else None
+
+
+def wrapped(text: str, indent: str = "", stream: TextIO | None = None) -> str:
+    width = width_of(stream)
+    if not width:
+        return indent + text
+    return textwrap.fill(text, width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def bar(share: float, width: int = 12) -> str:
+    whole, eighths = divmod(round(8 * width * min(max(share, 0), 1)), 8)
+    return "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
+
+
+def with_bar(columns: dict[str, Any], share: Any, width: int = 12) -> dict[str, Any]:
+    """On a terminal, add a column that draws `share` of each record."""
+    return columns | {"": lambda record: bar(share(record), width)} if width_of() else columns
+
+
+def number(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
+    return (
+        value.hex()
+        if isinstance(value, bytes)
+        else ("yes" if value else "no")
+        if isinstance(value, bool)
+        else str(value)
+    )
+
+
+class Figure(str):
+    """Text that is aligned like a number."""
+
+
+def rounded(value: float | None, digits: int = 4) -> Figure:
+    if value is None or math.isnan(value):
+        return Figure("-")
+    return Figure(f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:.{digits}g}")
+
+
+def interval(low: float | None, high: float | None, digits: int = 4) -> Figure:
+    return Figure("-" if low is None or high is None else f"{rounded(low, digits)} to {rounded(high, digits)}")
+
+
+def lines(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> Iterator[str]:
+    """A table. Columns are as wide as the first part needs, and grow if a later one needs more."""
+    widths: list[int] = []
+    for rows in parts:
+        columns = [
+            [cell if isinstance(cell, str) else number(cell) for cell in column] for column in zip(*rows, strict=True)
+        ]
+        needed = [max(map(_length, [name, *column])) for name, column in zip(names, columns, strict=True)]
+        if header := not widths:
+            right = [not any(type(cell) is str for cell in column) for column in zip(*rows, strict=True)]
+        widths = _fitted([max(pair) for pair in zip_longest(needed, widths, fillvalue=0)], right)
+        if header:
+            title = _line(names, widths, right)
+            yield click.style(title, bold=True) if width_of() else title
+        yield "".join(_line(row, widths, right) for row in zip(*columns, strict=True))
+    if not widths:
+        yield "  ".join(names) + "\n"
+
+
+def _length(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _fitted(widths: list[int], right: Sequence[bool]) -> list[int]:
+    """Narrow the widest text columns until the table fits; their cells then take several lines."""
+    limit, text = width_of(), [index for index, flag in enumerate(right) if not flag]
+    widths = [min(each, limit) for each in widths] if limit else widths
+    while limit and text and sum(widths) + 2 * len(widths) - 2 > limit:
+        if widths[widest := max(text, key=widths.__getitem__)] <= 8:
+            break
+        widths[widest] -= 1
+    return widths
+
+
+def _line(cells: Sequence[str], widths: Sequence[int], right: Sequence[bool]) -> str:
+    room = [width - _length(cell) for cell, width in zip(cells, widths, strict=True)]
+    if min(room) >= 0:
+        padded = (
+            " " * gap + cell if flag else cell + " " * gap for cell, gap, flag in zip(cells, room, right, strict=True)
+        )
+        return "  ".join(padded).rstrip() + "\n"
+    from rich.cells import chop_cells
+
+    pieces = [
+        [piece for line in textwrap.wrap(cell, width or 1) for piece in chop_cells(line, width)]
+        for cell, width in zip(cells, widths, strict=True)
+    ]
+    return "".join(_line(row, widths, right) for row in zip_longest(*pieces, fillvalue=""))

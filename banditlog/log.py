@@ -1,0 +1,251 @@
+"""The Python API: one object for one log file.
+
+Each method imports what it needs when it is called, so that a plain query never waits for numba or matplotlib.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from banditlog.errors import BanditlogError
+from banditlog.spec.catalogue import PolicyLike, load_policy
+from banditlog.store import runs
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run, RunLike
+
+if TYPE_CHECKING:
+    from banditlog.analysis.compare import Curves, Standing, Study
+    from banditlog.analysis.explain import Explanation
+    from banditlog.analysis.findings import Audit
+    from banditlog.analysis.pulls import Pulls
+    from banditlog.analysis.state import ArmState
+    from banditlog.running.live import LiveRun
+    from banditlog.spec.experiment import ExperimentLike
+    from banditlog.spec.lineup import Lineup
+    from banditlog.spec.run import RunSpec
+
+PathLike = str | os.PathLike[str]
+Progress = Callable[[int, int], None]
+
+
+class Log:
+    """A log file, by default `BANDITLOG_LOG` or banditlog.db. Only `run`, `start` and imports create it.
+
+    Threads may share one, and it survives a fork. A run is given as its number, its name or a `Run`.
+    """
+
+    def __init__(self, path: PathLike | None = None) -> None:
+        self.path = Path(path or os.environ.get("BANDITLOG_LOG") or "banditlog.db").expanduser()
+        self._reader = Store(self.path)
+        self._writer = Store(self.path, write=True)
+        self._live: dict[RunLike, LiveRun] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Log({str(self.path)!r})"
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+    def run(
+        self,
+        experiment: ExperimentLike,
+        *,
+        seed: int | None = None,
+        horizon: int | None = None,
+        repetitions: int | None = None,
+        policies: Sequence[PolicyLike] = (),
+        keep: str | None = None,
+        jobs: int | None = None,
+        scheduler: str | None = None,
+        progress: Progress | None = None,
+    ) -> list[Run]:
+        """Simulate an experiment (a built-in name, a path or a table of its keys) and return its runs.
+
+        Runs that the log has already are not made again, and unfinished ones are completed.
+        """
+        from banditlog.spec.experiment import load_experiment
+
+        loaded = load_experiment(experiment, seed=seed, horizon=horizon, repetitions=repetitions, policies=policies)
+        from banditlog.running.study import Options, run_experiment
+
+        return run_experiment(self._writer, loaded, Options(keep, jobs, scheduler, progress))
+
+    def resume(
+        self,
+        *,
+        keep: str | None = None,
+        jobs: int | None = None,
+        scheduler: str | None = None,
+        progress: Progress | None = None,
+    ) -> list[Run]:
+        """Complete every unfinished simulation, and return those runs."""
+        from banditlog.running.study import Options, complete
+
+        return complete(self._writer, runs.unfinished(self._reader), Options(keep, jobs, scheduler, progress))
+
+    def runs(self, *, experiment: str | None = None, policy: str | None = None) -> list[Run]:
+        """All runs, or those of one experiment or policy."""
+        return runs.listed(self._reader, experiment, policy)
+
+    def find(self, run: RunLike) -> Run:
+        """One run, as it is now."""
+        return runs.find(self._reader, run)
+
+    def spec(self, run: RunLike) -> RunSpec:
+        """The resolved spec that a run stores."""
+        return runs.spec_of(self._reader, self.find(run))
+
+    def events(
+        self,
+        run: RunLike,
+        *,
+        arm: str | Iterable[str] = (),
+        first: int = 0,
+        last: int | None = None,
+        min_reward: float | None = None,
+        max_reward: float | None = None,
+        limit: int | None = None,
+        tail: int | None = None,
+    ) -> Pulls:
+        """A run's decisions and rewards as arrays, from step `first` to step `last` inclusive."""
+        from banditlog.analysis.pulls import joined
+
+        rewards = {"min_reward": min_reward, "max_reward": max_reward}
+        return joined(self.stream(run, arm=arm, first=first, last=last, limit=limit, tail=tail, **rewards))  # type: ignore[arg-type]
+
+    def stream(
+        self, run: RunLike, *, follow: bool = False, arm: str | Iterable[str] = (), **filters: Any
+    ) -> Iterator[Pulls]:
+        """The same as `events`, some thousands at a time. With `follow`, wait for more until the run is finished."""
+        from banditlog.analysis.pulls import Filter, select
+
+        arms = list(map(str, [arm] if isinstance(arm, str | int) else arm))
+        return select(self._reader, self.find(run), Filter(arms, **filters), follow)
+
+    def state(self, run: RunLike, at: int | None = None) -> list[ArmState]:
+        """What is known of each arm now, or what the decision at step `at` saw."""
+        found = self.find(run)
+        from banditlog.analysis.state import state_at
+
+        return state_at(self._reader, found, at)
+
+    def lineup(self, run: RunLike) -> Lineup:
+        """The arms and the policy that a run has now."""
+        from banditlog.analysis.history import place_of
+
+        found = self.find(run)
+        return place_of(self._reader, found, found.pulls).walker.lineup
+
+    def explain(self, run: RunLike, step: int, *, policy: PolicyLike | None = None) -> Explanation:
+        """Why a decision fell as it did, and beside it what another policy would have done."""
+        found, other = self.find(run), None if policy is None else load_policy(policy)
+        from banditlog.analysis.explain import explain
+
+        return explain(self._reader, found, step, other)
+
+    def replay(self, run: RunLike, *, store: bool = False, progress: Progress | None = None) -> Audit:
+        """Derive every decision and simulated reward again. With `store`, then write pulls that were not kept."""
+        from banditlog.analysis.audit import replay
+        from banditlog.running.study import Options, complete
+
+        report = replay(self._reader, run, progress)
+        if store and report.ok and (found := self.find(run)).stored < found.events:
+            complete(self._writer, [found], Options("pulls", progress=progress))
+        return report
+
+    def audit(
+        self,
+        *which: RunLike,
+        policy: PolicyLike | None = None,
+        anchor: PathLike | None = None,
+        progress: Progress | None = None,
+    ) -> Audit:
+        """Check the file and some or all runs. With `policy`, ask instead whether it allows their decisions."""
+        from banditlog.analysis.audit import audit
+        from banditlog.analysis.conformance import conformance
+
+        if policy is not None and anchor is not None:
+            raise BanditlogError("a policy and an anchor are different questions; audit with one, then with the other")
+        if policy is not None:
+            return conformance(self._reader, which, load_policy(policy), progress)
+        return audit(self._reader, which, None if anchor is None else Path(anchor), progress)
+
+    def anchor(self) -> str:
+        """Each run's length and digest, as text to keep elsewhere."""
+        from banditlog.analysis.anchor import anchor_text
+
+        return anchor_text(self._reader)
+
+    def study(self, experiment: RunLike | None = None) -> Study:
+        """The comparable runs of the latest experiment, the latest of that name, or the one that has that run."""
+        from banditlog.analysis.compare import study_of
+
+        return study_of(self._reader, experiment)
+
+    def compare(self, experiment: RunLike | None = None) -> list[Standing]:
+        """The policies of that study, least regret first."""
+        return self.study(experiment).standings()
+
+    def curves(self, *which: RunLike) -> Curves:
+        """Regret and reward over time, and pulls by arm, of finished simulations of one policy."""
+        from banditlog.analysis.compare import curves_of
+
+        return curves_of(self._reader, [run if isinstance(run, Run) else self.find(run) for run in which])
+
+    def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[dict[str, Any]]:
+        """The rows of a read-only query."""
+        names, *rows = self.sql_stream(query, parameters)
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def sql_stream(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> Iterator[tuple[Any, ...]]:
+        """The column names of a read-only query, and then its rows one by one."""
+        from banditlog.store.queries import query as rows
+
+        return rows(self.path, query, parameters)
+
+    def backup(self, target: PathLike) -> None:
+        """Copy the whole log into one new file, also while others write."""
+        from banditlog.store.queries import backup
+
+        backup(self.path, Path(target))
+
+    def start(
+        self,
+        name: str,
+        *,
+        policy: PolicyLike,
+        arms: int | Sequence[str],
+        wait: float | None,
+        reward_range: tuple[float, float] | None = (0, 1),
+        default_reward: float | None = None,
+        seed: int | None = None,
+        horizon: int | None = None,
+    ) -> LiveRun:
+        """Begin a live run, or open it if it was begun in just this way.
+
+        A decision without a reward after `wait` seconds gets `default_reward`, 0 unless given; None waits for ever.
+        """
+        from banditlog.running.live import start
+        from banditlog.running.requests import live_spec
+
+        spec = live_spec(name, policy, arms, wait, reward_range, default_reward, seed, horizon)
+        return self.live(start(self._writer, spec, any_seed=seed is None).run)
+
+    def live(self, run: RunLike) -> LiveRun:
+        """Open a live run, from any process."""
+        if run not in self._live:
+            found = runs.find(self._writer, run)
+            from banditlog.running.live import LiveRun
+
+            self._live[run] = self._live.setdefault(found.run, LiveRun(self._writer, found))
+        return self._live[run]
