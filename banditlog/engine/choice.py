@@ -7,6 +7,7 @@ from banditlog.engine.compiling import call, inlined
 from banditlog.engine.fold import State, show
 from banditlog.engine.rule import BETA, EXPLORE, NORMAL, SCORE, SCORED, SECOND, SOFTMAX, STEP, K, Rule, Sheet, T
 from banditlog.engine.streams import Stream, beta, draw, normal, uniform
+from banditlog.spec.events import Array
 
 FAILED = -1
 SETTLED = -1  # no arm is in warm-up
@@ -30,17 +31,22 @@ def choose(rule: Rule, sheet: Sheet, state: State, choices: Stream) -> int:
     if survey.warming != SETTLED or survey.awaiting:
         _survey(rule, sheet, state)
     if survey.warming != SETTLED:
-        sheet.probabilities[:] = 0.0
-        sheet.probabilities[survey.warming] = 1.0
-        return int(survey.warming)
+        return _certain(sheet, survey.warming)
     luck = draw(choices, state.clock[0].step)
     evaluate(rule, sheet, state)
-    if survey.offered == 0 or not 0 <= sheet.values[EXPLORE, 0] <= 1:
+    explore = sheet.values[EXPLORE, 0]
+    if survey.offered == 0 or not 0 <= explore <= 1:
         return FAILED
-    best = _sample(rule, sheet, luck) if rule.select >= BETA else _copy_scores(sheet)
+    if rule.select >= BETA:
+        _sample(rule, sheet, luck)
+    scores = sheet.probabilities if rule.select >= BETA else sheet.values[SCORE]
+    best, leader, alone = _lead(sheet, scores)
     if best != best:
+        _certain(sheet, leader)
         return FAILED
-    mix(sheet, _weigh(rule, sheet, best))
+    if alone and rule.select != SOFTMAX and explore == 0 and not survey.awaiting:
+        return _certain(sheet, leader)
+    mix(sheet, _weigh(rule, sheet, scores, best))
     return _pick(sheet, uniform(draw(luck, 0)))
 
 
@@ -67,32 +73,14 @@ def _survey(rule: Rule, sheet: Sheet, state: State) -> None:
 
 
 @inlined
-def _copy_scores(sheet: Sheet) -> float:
-    """Put each scored arm's score in place of its probability, and return the best."""
-    best = -math.inf
+def _sample(rule: Rule, sheet: Sheet, luck: Stream) -> None:
+    """Put a draw from each scored arm's posterior in place of its probability."""
     for action in range(len(sheet.offered)):
-        if sheet.seen[SCORED, action]:
-            score = sheet.probabilities[action] = sheet.values[SCORE, action]
-            if score != score:
-                return _blame(sheet, action)
-            best = score if score > best else best
-    return best
-
-
-@inlined
-def _sample(rule: Rule, sheet: Sheet, luck: Stream) -> float:
-    """The same with a draw from each scored arm's posterior."""
-    best = -math.inf
-    for action in range(len(sheet.offered)):
-        if sheet.seen[SCORED, action]:
-            first, second = sheet.values[SCORE, action], sheet.values[SECOND, action]
-            # Beta parameters stop at 0.5, less rounding, because the quadrature is accurate down to there.
-            valid = second > 0 if rule.select == NORMAL else first > 0.499 and second > 0.499
-            if not (valid and abs(first) + second < math.inf):
-                return _blame(sheet, action)
-            score = sheet.probabilities[action] = posterior_draw(rule, luck, action, first, second)
-            best = score if score > best else best
-    return best
+        first, second = sheet.values[SCORE, action], sheet.values[SECOND, action]
+        # Beta parameters stop at 0.5, less rounding, because the quadrature is accurate down to there.
+        valid = second > 0 if rule.select == NORMAL else first > 0.499 and second > 0.499
+        valid = valid and abs(first) + second < math.inf and sheet.seen[SCORED, action] != 0
+        sheet.probabilities[action] = posterior_draw(rule, luck, action, first, second) if valid else math.nan
 
 
 @inlined
@@ -102,18 +90,32 @@ def posterior_draw(rule: Rule, luck: Stream, action: int, first: float, second: 
 
 
 @inlined
-def _blame(sheet: Sheet, action: int) -> float:
-    sheet.probabilities[:] = 0.0
-    sheet.probabilities[action] = -1.0
-    return math.nan
+def _lead(sheet: Sheet, scores: Array) -> tuple[float, int, bool]:
+    """The best score, an arm that has it, and whether no other has. A NaN comes before all else."""
+    best, second, leader = -math.inf, -math.inf, 0
+    for action in range(len(scores)):
+        score = scores[action] if sheet.seen[SCORED, action] else -math.inf
+        if score != score:
+            return score, action, True
+        leader = action if score > best else leader
+        lesser = score if score < best else best
+        best, second = score if score > best else best, lesser if lesser > second else second
+    return best, leader, best > second
 
 
 @inlined
-def _weigh(rule: Rule, sheet: Sheet, best: float) -> float:
+def _certain(sheet: Sheet, chosen: int) -> int:
+    for action in range(len(sheet.probabilities)):
+        sheet.probabilities[action] = action == chosen
+    return chosen
+
+
+@inlined
+def _weigh(rule: Rule, sheet: Sheet, scores: Array, best: float) -> float:
     """Turn scores into weights, 1 for each of the best, and return their sum."""
     total = 0.0
-    for action in range(len(sheet.offered)):
-        score, weight = sheet.probabilities[action], 0.0
+    for action in range(len(scores)):
+        score, weight = scores[action], 0.0
         if sheet.seen[SCORED, action]:
             weight = 1.0 if score == best else exp(score - best) if rule.select == SOFTMAX else 0.0
         sheet.probabilities[action] = weight

@@ -98,17 +98,19 @@ def show(rule: Rule, sheet: Sheet, state: State, action: Any) -> None:
     """Write down one arm as formulas see it."""
     arm, seen = state.arms[action], sheet.seen
     moments = arm.recent if _forgets(rule, state) else arm.lifetime
-    n, total, weighted = moments.n, moments.total, arm.weighted
-    if rule.low != 0 or rule.span != 1:
-        total = min(max((total - n * rule.low) / rule.span, 0.0), n)
-        weighted = (weighted - arm.weights * rule.low) / rule.span
+    n, total, weighted, span = moments.n, moments.total, arm.weighted, rule.span if rule.unit else 1.0
+    if rule.unit:  # the clamp undoes rounding, after which a mean could be just outside [0, 1]
+        total = min(max(total - n * rule.low, 0.0), n * span)
+        weighted -= arm.weights * rule.low
     seen[N, action] = n
+    seen[MEAN, action] = total / (n * span) if n > 0 else rule.initial  # one rounding, so that equal means tie
+    if span != 1:
+        total, weighted = min(total / span, n), weighted / span
     seen[TOTAL, action] = total
-    seen[MEAN, action] = total / n if n > 0 else rule.initial
     seen[WEIGHTED, action] = weighted
     seen[PULLS, action] = arm.pulls
     if rule.reads_variance:
-        seen[VARIANCE, action] = variance(moments) / (rule.span * rule.span)
+        seen[VARIANCE, action] = variance(moments) / (span * span)
 
 
 @inlined

@@ -2,7 +2,8 @@
 
 P(a) is the integral of a's density times the others' distribution functions, taken by Gauss-Legendre panels that are
 as narrow as the narrowest posterior in them. Beta posteriors are integrated over the angle whose squared sine is the
-mean, where a posterior's width depends on its count alone. The absolute error is about 1e-9.
+mean, where a posterior's width depends on its count alone. The absolute error is about 1e-9 up to a million rewards
+an arm, and under 1e-6 up to a hundred million.
 """
 
 import math

@@ -26,13 +26,14 @@ SURVEY = np.dtype([("warming", "i8"), ("offered", "i8"), ("awaiting", "i8")])
 
 
 class Rule(NamedTuple):
-    """A formula sees a reward r as (r - low) / span."""
+    """If `unit`, a formula sees a reward r as (r - low) / span."""
 
     formulas: int  # the address of the compiled formulas
     select: int
     warmup: float
     initial: float
     discount: float
+    unit: bool
     low: float
     span: float
     reads_variance: bool
@@ -49,7 +50,7 @@ class Sheet(NamedTuple):
     survey: Array
 
 
-NO_RULE = Rule(0, ARGMAX, 0.0, 0.0, 1.0, 0.0, 1.0, False)  # enough to fold, for a run that has no policy
+NO_RULE = Rule(0, ARGMAX, 0.0, 0.0, 1.0, False, 0.0, 1.0, False)  # enough to fold, for a run that has no policy
 
 
 def rule_of(policy: Policy, reward_range: tuple[float, float] | None) -> Rule:
@@ -60,13 +61,14 @@ def rule_of(policy: Policy, reward_range: tuple[float, float] | None) -> Rule:
         assert isinstance(score, ast.Call) and isinstance(score.func, ast.Name)
         select, parts = (BETA if score.func.id == "beta" else NORMAL), [("", score.args[1]), ("", score.args[0])]
     formulas = [*trees.items(), *parts, ("explore", explore)]
-    low, high = reward_range if reward_range and policy.rewards == "unit" else (0.0, 1.0)
+    low, high = reward_range or (0.0, 1.0)
     return Rule(
         formulas=codegen.address_of(codegen.source(formulas, ARM_VARIABLES, [*RUN_VARIABLES, *policy.params])),
         select=select,
         warmup=float(policy.setting(policy.warmup)),
         initial=float(policy.setting(policy.initial)),
         discount=float(policy.setting(policy.fold.get("discount", 1))),
+        unit=policy.rewards == "unit",
         low=float(low),
         span=float(high - low),
         reads_variance=policy.reads("variance"),
@@ -98,7 +100,7 @@ def failure(policy: Policy, rule: Rule, sheet: Sheet, arms: tuple[str, ...]) -> 
     place = f"policy {policy.name!r}, step {sheet.scalars[STEP]:.0f}"
     if not 0 <= (explore := sheet.values[EXPLORE, 0]) <= 1:
         return FormulaError(f"{place}: explore = {policy.explore!r} gives {explore:g}, not a share from 0 to 1")
-    arm = int(sheet.probabilities.argmin())  # the choice marks the culprit with -1
+    arm = int(sheet.probabilities.argmax())  # a failed choice points at the culprit
     seen = f"for arm {arms[arm]!r} (n = {sheet.seen[N, arm]:g}, mean = {sheet.seen[MEAN, arm]:g})"
     for name, values in terms_on(sheet, policy).items():
         if math.isnan(values[arm]):
