@@ -3,17 +3,27 @@
 import math
 
 import attrs
+import numpy as np
 
-from banditlog.analysis.history import check_step, place_of
+from banditlog.analysis.history import check_step, place_of, stretches
+from banditlog.analysis.intervals import arm_interval, chances_of_best, normal_interval
 from banditlog.engine.pure import variances
 from banditlog.errors import TamperedError
+from banditlog.spec.events import Array
+from banditlog.spec.run import RunSpec
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
+
+GLANCE = 512  # events at each end of a run that are searched for a context or an exclusion
 
 
 @attrs.frozen
 class ArmState:
-    """`n` counts the arm's rewards, and `pending` its decisions that still await one."""
+    """`n` counts the arm's rewards, and `pending` its decisions that still await one.
+
+    `low` to `high` is a 95% interval for the arm's true mean that holds under any policy and however often one looks.
+    `p_best` is the posterior probability that no arm in use has a higher mean. `caution` says what may mislead.
+    """
 
     arm: str
     n: int
@@ -21,6 +31,10 @@ class ArmState:
     sd: float | None
     pending: int
     retired: bool
+    low: float | None
+    high: float | None
+    p_best: float | None
+    caution: str | None
 
 
 def state_at(store: Store, run: Run, step: int | None = None) -> list[ArmState]:
@@ -32,18 +46,73 @@ def state_at(store: Store, run: Run, step: int | None = None) -> list[ArmState]:
         raise TamperedError(
             f"the events of run {run.run} near step {step} do not match their seal; see 'banditlog audit'"
         )
-    arms = walker.state.arms
-    columns = (arms["lifetime"]["n"], arms["lifetime"]["total"], variances(walker.state), arms["pulls"])
+    spec, lineup, arms = walker.spec, walker.lineup, walker.state.arms
+    n, total, variance = arms["lifetime"]["n"], arms["lifetime"]["total"], variances(walker.state)
+    pending, retired = arms["pulls"] - n, np.array([name in lineup.retired for name in lineup.arms])
+    p_best = np.full(len(n), np.nan)
+    p_best[~retired] = _chances(spec, n[~retired], total[~retired], variance[~retired])
+    caution = " ".join(_cautions(store, run, spec, walker.seq, int(pending.sum()))) or None
+    doubts = np.column_stack([*_intervals(spec, n, total, pending), p_best]).tolist()
     return [
         ArmState(
             name,
-            int(n),
-            total / n if n else None,
-            math.sqrt(variance) if n else None,
-            int(pulls - n),
-            name in walker.lineup.retired,
-        )
-        for name, n, total, variance, pulls in zip(
-            walker.lineup.arms, *(each.tolist() for each in columns), strict=True
-        )
+            int(n[action]),
+            float(total[action] / n[action]) if n[action] else None,
+            math.sqrt(variance[action]) if n[action] else None,
+            int(pending[action]),
+            bool(retired[action]),
+            *(None if math.isnan(value) else value for value in doubts[action]),
+            caution=caution,
+        )  # type: ignore[misc]
+        for action, name in enumerate(lineup.arms)
     ]
+
+
+def _intervals(spec: RunSpec, n: Array, total: Array, pending: Array) -> tuple[Array, Array]:
+    world = spec.environment
+    if world and world.kind == "gaussian":
+        return normal_interval(n, total, np.array(world.sd))
+    if world:
+        low, high = arm_interval(n * world.trials, total)
+        return low * world.trials, high * world.trials
+    if not (ends := spec.reward_range):
+        return n * np.nan, n * np.nan
+    # Good news often comes sooner than bad, so each end assumes the worst of the rewards that have not come.
+    low, high = arm_interval(n + pending, total + np.outer(ends, pending), ends)
+    return low[0], high[1]
+
+
+def _chances(spec: RunSpec, n: Array, total: Array, variance: Array) -> Array:
+    """From flat priors: Beta posteriors for rewards that count successes, and normal ones for other rewards."""
+    world, mean = spec.environment, total / np.maximum(n, 1)
+    if world and world.kind == "gaussian" and n.all():
+        return chances_of_best(False, mean, np.maximum(np.array(world.sd) / np.sqrt(n), 1e-100))
+    if not spec.reward_range:
+        return n * np.nan
+    if world:
+        return chances_of_best(True, 1 + total, 1 + n * world.trials - total)
+    low, high = spec.reward_range
+    share = np.clip((mean - low) / (high - low), 0, 1) * (n > 0)
+    if np.allclose(variance / (high - low) ** 2, share * (1 - share), rtol=1e-6, atol=1e-15):  # all at the two ends
+        return chances_of_best(True, 1 + n * share, 1 + n * (1 - share))
+    spread = np.sqrt(n * variance / (high - low) ** 2 + 1 / 12) / (n + 1)  # with one made-up reward from anywhere
+    return chances_of_best(False, np.where(n > 0, share, 0.5), spread)
+
+
+def _cautions(store: Store, run: Run, spec: RunSpec, seq: int, pending: int) -> list[str]:
+    if spec.environment:
+        drift = "The true means drift, so these figures mix the past with the present; see 'banditlog rescore'."
+        return [] if spec.environment.stationary else [drift]
+    ends = [*stretches(store, run, 0, min(seq, GLANCE)), *stretches(store, run, max(GLANCE, seq - GLANCE), seq)]
+    notes = [note for part in ends for note in part.notes]
+    found = []
+    if any(note[4] or (note[3] and run.source == "imported") for note in notes):
+        found.append(
+            "An arm's own rewards may be confounded by context, if that decided where the arm was offered or chosen; "
+            f"'banditlog rescore {run.run} --policy always:ARM' corrects for it."
+        )
+    if pending:
+        found.append(f"The mean and p_best leave out {pending:,} decision(s) without a reward; the intervals do not.")
+    if not spec.reward_range:
+        found.append("The rewards have no declared range, so there is no interval; declare one with --reward-range.")
+    return found

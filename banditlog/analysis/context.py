@@ -1,0 +1,93 @@
+"""Columns of the context, and a reward formula over them."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from banditlog.engine import codegen
+from banditlog.engine.compiling import call, compiled
+from banditlog.errors import BanditlogError, SpecError, TamperedError, brief, unknown
+from banditlog.spec import formula
+from banditlog.spec.events import Array
+
+
+class Contexts:
+    """The JSON contexts of some decisions. They are parsed only if a column is asked for."""
+
+    def __init__(self, texts: Sequence[str | None], steps: Array) -> None:
+        self.texts, self.steps = texts, steps
+
+    def __getitem__(self, rows: Array) -> "Contexts":
+        if len(rows) == len(self.steps):
+            return self
+        return Contexts([self.texts[row] for row in rows.tolist()] if self.texts else (), self.steps[rows])
+
+    @cached_property
+    def tables(self) -> list[dict[str, Any]]:
+        try:
+            tables: list[Any] = json.loads(f"[{','.join(text or '{}' for text in self.texts)}]")
+        except (ValueError, RecursionError):
+            tables = [None]
+        if len(tables) != len(self.texts) or not set(map(type, tables)) <= {dict}:
+            raise TamperedError(f"a context near step {self.steps[0]} is not a JSON object; see 'banditlog audit'")
+        return tables or [{}] * len(self.steps)
+
+    def mentions(self, name: str) -> bool:
+        """False only if no context has this column, whose name must be plain."""
+        return f'"{name}"' in "".join(filter(None, self.texts))
+
+    def labels(self, name: str) -> list[str]:
+        """A column as text, which is empty where it is missing."""
+        values = (table.get(name) for table in self.tables)
+        return ["" if each is None else each if isinstance(each, str) else json.dumps(each) for each in values]
+
+    def numbers(self, name: str, default: float | None = None) -> Array:
+        values = [table.get(name, default) for table in self.tables]
+        numbers = np.fromiter(map(_number, values), float, len(values))
+        for row in np.flatnonzero(~np.isfinite(numbers))[:1]:
+            if name not in self.tables[row]:
+                problem = unknown("context column", name, self.tables[row])
+            else:
+                problem = f"context column {brief(name)} is {brief(values[row])}, not a number"
+            raise BanditlogError(f"step {self.steps[row]}: {problem}")
+        return numbers
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
+
+
+class RewardFormula:
+    """Another reward, from `reward`, `action`, `step` and columns of the context."""
+
+    def __init__(self, text: str) -> None:
+        try:
+            tree = formula.tree_of(text)
+            self.names = sorted(formula.names_in(tree) - {"inf"})
+            formula.check(tree, self.names, formula.FUNCTIONS)
+        except SpecError as error:
+            raise SpecError(f"reward formula: {error}") from None
+        except RecursionError:
+            raise SpecError("reward formula: it is nested too deeply") from None
+        self.address = np.uintp(codegen.address_of(codegen.source([("", tree)], self.names, [])))
+
+    def __call__(self, reward: Array, action: Array, contexts: Contexts) -> Array:
+        """The new rewards. One that was missing stays so."""
+        own = {"reward": reward, "action": action, "step": contexts.steps}
+        columns = [own[name] if name in own else contexts.numbers(name) for name in self.names]
+        found = np.zeros(len(reward))
+        _evaluate(self.address, np.array([np.ones(len(reward)), *columns], float), found)
+        for row in np.flatnonzero(~np.isnan(reward) & ~np.isfinite(found))[:1]:
+            raise BanditlogError(f"step {contexts.steps[row]}: the reward formula gives {found[row]}")
+        return np.where(np.isnan(reward), np.nan, found)
+
+
+@compiled
+def _evaluate(address: Any, inputs: Array, outputs: Array) -> None:
+    call(address, inputs.ctypes.data, inputs.ctypes.data, outputs.ctypes.data, len(outputs))

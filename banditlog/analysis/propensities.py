@@ -1,0 +1,102 @@
+"""Do the logged propensities fit the choices?
+
+Only the chosen arm's propensity p is logged. If it is true, then for each arm 1{chosen} / p has a mean of at most 1,
+and so has 1 / (p k) with k arms on offer; less only where some arm had no chance, which is no lie. With two arms, p
+gives both probabilities, so the count of each is tested too. Each claim is a channel on which we bet, and by Ville's
+inequality no honest log lets a bet win much. The verdict is on the final winnings, which no order of rows changes.
+"""
+
+import math
+
+import numpy as np
+
+from banditlog.analysis.bounds import MOST, RUN, STAKES
+from banditlog.analysis.evidence import Evidence, Rows
+from banditlog.engine.compiling import compiled
+from banditlog.spec.events import Array
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+FALSE_ALARMS = 0.001  # for each run
+ROUNDING = 0.025  # how far a propensity may be off, relatively: 0.14 for 1/7 passes
+PAIR_ROUNDING = 0.005  # the same for one of two arms, absolutely
+
+CHANNEL = np.dtype(
+    [
+        *[("claim", "f8"), ("threshold", "f8"), ("hits", "i8"), ("total", "f8"), ("alarm", "i8")],
+        *[("gains", "f8", len(STAKES)), ("products", "f8", len(STAKES))],
+    ]
+)
+POOLED, FIRST, SECOND = -3, -2, -1  # the channels after those of the arms
+
+
+def check_propensities(store: Store, run: Run) -> tuple[int, str] | None:
+    """The step by which the propensities are seen not to fit the choices, and why; None if they fit or are missing."""
+    evidence = Evidence(store, run)
+    check = PropensityCheck(evidence.arms)
+    for rows, _ in evidence:
+        check.add(rows)
+    return check.finding()
+
+
+class PropensityCheck:
+    def __init__(self, arms: tuple[str, ...]) -> None:
+        self.arms, self.count, self.last = arms, 0, 0
+        self.channels = channels = np.zeros(len(arms) + 3, CHANNEL)
+        channels["claim"] = [1 + ROUNDING] * (len(arms) + 1) + [1 + PAIR_ROUNDING] * 2
+        # A third of the false alarms each for the arms, the pool and the pair.
+        channels["threshold"] = np.log(3 * len(STAKES) / FALSE_ALARMS * np.array([len(arms)] * len(arms) + [1, 2, 2]))
+        channels["alarm"], channels["products"] = -1, 1
+
+    def add(self, rows: Rows) -> None:
+        if not len(rows := rows[np.flatnonzero(rows.propensity > 0)]):
+            return
+        inverse = 1 / np.maximum(rows.propensity, 1 / MOST)
+        self._bet(rows, rows.action, inverse)
+        self._bet(rows, np.full(len(rows), POOLED), inverse / rows.choices)
+        if len(self.arms) == 2:
+            surplus = (1 - rows.propensity) * (1 - 2 * rows.action)  # 1{the first arm} less its probability
+            self._bet(rows, np.full(len(rows), FIRST), 1 + surplus)
+            self._bet(rows, np.full(len(rows), SECOND), 1 - surplus)
+        self.count, self.last = self.count + len(rows), int(rows.step[-1])
+
+    def _bet(self, rows: Rows, channel: Array, x: Array) -> None:
+        _bet(self.channels, channel, x, rows.step, self.count, np.zeros((2, len(STAKES))))
+
+    def finding(self) -> tuple[int, str] | None:
+        channels = self.channels
+        stakes = self.count * np.log1p(-np.outer(channels["claim"], STAKES))
+        excess = (channels["gains"] + np.log(channels["products"]) + stakes).max(axis=1) - channels["threshold"]
+        if excess.max() < 0:
+            return None
+        worst = int(excess.argmax())
+        mean, alarm = channels["total"][worst] / self.count, int(channels["alarm"][worst])
+        if worst < len(self.arms):
+            what = f"arm {self.arms[worst]!r} was chosen {mean:.3g} times as often as they say"
+        elif worst == len(channels) + POOLED:
+            what = f"the chosen arms came up {mean:.3g} times as often as they say"
+        else:
+            arm = self.arms[worst - len(channels) - FIRST]
+            what = f"arm {arm!r} was chosen {(mean - 1) * self.count:,.0f} more times than they say"
+        hint = "; is the column the probability of one arm, not of the chosen arm?" if len(self.arms) == 2 else ""
+        rate = f"chance alone does this in at most 1 of {1 / FALSE_ALARMS:,.0f} logs"
+        return self.last if alarm < 0 else alarm, f"the propensities do not fit the choices: {what} ({rate}){hint}"
+
+
+@compiled
+def _bet(channels: Array, which: Array, x: Array, steps: Array, before: int, scratch: Array) -> None:
+    """A channel's x is 0 in the rows that go to another, so each row's stake is paid only when winnings are counted."""
+    odds, stakes, claim = scratch[0], scratch[1], channels[which[0]].claim
+    for each in range(len(STAKES)):
+        odds[each], stakes[each] = STAKES[each] / (1 - STAKES[each] * claim), math.log1p(-STAKES[each] * claim)
+    for row in range(len(x)):
+        channel = channels[which[row]]
+        channel.hits += 1
+        channel.total += x[row]
+        for each in range(len(STAKES)):
+            channel.products[each] *= 1 + odds[each] * x[row]
+        for each in range(len(STAKES) if channel.hits % RUN == 0 else 0):
+            channel.gains[each] += math.log(channel.products[each])
+            channel.products[each] = 1.0
+            if channel.alarm < 0 and channel.gains[each] + (before + row + 1) * stakes[each] >= channel.threshold:
+                channel.alarm = steps[row]

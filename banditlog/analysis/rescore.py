@@ -1,0 +1,165 @@
+"""What would another policy have earned? One pass over a run answers for all policies and groups."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, TypedDict, Unpack
+
+import attrs
+import numpy as np
+
+from banditlog.analysis.context import Contexts, RewardFormula
+from banditlog.analysis.estimators import Weighing
+from banditlog.analysis.evidence import Evidence, Rows
+from banditlog.analysis.findings import Progress
+from banditlog.analysis.intervals import ALPHA
+from banditlog.analysis.learners import Replay, on_same_luck
+from banditlog.analysis.propensities import ROUNDING, PropensityCheck
+from banditlog.analysis.scores import HeavyRow, Score, Terms
+from banditlog.analysis.targets import Fixed, target_of
+from banditlog.analysis.verdicts import judged
+from banditlog.engine.world import true_means
+from banditlog.errors import BanditlogError, brief, unknown
+from banditlog.spec import limits
+from banditlog.spec.policy import Policy
+from banditlog.spec.reading import Entry
+from banditlog.spec.run import range_from
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+__all__ = ["HeavyRow", "RescoreOptions", "Score", "rescore"]
+
+GROUPS = 1_000
+
+
+class RescoreOptions(TypedDict, total=False):
+    reward: str | None  # a formula for another reward
+    reward_range: Sequence[float] | None  # of that formula, or of a run that declared none
+    by: str | None  # a context column to split by
+    floor: float | None  # the least probability that the logger ever gave an arm on offer
+    horizon: int | None  # the steps of a learner's episode
+    progress: Progress | None
+
+
+def rescore(store: Store, run: Run, policies: Sequence[Any], **options: Unpack[RescoreOptions]) -> list[Score]:
+    """A score for each group and policy, in that order."""
+    Entry(options, "rescore").table(RescoreOptions.__annotations__)
+    evidence = Evidence(store, run)
+    given = [each for policy in policies for each in (policy if isinstance(policy, list | tuple) else [policy])]
+    if not (targets := [target_of(each, evidence.arms) for each in given]):
+        raise BanditlogError("name a policy to score, such as uniform, always:ARM or thompson")
+    terms, check = _terms(evidence, options, len(targets)), PropensityCheck(evidence.arms)
+    tallies: defaultdict[str | None, list[Weighing | Replay]] = defaultdict(
+        lambda: [
+            Weighing(each, terms) if isinstance(each, Fixed) else Replay(each, terms, run.repetition)
+            for each in targets
+        ]
+    )
+    for group, rows, contexts in _groups(_checked(evidence, terms, check, options), options.get("by")):
+        for tally in tallies[group]:
+            tally.add(rows, contexts)
+    misfit = check.finding()
+    known = [{} if options.get("reward") else _known(evidence, target) for target in targets]
+    return [
+        _with_omissions(attrs.evolve(judged(tally, misfit and misfit[1]), group=group, **extra), evidence)
+        for group in sorted(tallies, key=_natural) or [None]
+        for tally, extra in zip(tallies[group], known, strict=True)
+    ]
+
+
+def _terms(evidence: Evidence, options: RescoreOptions, targets: int) -> Terms:
+    given, spec = Entry(options, ""), evidence.spec
+    own_range = None if options.get("reward") else spec.reward_range
+    reward_range = range_from(given["reward_range"]) if given["reward_range"] else own_range
+    floor = given["floor"].number(1e-12, 1) if given["floor"] else None
+    # A power of ten that leaves a uniform log some hundred episodes. It must not depend on the rewards.
+    kept = evidence.run.pulls * (floor or 1 / len(evidence.arms))
+    usual = 10 ** int(math.log10(max(kept / 100, 100)))
+    horizon = given["horizon"].otherwise(usual).whole(1, limits.STEPS)
+    return Terms(spec, evidence.arms, reward_range, floor, horizon, ALPHA / targets)
+
+
+def _checked(
+    evidence: Evidence, terms: Terms, check: PropensityCheck, options: RescoreOptions
+) -> Iterator[tuple[Rows, Contexts]]:
+    """The rows under the reward that was asked for. What contradicts a declared range or floor is refused."""
+    formula = RewardFormula(Entry(text, "", "reward").text()) if (text := options.get("reward")) else None
+    low, high = terms.reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
+    for rows, contexts in evidence:
+        if formula:
+            rows = attrs.evolve(rows, reward=formula(rows.reward, rows.action, contexts))
+        slack = 1e-12 * (high - low)  # a formula rounds
+        for row in np.flatnonzero((rows.reward < low - slack) | (rows.reward > high + slack))[:1]:
+            raise BanditlogError(
+                f"step {rows.step[row]}: the reward {rows.reward[row]:g} is outside the range {low:g} to {high:g}"
+            )
+        if terms.floor:
+            _check_floor(rows, terms.floor)
+        if rows.probabilities is None:
+            check.add(rows)
+        yield rows, contexts
+        if progress := options.get("progress"):
+            progress(int(rows.step[-1]), evidence.run.pulls)
+
+
+def _check_floor(rows: Rows, floor: float) -> None:
+    """No arm had less than the floor: not the chosen one, and not the others, who share what it leaves."""
+    others = rows.choices - 1
+    least, left = rows.propensity, np.where(others, (1 - rows.propensity) / np.maximum(others, 1), 1)
+    if rows.probabilities is not None:
+        least = rows.probabilities.min(axis=1, where=rows.offers[rows.offer], initial=1)
+    for row in np.flatnonzero((least < floor * (1 - 1e-9)) | (left < floor * (1 - 4 * ROUNDING)))[:1]:
+        raise BanditlogError(
+            f"step {rows.step[row]}: an arm had a probability of at most {min(least[row], left[row]):.10g}, "
+            f"so {floor:.10g} is not a floor"
+        )
+
+
+def _groups(parts: Iterator[tuple[Rows, Contexts]], by: str | None) -> Iterator[tuple[str | None, Rows, Contexts]]:
+    if by is None:
+        yield from ((None, *part) for part in parts)
+        return
+    groups: set[str] = set()
+    columns: dict[str, Any] = {}
+    for rows, contexts in parts:
+        members = defaultdict(list)
+        for row, label in enumerate(contexts.labels(by)):
+            members[label].append(row)
+        groups.update(members)
+        columns = columns or contexts.tables[0]
+        if len(groups) > GROUPS:
+            raise BanditlogError(f"column {brief(by)} has over {GROUPS:,} values; split by one that has fewer")
+        yield from ((label, rows[np.array(at)], contexts[np.array(at)]) for label, at in members.items())
+    if groups == {""}:
+        raise BanditlogError(unknown("context column", by, columns))
+
+
+def _natural(group: str | None) -> tuple[float, str]:
+    """Numbers in their order, and then text."""
+    text = group or ""
+    return float(text) if text.removeprefix("-").replace(".", "", 1).isdecimal() else math.inf, text
+
+
+def _known(evidence: Evidence, target: Fixed | Policy) -> dict[str, Any]:
+    """What a simulation knows beyond its log."""
+    spec, run = evidence.spec, evidence.run
+    if not spec.environment:
+        return {}
+    if isinstance(target, Policy):
+        return {"same_luck": on_same_luck(spec, run.repetition, target)}
+    start, stop = evidence.warmup, run.pulls - evidence.unscored
+    if target.weights is None or start >= stop:
+        return {}
+    return {"truth": float(target.weights @ true_means(spec.environment, spec.seed, run.repetition, start, stop))}
+
+
+def _with_omissions(score: Score, evidence: Evidence) -> Score:
+    verdict = score.verdict
+    if evidence.unscored:
+        verdict += (
+            f" Step {evidence.open} still awaits its reward, which leaves {evidence.unscored:,} decision(s) unscored"
+        )
+        verdict += "; 'banditlog expire' closes those whose time is up." if evidence.spec.wait else "."
+    return attrs.evolve(
+        score, verdict=verdict, warmup=evidence.warmup, overrides=evidence.overrides, unscored=evidence.unscored
+    )

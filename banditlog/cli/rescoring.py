@@ -1,0 +1,76 @@
+"""The command that asks what another policy would have earned."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from banditlog.cli import options, output
+from banditlog.cli.tables import Figure, interval, rounded
+from banditlog.log import Log
+
+if TYPE_CHECKING:
+    from banditlog.analysis.scores import Score
+
+
+@click.command()
+@options.run_argument
+@options.policy_option(
+    "uniform, always:ARM, weights:a=0.2,b=0.8, column:NAME, or a policy that learns. May be repeated.",
+    multiple=True,
+    required=True,
+)
+@click.option("--reward", metavar="FORMULA", help="Another reward, from reward, action, step and context columns.")
+@click.option(
+    "--reward-range",
+    type=options.Listed(click.FLOAT),
+    metavar="LOW,HIGH",
+    help="What that reward can be, or the run's own if it declared none.",
+)
+@click.option("--by", metavar="COLUMN", help="Split the result by a context column.")
+@click.option("--floor", type=float, help="The least probability that the logger ever gave an arm on offer.")
+@click.option("--horizon", type=int, metavar="STEPS", help="How long a learner runs.  [default: by the log's size]")
+@options.table_options
+def rescore(log: Log, run: str, policy: tuple[str, ...], **settings: Any) -> None:
+    """Estimate what other policies would have earned.
+
+    Each gets a 95% interval that holds on adaptively collected data, or a verdict on why the log cannot tell.
+
+    \b
+    Example:
+      banditlog rescore 1 --policy uniform --policy always:2 --policy thompson
+    """
+    with output.progress("Re-scoring") as progress:
+        scores = log.rescore(run, *policy, progress=progress, **settings)
+    columns = output.fields(*["group"] * (scores[0].group is not None), "policy") | {
+        "estimate": lambda score: rounded(score.estimate),
+        "95% interval": lambda score: interval(score.low, score.high, 3),
+        "logged": lambda score: rounded(score.logged),
+        "ess": lambda score: Figure("-" if score.ess is None else f"{score.ess:.0f}"),
+    }
+    if any(score.truth is not None for score in scores):
+        columns["truth"] = lambda score: rounded(score.truth)
+    output.show_records(type(scores[0]), scores, columns)
+    if output.form() == "text":
+        for score in scores:
+            _explain(score)
+        left_out = {"warm-up step(s)": scores[0].warmup, "override(s)": scores[0].overrides}
+        if counts := [f"{count:,} {what}" for what, count in left_out.items() if count]:
+            output.say()
+            output.say(f"Left out: {' and '.join(counts)}.")
+
+
+def _explain(score: "Score") -> None:
+    output.say()
+    output.say(score.policy + ("" if score.group is None else f" in {score.group!r}") + f": {score.verdict}")
+    if score.difference is not None:
+        doubt = interval(score.difference_low, score.difference_high, 3)
+        output.say(f"Difference from the logged policy: {score.difference:+.3g} ({doubt}).", "  ")
+    if score.snips is not None and not score.unsupported:
+        output.say(f"IPS {rounded(score.ips)}, SNIPS {rounded(score.snips)}, doubly robust {rounded(score.dr)}.", "  ")
+        rows = ", ".join(f"step {row.step} ({100 * row.share:.2g}%)" for row in score.heaviest)
+        output.say(f"Heaviest rows: {rows}.", "  ")
+    if score.same_luck is not None:
+        output.say(f"On the same luck it earns {rounded(score.same_luck)} over the whole run: one sample.", "  ")
+
+
+COMMANDS = [rescore]
