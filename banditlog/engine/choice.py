@@ -54,7 +54,7 @@ def choose(rule: Rule, sheet: Sheet, state: State, choices: Stream) -> int:
 def evaluate(rule: Rule, sheet: Sheet, state: State) -> None:
     clock, scalars = state.clock[0], sheet.scalars
     scalars[T], scalars[STEP], scalars[K] = clock.t, clock.step, sheet.survey[0].offered
-    call(rule.formulas, sheet.seen.ctypes.data, scalars.ctypes.data, sheet.values.ctypes.data, len(state.arms))
+    call(rule.formulas, sheet.seen.ctypes.data, scalars.ctypes.data, sheet.values.ctypes.data, sheet.seen.shape[1])
 
 
 @inlined
@@ -93,7 +93,7 @@ def posterior_draw(rule: Rule, luck: Stream, action: int, first: float, second: 
 def _lead(sheet: Sheet, scores: Array) -> tuple[float, int, bool]:
     """The best score, an arm that has it, and whether no other has. A NaN comes before all else."""
     best, second, leader = -math.inf, -math.inf, 0
-    for action in range(len(scores)):
+    for action in range(len(sheet.offered)):
         score = scores[action] if sheet.seen[SCORED, action] else -math.inf
         if score != score:
             return score, action, True
@@ -114,7 +114,7 @@ def _certain(sheet: Sheet, chosen: int) -> int:
 def _weigh(rule: Rule, sheet: Sheet, scores: Array, best: float) -> float:
     """Turn scores into weights, 1 for each of the best, and return their sum."""
     total = 0.0
-    for action in range(len(scores)):
+    for action in range(len(sheet.offered)):
         score, weight = scores[action], 0.0
         if sheet.seen[SCORED, action]:
             weight = 1.0 if score == best else exp(score - best) if rule.select == SOFTMAX else 0.0

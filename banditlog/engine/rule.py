@@ -75,14 +75,16 @@ def rule_of(policy: Policy, reward_range: tuple[float, float] | None) -> Rule:
     )
 
 
-def sheet_for(policy: Policy | None, arms: int, horizon: int | None) -> Sheet:
+def sheet_for(policy: Policy | None, arms: int, horizon: int | None, padded: bool = False) -> Sheet:
+    """If `padded`, `seen` and `values` get spare columns, so that vector instructions can take sixteen at a time."""
+    width = -(-arms // 16) * 16 if padded and arms > 8 else arms
     params = [param.default for param in policy.params.values()] if policy else []
     rows = len(policy.terms) + (3 if policy.select == "sample" else 2) if policy else 0
     return Sheet(
         offered=np.ones(arms, bool),
-        seen=np.zeros((1 + len(ARM_VARIABLES), arms)),
+        seen=np.zeros((1 + len(ARM_VARIABLES), width)),
         scalars=np.array([0, 0, 0, horizon or math.nan, *params], float),
-        values=np.zeros((rows, arms)),
+        values=np.zeros((rows, width)),
         probabilities=np.zeros(arms),
         survey=np.zeros(1, SURVEY),
     )

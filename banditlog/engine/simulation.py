@@ -66,7 +66,7 @@ class Simulation:
         spec = run_spec_from(self.spec)
         assert spec.policy
         rule, world = _compiled(self.spec)
-        sheet = sheet_for(spec.policy, len(spec.arms), spec.horizon)
+        sheet = sheet_for(spec.policy, len(spec.arms), spec.horizon, padded=True)
         events = np.empty((len(self.outside.repetitions), count), EVENT)
         if not _simulate(rule, sheet, world, self.states, self.outside, events):
             raise failure(spec.policy, rule, sheet, spec.arms)
