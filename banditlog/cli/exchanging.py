@@ -8,25 +8,77 @@ from banditlog.cli import options, output
 from banditlog.log import Log
 from banditlog.store.runs import Run
 
+TABLES = ["csv", "tsv", "jsonl", "parquet"]
+
 
 @click.command("import")
-@click.argument("file")
-@click.option("--arm")
-@click.option("--reward")
-@click.option("--propensity")
-@click.option("--time")
-@click.option("--name")
-@click.option("--arms", type=options.Listed())
-@click.option("--reward-range", type=options.Listed(click.FLOAT))
+@click.argument("file", type=click.Path(readable=False, allow_dash=True))
+@click.option("--arm", metavar="COLUMN", help="The chosen arm.  [default: arm or action]")
+@click.option("--reward", metavar="COLUMN", help="Its reward.  [default: reward]")
+@click.option("--propensity", metavar="COLUMN", help="The probability it had.  [default: propensity]")
+@click.option("--time", metavar="COLUMN", help="What orders the rows; '' for none.  [default: time or timestamp]")
+@click.option("--key", metavar="COLUMN", help="What identifies a decision.  [default: key]")
+@click.option(
+    "--format",
+    type=click.Choice([*TABLES, "vw", "vw-adf", "dsjson"], case_sensitive=False),
+    metavar="FORMAT",
+    help="csv, tsv, jsonl or parquet, which need not be named; or Vowpal Wabbit's vw, vw-adf or dsjson.",
+)
+@click.option("--name", metavar="NAME", help="The run's name.  [default: the file's]")
+@click.option("--arms", type=options.Listed(), metavar="A,B", help="Arms that were on offer but never chosen.")
+@click.option(
+    "--reward-range",
+    type=options.Listed(click.FLOAT),
+    metavar="LOW,HIGH",
+    help="The rewards that were possible.  [default: 0,1 if all are 0 or 1]",
+)
+@click.option("--default-reward", type=float, metavar="R", help="What an empty reward means.  [default: not known]")
+@click.option("--propensity-of", metavar="ARM", help="The column is the probability of this arm of two, chosen or not.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where 1,234 is in doubt.")
+@click.option("--dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="The order, where 01/02/2024 is in doubt.")
+@click.option("--encoding", metavar="NAME", help="Of the text, such as cp1252.  [default: UTF-8]")
 @options.table_options
 def import_(log: Log, file: str, **given: Any) -> None:
-    """Add another system's log as a run.
+    """Add another system's log as a run, whole or not at all.
+
+    FILE may be gzipped, or - for standard input. Other columns are kept as context.
 
     \b
     Example:
-      banditlog import clicks.csv
+      banditlog import clicks.csv --arm item --reward click --propensity p
     """
-    output.show_records(Run, [log.import_data(file, **given).run], output.fields("run", "name", "pulls"))
+    with output.progress("Importing") as progress:
+        imported = log.import_data(file, progress=progress, **given)
+    run = imported.run
+    output.show_records(Run, [run], output.fields("run", "name", "pulls"))
+    if imported.already:
+        output.note(f"This file is already in the log, as run {run.run} ({run.name}). Nothing was added.")
+        return
+    account = ", ".join(f"{count:,} {what}" for what, count in imported.account.items())
+    for remark in (f"Read {imported.lines:,} line(s): {account}.", *imported.remarks):
+        output.note(remark)
 
 
-COMMANDS = [import_]
+@click.command()
+@options.run_argument
+@click.argument("file", default="-", type=click.Path(readable=False, allow_dash=True))
+@click.option(
+    "--format", type=click.Choice(TABLES, case_sensitive=False), help="By default FILE's suffix tells, or else csv."
+)
+@options.log_option
+def export(log: Log, run: str, file: str, format: str | None) -> None:
+    """Write a run's pulls as a table that imports back.
+
+    Without FILE it goes to standard output. A name that ends in .gz is gzipped.
+
+    \b
+    Example:
+      banditlog export 1 pulls.parquet
+    """
+    with output.progress("Exporting") as progress:
+        count = log.export(run, file, format=format, progress=progress)
+    if file != "-":
+        output.note(f"Wrote {count:,} pull(s) to {file}.")
+
+
+COMMANDS = [import_, export]

@@ -1,66 +1,130 @@
-"""Adding another system's log as a run."""
+"""Adding another system's log as a run: read and check all of it, then write it in one transaction."""
 
-import json
-import re
-from collections.abc import Sequence
+import os
+import tempfile
+from collections.abc import Mapping
+from contextlib import closing
+from itertools import count
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 import attrs
-import numpy as np
-import pyarrow as pa
-from pyarrow import csv
 
-from banditlog.running.recorder import Recorder
-from banditlog.spec.events import EVENT, Events, Kind
+from banditlog.errors import BanditlogError
+from banditlog.formats import delimited, jsonlines, parquet, vowpal
+from banditlog.formats.intake import Intake
+from banditlog.formats.layout import Layout
+from banditlog.formats.options import ImportOptions, Settings, settings_from
+from banditlog.formats.source import Source, copy_in, format_of, sha256_of
+from banditlog.formats.spool import Spool
+from banditlog.spec.reading import CONTROL
 from banditlog.spec.run import RunSpec
 from banditlog.store import runs
+from banditlog.store.chain import Chain, spec_digest
+from banditlog.store.chain import origin as first_digest
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
+__all__ = ["ImportOptions", "Imported", "import_data"]
 
-class ImportOptions(TypedDict, total=False):
-    name: str | None
-    arm: str | None
-    reward: str | None
-    propensity: str | None
-    time: str | None
-    arms: Sequence[str] | None
-    reward_range: tuple[float, float] | None
+VOWPAL = {"vw": vowpal.read_cb, "vw-adf": vowpal.read_adf, "dsjson": vowpal.read_dsjson}
+READERS = {"csv": delimited.read, "tsv": delimited.read, "jsonl": jsonlines.read} | VOWPAL
+READERS |= {"parquet": parquet.read, "frame": parquet.read}
 
 
 @attrs.frozen
 class Imported:
+    """The run, which was `already` in the log or is new.
+
+    `account` says what became of the `lines` of the source (the rows, for Parquet and frames), and sums to them.
+    """
+
     run: Run
+    already: bool
+    lines: int
+    account: Mapping[str, int]
+    remarks: tuple[str, ...]
 
 
 def import_data(store: Store, source: Any, **options: Unpack[ImportOptions]) -> Imported:
-    is_file = isinstance(source, str | Path)
-    table = csv.read_csv(source) if is_file else pa.table(source)
-    columns = {name: table[name].to_pylist() for name in table.column_names}
-    named = [str(arm) for arm in columns.pop(options.get("arm") or ("arm" if "arm" in columns else "action"))]
-    arms = sorted({*named, *map(str, options.get("arms") or ())}, key=lambda arm: (len(re.sub(r"\D", "", arm)), arm))
-    numbers, actions = np.zeros(len(named), EVENT), {arm: action for action, arm in enumerate(arms)}
-    numbers["action"], numbers["step"] = [actions[arm] for arm in named], np.arange(len(named))
-    for role in ("reward", "propensity"):
-        values = np.array(columns.pop(str(options.get(role) or role), np.nan), float)
-        numbers[role] = np.where(np.isnan(values), np.nan, values + 0.0)
-    numbers["kind"] = np.isnan(numbers["reward"]) * Kind.DECISION.value
-    columns.pop(options.get("time") or "time", None)
-    rows = zip(*columns.values(), strict=True)
-    contexts = (json.dumps(dict(zip(columns, row, strict=True)), separators=(",", ":"), default=str) for row in rows)
-    notes = [(seq, None, None, context, None) for seq, context in enumerate(contexts)]
-    unit = np.isin(np.nan_to_num(numbers["reward"]), (0, 1)).all()
-    bounds = options.get("reward_range") or ((0, 1) if unit else None)
-    name = options.get("name") or (Path(source).name.split(".")[0] if is_file else "data")
+    settings = settings_from(options)
+    if store.exists():
+        store.connect()  # so that a foreign file is refused before the work, not after
+    try:
+        with tempfile.TemporaryDirectory(prefix="banditlog-") as folder, closing(Spool()) as spool:
+            copy, origin = _copy(source, Path(folder, "source"), settings)
+            if copy.format == "parquet":
+                given = {name: value for name, value in options.items() if value is not None}
+                settings = settings_from(parquet.declared(copy) | given)
+            layout = Layout(Intake(copy, READERS[copy.format], settings, spool))
+            copy.path.unlink()
+            account = {"pulls": layout.intake.count} | +copy.account
+            spec = _spec(layout, origin | {"format": copy.format, "account": account})
+            store.create()
+            run, already, earlier = store.transact(_record, store, spec, layout)
+    except OSError as error:
+        raise BanditlogError(f"{error.filename or tempfile.gettempdir()}: {error.strerror or error}") from None
+    remarks = [f"Run {other.run} is the same data, imported with other options." for other in earlier[-1:]]
+    return Imported(run, already, copy.lines, account, () if already else (*layout.remarks(), *remarks))
 
-    def write() -> Run:
-        origin = {"number": len(runs.listed(store))}
-        span = bounds and (float(bounds[0]), float(bounds[1]))
-        spec = RunSpec("imported", name, tuple(arms), span, horizon=len(named), origin=origin)
-        [run] = runs.of_spec(store, runs.register(store, spec))
-        Recorder(store, run).append(Events(0, numbers, notes))
-        return runs.find(store, run)
 
-    store.create()
-    return Imported(store.transact(write))
+def _copy(source: Any, path: Path, settings: Settings) -> tuple[Source, dict[str, Any]]:
+    if not isinstance(source, str | os.PathLike):
+        parquet.save(source, path)
+        return Source("data", path, "frame", "", settings.named), {"sha256": sha256_of(path)}
+    file = os.fspath(source)
+    if settings.format in VOWPAL and (settings.named or settings.propensity_of):
+        raise BanditlogError(f"--format {settings.format} fixes what each field means; leave out the column options")
+    hashes = copy_in(file, path)
+    name, form = "standard input" if file == "-" else file, settings.format or format_of(file, path)
+    origin = {"file": CONTROL.sub("_", Path(file).name)} | hashes
+    return Source(name, path, form, settings.encoding or "utf-8-sig", settings.named), origin
+
+
+def _spec(layout: Layout, origin: dict[str, Any]) -> RunSpec:
+    intake, settings = layout.intake, layout.intake.settings
+    options = ("default_reward", "propensity_of", "decimal", "dates", "encoding")
+    origin["columns"] = intake.source.columns
+    origin |= {option: value for option in options if (value := getattr(settings, option)) is not None}
+    name = settings.name or _name(origin.get("file", "data"))
+    return RunSpec("imported", name, layout.arms, layout.reward_range, horizon=intake.count, origin=origin)
+
+
+def _name(file: str) -> str:
+    stem = "stdin" if file == "-" else Path(file[:-3] if file.lower().endswith(".gz") else file).stem.strip()
+    return f"import-{stem}".rstrip("-") if not stem or stem.isdigit() else stem
+
+
+def _record(store: Store, spec: RunSpec, layout: Layout) -> tuple[Run, bool, list[Run]]:
+    """The run, whether it was there already, and the runs that read the same data in another way."""
+    specs = {run: runs.spec_of(store, run) for run in runs.listed(store) if run.source == "imported"}
+    earlier = [run for run, other in specs.items() if _content(other) == _content(spec)]
+    for run in earlier:
+        if (specs[run].arms, specs[run].reward_range) == (spec.arms, spec.reward_range) and _holds(store, run, layout):
+            return run, True, []
+    if taken := runs.named(store, spec.name):
+        if layout.intake.settings.name:
+            raise BanditlogError(f"run {taken[0].run} is called {spec.name!r} already; choose another name")
+        names = (f"{spec.name}-{number}" for number in count(2))
+        spec = attrs.evolve(spec, name=next(name for name in names if not runs.named(store, name)))
+    from banditlog.running.recorder import Recorder  # brings numba, for which a refusal need not wait
+
+    [run] = runs.of_spec(store, runs.register(store, spec))
+    recorder = Recorder(store, run)
+    for batch in layout.events():
+        recorder.append(batch)
+        layout.intake.settings.progress(batch.stop, layout.intake.count)
+    return runs.find(store, run), False, earlier
+
+
+def _content(spec: RunSpec) -> Any:
+    origin = spec.origin or {}
+    return origin.get("unpacked_sha256", origin.get("sha256"))
+
+
+def _holds(store: Store, run: Run, layout: Layout) -> bool:
+    """Whether the run has just these events, whichever options led to them."""
+    chain = Chain(first_digest(spec_digest(runs.spec_text(store, run.spec)), 0))
+    for batch in layout.events():
+        chain.add(batch)
+    return chain.digest.hex() == run.digest

@@ -1,0 +1,165 @@
+"""Writing a run's pulls as a table that imports back to the same pulls."""
+
+import gzip
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from banditlog.analysis.pulls import Filter, Pulls, select
+from banditlog.errors import BanditlogError
+from banditlog.formats import context
+from banditlog.formats.cells import NOTHING, Cells, each_distinct, joined, marked, replaced
+from banditlog.formats.parquet import METADATA
+from banditlog.formats.source import SUFFIXES, suffix_of
+from banditlog.formats.times import UTC
+from banditlog.spec.reading import Entry
+from banditlog.store import runs
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+Columns = dict[str, Cells]
+
+
+class ExportOptions(TypedDict, total=False):
+    """`format` is csv, tsv, jsonl or parquet. By default the target's suffix tells, and "-" gets CSV."""
+
+    format: str | None
+    progress: Callable[[int, int], None] | None
+
+
+def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Unpack[ExportOptions]) -> int:
+    entry, name = Entry(options, ""), os.fspath(target)
+    entry.table(ExportOptions.__annotations__)
+    _check_target(store, name)
+    implied = SUFFIXES.get(suffix_of(name), None if suffix_of(name) else "csv")
+    if not implied and not entry["format"]:
+        raise BanditlogError(f"{name}: end the name in .csv, .tsv, .jsonl or .parquet, or give --format")
+    form = entry["format"].otherwise(implied).choice(list(dict.fromkeys(SUFFIXES.values())))
+    if form == "parquet" and name == "-" and sys.stdout.isatty():
+        raise BanditlogError("Parquet is not for a terminal; name a file")
+    declared = {"arms": runs.arm_names(store, run), "reward_range": runs.spec_of(store, run).reward_range}
+    progress = options.get("progress") or (lambda done, total: None)
+
+    def parts() -> Iterator[Columns]:
+        for pulls in select(store, run, Filter()):
+            yield _columns(pulls)
+            progress(int(pulls.step[-1]) + 1 if len(pulls) else 0, run.pulls)
+
+    with _opened(name, store.path) as file:
+        packed = name.lower().endswith(".gz")
+        with gzip.GzipFile("", "wb", 6, file, mtime=0) if packed else nullcontext(file) as sink:
+            if form == "parquet":
+                _write_parquet(sink, parts(), declared)
+            else:
+                sink.writelines(_json(parts()) if form == "jsonl" else _delimited(parts(), ",\t"[form == "tsv"]))
+    return run.pulls
+
+
+def _check_target(store: Store, name: str) -> None:
+    path, log = Path(name).expanduser().resolve(), store.path.resolve()
+    if name == "-":
+        return
+    if path.parent == log.parent and path.name in (log.name + end for end in ("", "-wal", "-shm", "-journal", "-lock")):
+        raise BanditlogError(f"{name} belongs to the log itself; export to another file")
+    if path.is_file() and path.samefile(log):
+        raise BanditlogError(f"{name} is the log itself; export to another file")
+
+
+@contextmanager
+def _opened(name: str, log: Path) -> Iterator[Any]:
+    """A file that takes the target's place only once it is whole, and is no more open to others than the log."""
+    if name == "-":
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    path = Path(name).expanduser()
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a device is written to, not replaced
+            with path.open("wb") as file:
+                yield file
+            return
+        path = path.resolve()
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
+            draft = Path(folder, "draft")
+            draft.touch((path if path.exists() else log).stat().st_mode & 0o666 | 0o600)
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+    except OSError as error:
+        raise BanditlogError(f"{name}: {error.strerror or error}") from None
+
+
+def _columns(pulls: Pulls) -> Columns:
+    def names(actions: str) -> str:
+        return context.encode([pulls.arms[action] for action in json.loads(actions)])
+
+    columns = {"step": pa.array(pulls.step), "arm": pa.array(pulls.arms).take(pulls.action)}
+    columns |= {name: pa.array(getattr(pulls, name), from_pandas=True) for name in ("reward", "propensity")}
+    if pulls.time is None:
+        return columns
+    contexts = pa.array(pulls.context, pa.string())
+    if pulls.override is not None:
+        flags = pc.if_else(pa.array(pulls.override), "true", NOTHING)
+        contexts = context.objects(contexts, {"_override": flags})
+    return columns | {
+        "time": pa.array(pulls.time, pa.int64()).cast(UTC),
+        "key": pa.array(pulls.key, pa.string()),
+        "excluded": each_distinct(pa.array(pulls.excluded, pa.string()), names),
+        "context": contexts,
+    }
+
+
+def _write_parquet(sink: Any, parts: Iterator[Columns], declared: dict[str, Any]) -> None:
+    schema = pa.table(next(parts)).schema.with_metadata({METADATA: json.dumps(declared)})
+    with pq.ParquetWriter(sink, schema) as writer:
+        for columns in parts:
+            writer.write_table(pa.table(columns, schema))
+
+
+def _text(name: str, cells: Cells) -> Cells:
+    if name != "time":
+        return cells.cast(pa.string())
+    return joined(pc.replace_substring(cells.cast(pa.timestamp("us")).cast(pa.string()), " ", "T"), "Z")
+
+
+def _delimited(parts: Iterator[Columns], delimiter: str) -> Iterable[bytes]:
+    def field(name: str, cells: Cells) -> Cells:
+        text = _text(name, cells)
+        if name in ("arm", "key"):
+            text = replaced(text, r"^[ '=+\-@]| $|[^ -~]", marked)
+        if pa.types.is_string(cells.type):
+            enclosed = joined('"', pc.replace_substring(text, '"', '""'), '"')
+            text = pc.if_else(pc.match_substring_regex(text, r'[",;\t\r\n]'), enclosed, text)
+        return text
+
+    yield (delimiter.join(next(parts)) + "\n").encode()
+    for columns in parts:
+        fields = [field(name, cells) for name, cells in columns.items()]
+        yield _lines(pc.binary_join_element_wise(*fields, delimiter, null_handling="replace"))
+
+
+def _json(parts: Iterator[Columns]) -> Iterable[bytes]:
+    def value(name: str, cells: Cells) -> Cells:
+        text = context.quoted(_text(name, cells)) if name in ("arm", "key", "time") else _text(name, cells)
+        return text.fill_null("null") if name in ("reward", "propensity") else text
+
+    next(parts)
+    for columns in parts:
+        yield _lines(context.objects(None, {name: value(name, cells) for name, cells in columns.items()}))
+
+
+def _lines(rows: Cells) -> bytes:
+    whole = pa.ListArray.from_arrays([0, len(rows)], joined(rows, "\n"))
+    return bytes(pc.binary_join(whole, "")[0].as_buffer())

@@ -1,0 +1,116 @@
+"""A private copy of what is being imported, and the account of what became of its lines."""
+
+import gzip
+import hashlib
+import os
+import shutil
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import NoReturn
+
+import attrs
+
+from banditlog.errors import BanditlogError
+
+BLOCK = 1_000_000  # characters read at a time
+LINE_LENGTH = 16_000_000
+SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
+
+
+@attrs.define
+class Source:
+    """`named` holds the columns that options name, by role. A reader fills in the fields after it."""
+
+    name: str
+    path: Path
+    format: str
+    encoding: str
+    named: Mapping[str, str]
+    columns: dict[str, str] = attrs.Factory(dict)  # that were found, by role
+    others: list[str] = attrs.Factory(list)  # the names of the other columns
+    account: Counter[str] = attrs.Factory(Counter)
+    lines: int = 0
+    decimal: str | None = "."  # the decimal mark, if the file shows which it uses
+    delimiter: str | None = None
+
+    @property
+    def unit(self) -> str:
+        return "row" if self.format in ("parquet", "frame") else "line"
+
+    def refuse(self, line: int | None, problem: str) -> NoReturn:
+        raise BanditlogError(self.name + (f", {self.unit} {line}" if line else "") + f": {problem}") from None
+
+    def again(self) -> "Source":
+        """The same source, for a second reading that keeps its own account."""
+        return Source(self.name, self.path, self.format, self.encoding, self.named)
+
+    def blocks(self) -> Iterator[tuple[int, str]]:
+        """Stretches of whole lines, each with the number of its first."""
+        try:
+            with self.path.open(encoding=self.encoding, errors="surrogateescape") as file:
+                while text := file.read(BLOCK):
+                    text += (rest := file.readline(LINE_LENGTH))
+                    text += "" if text.endswith("\n") else "\n"
+                    first, self.lines = self.lines + 1, self.lines + text.count("\n")
+                    if len(rest) == LINE_LENGTH:
+                        self.refuse(self.lines, f"a line may have at most {LINE_LENGTH:,} characters")
+                    text.encode()
+                    yield first, text
+        except UnicodeError as error:
+            line = first + text.count("\n", 0, error.start) if isinstance(error, UnicodeEncodeError) else None
+            expected = self.encoding.removesuffix("-sig").upper()
+            self.refuse(line, f"not {expected} text; save it as UTF-8, or give --encoding, such as cp1252 or utf-16")
+        except LookupError:
+            self.refuse(None, f"unknown encoding {self.encoding!r}")
+
+    def numbered(self) -> Iterator[tuple[int, str]]:
+        for first, text in self.blocks():
+            yield from enumerate(text[:-1].split("\n"), first)
+
+
+def copy_in(file: str, copy: Path) -> dict[str, str]:
+    """Copy a file or standard input, unpacked, and return its hashes. A file that still grows is thus read once."""
+    opened = nullcontext(sys.stdin.buffer) if file == "-" else Path(file).expanduser().open("rb")
+    with opened as original, copy.open("wb") as target:
+        shutil.copyfileobj(original, target)
+    hashes = {"sha256": sha256_of(copy)}
+    if not _head(copy).startswith(b"\x1f\x8b"):
+        return hashes
+    packed = copy.rename(copy.with_suffix(".gz"))
+    try:
+        with gzip.open(packed) as unpacked, copy.open("wb") as target:
+            shutil.copyfileobj(unpacked, target)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise BanditlogError(f"{file}: the gzip file is damaged or cut short ({error})") from None
+    packed.unlink()
+    return hashes | {"unpacked_sha256": sha256_of(copy)}
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def suffix_of(file: str | os.PathLike[str]) -> str:
+    return Path(os.fspath(file).lower().removesuffix(".gz")).suffix
+
+
+def format_of(file: str, copy: Path) -> str:
+    """Vowpal Wabbit's formats look too much like one another to be told apart, so they are never the answer."""
+    head, suffix = _head(copy), suffix_of(file)
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise BanditlogError(f"{file}: a workbook or a zip archive cannot be imported; save the table as CSV")
+    if suffix == ".vw":
+        raise BanditlogError(f"{file}: give --format vw (a decision a line) or --format vw-adf (a block of lines each)")
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    return SUFFIXES.get(suffix) or ("jsonl" if suffix == ".json" or head.lstrip().startswith(b"{") else "csv")
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(64)

@@ -1,0 +1,79 @@
+"""Rows that wait in a temporary file, and sorting more of them than memory holds."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+Table: TypeAlias = Any  # a pyarrow.Table
+RUN_BYTES = 16_000_000  # sorted at a time
+PIECES = 128  # into which a sorted run is cut; merging holds about one piece of each run
+
+
+class Spool:
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._ends = [0]
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def add(self, table: Table) -> None:
+        sink = pa.BufferOutputStream()
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+            writer.write_table(table)
+        self._file.seek(self._ends[-1])
+        self._ends.append(self._ends[-1] + self._file.write(sink.getvalue()))
+
+    def __getitem__(self, index: int) -> Table:
+        self._file.seek(self._ends[index])
+        data = self._file.read(self._ends[index + 1] - self._ends[index])
+        return pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+
+    def __iter__(self) -> Iterator[Table]:
+        return (self[index] for index in range(len(self)))
+
+
+def in_order(tables: Iterable[Table], column: str) -> Iterator[Table]:
+    """The rows by a column of numbers. They come with a rising column "line", which settles ties."""
+    with closing(Spool()) as pieces:
+        starts, runs = [], 0
+        for run in _runs(tables):
+            run, runs = _sorted(run, column), runs + 1
+            for start in range(0, len(run), size := len(run) // PIECES + 1):
+                starts.append((run[column][start].as_py(), run["line"][start].as_py(), len(pieces)))
+                pieces.add(run.slice(start, size))
+        # With the pieces taken by their first rows, all that precedes the next piece's first row is final.
+        starts.sort()
+        waiting: list[Table] = []
+        step = max(PIECES // 2, runs)
+        for at in range(0, len(starts), step):
+            pool = _sorted([*waiting, *(pieces[index] for _, _, index in starts[at : at + step])], column)
+            value, line, _ = starts[at + step] if at + step < len(starts) else (np.inf, 0, 0)
+            values, lines = np.asarray(pool[column]), np.asarray(pool["line"])
+            final = np.count_nonzero((values < value) | ((values == value) & (lines < line)))
+            yield pool.slice(0, final)
+            waiting = [pool.slice(final)]
+
+
+def _runs(tables: Iterable[Table]) -> Iterator[list[Table]]:
+    run, size = [], 0
+    for table in tables:
+        run.append(table)
+        if (size := size + table.nbytes) >= RUN_BYTES:
+            yield run
+            run, size = [], 0
+    if run:
+        yield run
+
+
+def _sorted(tables: list[Table], column: str) -> Table:
+    table = pa.concat_tables(tables)
+    return table.take(np.lexsort((np.asarray(table["line"]), np.asarray(table[column]))))
