@@ -33,7 +33,7 @@ class Weighing:
     def add(self, rows: Rows, contexts: Contexts) -> None:
         if self.target.column is None:
             shares = self.target.shares(rows.offers)
-            playable = np.flatnonzero(shares.any(axis=1)[rows.offer])
+            playable = np.flatnonzero(shares.sum(axis=1)[rows.offer])
             self.unoffered += len(rows) - len(playable)
             rows = rows[playable]
             chance = shares[rows.offer, rows.action]

@@ -78,9 +78,10 @@ class PropensityCheck:
         else:
             arm = self.arms[worst - len(channels) - FIRST]
             what = f"arm {arm!r} was chosen {(mean - 1) * self.count:,.0f} more times than they say"
-        hint = "; is the column the probability of one arm, not of the chosen arm?" if len(self.arms) == 2 else ""
+        hint = ". If the column is the probability of one arm, chosen or not, import it with --propensity-of"
         rate = f"chance alone does this in at most 1 of {1 / FALSE_ALARMS:,.0f} logs"
-        return self.last if alarm < 0 else alarm, f"the propensities do not fit the choices: {what} ({rate}){hint}"
+        message = f"the propensities do not fit the choices: {what} ({rate})" + hint * (len(self.arms) == 2)
+        return self.last if alarm < 0 else alarm, message
 
 
 @compiled

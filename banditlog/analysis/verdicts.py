@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain, islice
 
 import attrs
 
@@ -23,12 +24,11 @@ def judged(tally: Weighing | Replay, misfit: str | None) -> Score:
     crossed = score.low is not None and score.high is not None and score.low > score.high
     if misfit or crossed or drifting:
         score = attrs.evolve(score, low=None, high=None, difference_low=None, difference_high=None)
-    reasons = [*_unusable(tally)][:1] or [*(_fixed(tally, score) if isinstance(tally, Weighing) else _learner(tally))][
-        :1
-    ]
-    if misfit:
-        reasons = [each for each in reasons if each.startswith("one row")]
-        reasons.append(f"{misfit}{'' if misfit.endswith('?') else '.'} Log the probability of the arm that was drawn.")
+    own = _fixed(tally, score) if isinstance(tally, Weighing) else _learner(tally, score.kept)
+    reasons = list(islice(chain(_unusable(tally), own), 1))
+    if misfit:  # which explains any other reason, unless one row is behind both
+        reasons = reasons * bool(score.heaviest and score.heaviest[0].share > HEAVY)
+        reasons.append(f"{misfit}. Each must be the probability that the chosen arm had.")
     elif crossed:
         reasons.append("the bounds cross, so the propensities, the floor or the policy's probabilities are wrong.")
     if score.scored and not terms.reward_range:
@@ -56,7 +56,7 @@ def _unusable(tally: Weighing | Replay) -> Iterator[str]:
     if tally.unrewarded > tally.count * (UNREWARDED if isinstance(tally, Weighing) else 0):
         yield (
             f"{tally.unrewarded:,} of {tally.count:,} decisions have no reward, and those that have one may be unlike "
-            "them. Fill them in, with 0 if no news is no reward."
+            "them. If an empty reward means 0, import the log with --default-reward 0."
         )
 
 
@@ -84,8 +84,8 @@ def _fixed(tally: Weighing, score: Score) -> Iterator[str]:
         )
 
 
-def _learner(tally: Replay) -> Iterator[str]:
-    world, kept = tally.terms.spec.environment, tally.score().kept
+def _learner(tally: Replay, kept: int | None) -> Iterator[str]:
+    world = tally.terms.spec.environment
     if tally.thinned:
         yield "the logger dropped some decisions, so a learner cannot be replayed. Score a fixed policy instead."
     if tally.floorless:
