@@ -34,7 +34,8 @@ def load_policy(policy: PolicyLike, **params: float) -> Policy:
     """Load `moss`, `epsilon-greedy:epsilon=0.1`, a path, or a table of policy keys. Keywords set params."""
     entry = as_entry(policy)
     if params:
-        entry = attrs.evolve(entry, value={**entry.table(), "params": {**entry.table().get("params", {}), **params}})
+        merged = {**entry["params"].otherwise({}).table(), **params}
+        entry = attrs.evolve(entry, value={**entry.table(), "params": merged})
     first, *others = expand(entry)
     if others:
         entry.refuse("one policy is needed here, not a grid")
@@ -43,8 +44,14 @@ def load_policy(policy: PolicyLike, **params: float) -> Policy:
 
 def as_entry(policy: PolicyLike) -> Entry:
     """Any way of naming a policy, as a [[policies]] table."""
-    if isinstance(policy, Policy | Mapping):
-        return Entry(policy.to_table() if isinstance(policy, Policy) else policy, "policy")
+    if isinstance(policy, Policy):
+        return Entry(policy.to_table(), "policy")
+    if isinstance(policy, Mapping):
+        named = as_entry(policy["use"]).table() if isinstance(policy.get("use"), str) else {}
+        if "params" in named:
+            params = {**named["params"], **Entry(policy, "policy")["params"].otherwise({}).table()}
+            policy = {**named, **policy, "use": named["use"], "params": params}
+        return Entry(policy, "policy")
     if not isinstance(policy, str | PathLike):
         Entry(policy, "policy").expected("a name, a path or a table")
     match = re.fullmatch(r"(.+?):([^/\\]*=[^/\\]*|[^/\\.]*)", str(policy))
@@ -53,6 +60,8 @@ def as_entry(policy: PolicyLike) -> Entry:
     table: dict[str, Any] = {"use": match[1], "params": {}}
     for pair in match[2].split(","):
         key, _, value = (part.strip() for part in pair.partition("="))
+        if key in table["params"] or (key in SETTINGS and key in table):
+            raise SpecError(f"{policy}: sets {key} twice; to try both values, name the policy twice")
         try:
             (table if key in SETTINGS else table["params"])[key] = float(value)
         except ValueError:
@@ -68,13 +77,10 @@ def expand(entry: Entry, beside: Path = Path()) -> list[Policy]:
     for key in ("terms", "params"):
         table[key] = {**base.get(key, {}), **entry[key].otherwise({}).table()}
     given = entry["params"].entries()
-    for name in given if base and not own.keys() & {"score", "posterior", "terms", "fold", "explore"} else ():
-        if name not in base["params"]:
-            entry["params"].refuse(unknown("param", name, base["params"]))
     grid = {
         name: [item.number() for item in each.items("values", limits.POLICIES)]
         for name, each in given.items()
-        if isinstance(each.value, list | tuple)
+        if isinstance(each.value, list | tuple | range) or getattr(each.value, "ndim", None) == 1
     }
     if math.prod(map(len, grid.values())) > limits.POLICIES:
         entry["params"].refuse(f"a grid may have at most {limits.POLICIES:,} points")
@@ -85,7 +91,18 @@ def expand(entry: Entry, beside: Path = Path()) -> list[Policy]:
             params[name] = params[name] if isinstance(params[name], Mapping) else bounds | {"default": params[name]}
         policy = policy_from(attrs.evolve(entry, value={"name": "policy"} | table | {"params": params}))
         found.append(_labelled(policy, {} if "name" in own else base, grid))
+    if base:
+        _check_additions(found[0], base, entry)
     return found
+
+
+def _check_additions(policy: Policy, base: Mapping[str, Any], entry: Entry) -> None:
+    """A param or term that the base lacks and that nothing reads is a misspelt override, which would change nothing."""
+    settings = (policy.warmup, policy.initial, *policy.fold.values())
+    for kind, names in (("param", policy.params), ("term", policy.terms)):
+        for name in names:
+            if name not in base[f"{kind}s"] and name not in settings and not policy.reads(name):
+                entry[f"{kind}s"].refuse(unknown(kind, name, base[f"{kind}s"]))
 
 
 def _used(entry: Entry, beside: Path) -> dict[str, Any]:

@@ -90,11 +90,10 @@ def _entry(experiment: ExperimentLike) -> tuple[Entry, Path]:
 
 
 def _as_table(entry: Entry) -> Entry:
-    return (
-        attrs.evolve(entry, value=as_entry(entry.value).value)
-        if isinstance(entry.value, str | PathLike | Policy)
-        else entry
-    )
+    try:
+        return attrs.evolve(entry, value=as_entry(entry.value).value)
+    except SpecError as error:
+        entry.refuse(str(error).removeprefix("policy: "))
 
 
 def _distinct(policies: Iterable[Policy], entry: Entry) -> tuple[Policy, ...]:
@@ -107,5 +106,6 @@ def _distinct(policies: Iterable[Policy], entry: Entry) -> tuple[Policy, ...]:
         if (text := json.dumps(policy.to_table())) not in distinct:
             names[policy.name] += 1
             repeat = names[policy.name]
-            distinct[text] = policy if repeat == 1 else attrs.evolve(policy, name=f"{policy.name}~{repeat}")
+            suffix = f"~{repeat}" * (repeat > 1)
+            distinct[text] = attrs.evolve(policy, name=policy.name[: limits.NAME_LENGTH - len(suffix)] + suffix)
     return tuple(distinct.values())

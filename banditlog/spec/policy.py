@@ -3,6 +3,7 @@
 import ast
 import keyword
 import math
+import unicodedata
 from collections.abc import Collection, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -102,6 +103,8 @@ def _named(entry: Entry, taken: Collection[str]) -> dict[str, Entry]:
     for name, each in entries.items():
         if not str(name).isidentifier() or keyword.iskeyword(name):
             each.refuse("cannot be used in a formula; choose a name of letters, digits and _ that is no keyword")
+        if name != (read_as := unicodedata.normalize("NFKC", name)):
+            each.refuse(f"a formula reads this name as {read_as!r}, which is another character; write that here")
         if name in formula.RESERVED or name in taken or name in ("score", "explore"):
             each.refuse("this name is taken; choose another")
     return entries
@@ -171,6 +174,8 @@ def _check_together(policy: Policy, entry: Entry) -> None:
     match trees["explore"]:
         case ast.Constant(value=int() | float() as share):
             attrs.evolve(entry["explore"], value=share).number(0, 1)
+        case ast.UnaryOp(ast.USub(), ast.Constant(value=int() | float() as share)):
+            attrs.evolve(entry["explore"], value=-share).number(0, 1)
         case ast.Name(id=name) if name in policy.params:
             _setting(attrs.evolve(entry["explore"], value=name), policy.params, 0, 1)
 

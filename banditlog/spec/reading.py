@@ -1,6 +1,7 @@
 """Reading typed values out of TOML or JSON tables, with errors that name the file and key."""
 
 import math
+import os
 import re
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
@@ -111,8 +112,9 @@ def locate(name: str | PathLike[str], folder: str, beside: Path = Path()) -> Pat
     shipped = built_in(folder)
     if isinstance(name, str) and name.strip().lower() in shipped:
         return shipped[name.strip().lower()]
-    path = beside / Path(name).expanduser()
-    if path.suffix.lower() == ".toml" or len(Path(name).parts) > 1 or path.is_file():
+    # pathlib's own methods raise for an unknown user and for a name that is too long.
+    path = beside / os.path.expanduser(name)  # noqa: PTH111
+    if path.suffix.lower() == ".toml" or len(Path(name).parts) > 1 or os.path.isfile(path):  # noqa: PTH113
         return path
     raise SpecError(unknown({"policies": "policy", "experiments": "experiment"}[folder], str(name), shipped))
 
