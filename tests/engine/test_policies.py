@@ -1,0 +1,93 @@
+"""The conformance suite: every file in specs/policies against its formula, along histories that it made itself."""
+
+import numpy as np
+import pytest
+
+import banditlog
+from banditlog.engine.simulation import Simulation
+from banditlog.engine.walker import Walker
+from banditlog.spec.events import Events, Kind
+from banditlog.spec.reading import built_in
+from tests import oracles
+
+NAMES = list(built_in("policies"))
+HORIZON = 120
+WORLDS = {
+    "bernoulli": {"kind": "bernoulli", "probabilities": [0.2, 0.5, 0.6, 0.6]},
+    "certain": {"kind": "bernoulli", "probabilities": [0, 1, 1]},
+    "binomial": {"kind": "binomial", "trials": 10, "probabilities": [0.4, 0.5, 0.55]},
+    "late": {"kind": "binomial", "trials": 3, "probabilities": [0.3, 0.5, 0.7, 0.6], "delay": 11, "batch": 2},
+    "gaussian": {"kind": "gaussian", "means": [-0.3, 0, 0.2], "sd": [1, 0.5, 2]},
+}
+# Values off the defaults, at which windows, discounts, decays and commitments all show within the horizon.
+PARAMS = {"h": 3, "window": 16, "gamma": 0.8, "xi": 0.3, "c": 0.4, "d": 0.3, "epsilon": 0.3, "tau": 0.7, "zeta": 0.2}
+PARAMS |= {"sigma": 1.5, "prior_mean": 0.4, "prior_sd": 2, "value": 2, "weight": 3}
+
+
+def cases():
+    for name in NAMES:
+        for world in WORLDS:
+            if world != "gaussian" or name in oracles.ANY_REWARDS:
+                yield name, world
+
+
+def unlike_arms_tie(expected, arrived):
+    """IMED's logarithms can be equal on paper, as in -log(1 - 4/5) = log(5). Rounding may favour either arm."""
+    tied = [oracles.arm_after(arrived, action) for action in np.flatnonzero(expected)]
+    return len({(arm.n, arm.total) for arm in tied if arm.n}) > 1
+
+
+def test_every_built_in_policy_has_an_oracle():
+    assert set(NAMES) == set(oracles.POLICIES)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_built_in_policy_is_named_after_its_file_described_and_runs_on_its_defaults(name):
+    policy = banditlog.check_policy(name)
+    assert policy.name == name
+    assert policy.about.endswith(")") or name == "uniform"
+    assert (policy.rewards == "any") == (name in oracles.ANY_REWARDS)
+
+
+@pytest.mark.parametrize(("name", "world"), list(cases()))
+def test_a_built_in_policy_gives_the_probabilities_of_its_formula_at_every_step(name, world, log):
+    params = {key: PARAMS[key] for key in banditlog.load_policy(name).params}
+    policy = banditlog.load_policy(name, **params)
+    [run] = log.run({"horizon": HORIZON, "environment": WORLDS[world]}, policies=[policy], jobs=1)
+    spec, pulls = log.spec(run), log.events(run)
+    events = Simulation(spec, [0]).advance(spec.events)[0]
+    found = Walker(spec).derive(Events(0, events), len(spec.arms)).probabilities[events["kind"] <= Kind.DECISION]
+    assert pulls.propensity.tolist() == found[pulls.step, pulls.action].tolist()
+    assert (pulls.propensity > 0).all()
+
+    history = list(zip(pulls.action.tolist(), pulls.reward.tolist(), pulls.propensity.tolist(), strict=True))
+    lateness = {key: WORLDS[world][key] for key in ("delay", "batch") if key in WORLDS[world]}
+    sampled = policy.select == "sample"
+    for step in range(0, HORIZON, 7 if sampled else 1):
+        arrived = [history[earlier] for earlier in oracles.arrived_before(step, **lateness)]
+        expected = oracles.probabilities(
+            name, params, len(spec.arms), pulls.action[:step].tolist(), arrived, spec.environment.trials, HORIZON
+        )
+        if name == "imed" and unlike_arms_tie(expected, arrived):
+            assert not found[step][expected == 0].any(), f"step {step}"
+        else:
+            assert found[step] == pytest.approx(expected, abs=1e-8 if sampled else 1e-12), f"step {step}"
+
+
+def test_explore_then_commit_keeps_its_arm_when_that_arm_turns_bad(log):
+    changes = [{"at": 30, "probabilities": [1, 0]}]
+    world = {"kind": "bernoulli", "probabilities": [0, 1], "changes": changes}
+    [run] = log.run({"horizon": 500, "environment": world}, policies=["explore-then-commit:h=5"])
+    assert log.events(run).action.tolist() == [0, 1] * 5 + [1] * 490
+
+
+def test_explore_then_commit_does_not_commit_to_an_arm_it_drew_while_no_reward_had_come(log):
+    world = {"kind": "bernoulli", "probabilities": [0, 0, 1, 0], "batch": 100}
+    runs = log.run({"horizon": 200, "environment": world}, policies=["explore-then-commit:h=5"], repetitions=20)
+    assert {action for run in runs for action in log.events(run, first=100).action} == {2}
+
+
+def test_an_arm_that_awaits_its_first_reward_gets_1_in_k_and_the_rule_shares_the_rest(log):
+    world = {"kind": "bernoulli", "probabilities": [0, 1, 1, 1], "delay": 3}
+    [run] = log.run({"horizon": 10, "environment": world}, policies=["greedy"])
+    np.testing.assert_allclose([arm.probability for arm in log.explain(run, 5).arms], [0, 0.5, 0.25, 0.25])
