@@ -1,0 +1,108 @@
+"""Pictures with a line for each policy."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from banditlog.errors import BanditlogError
+from banditlog.report.canvas import INK, POLICY_COLOURS, Canvas, number_ticks, style_of
+from banditlog.report.series import Line, Series
+from banditlog.report.subject import Group
+
+AXES = {"reward": "average reward so far", "regret": "regret so far", "best": "share of pulls so far"}
+
+
+def curves(canvas: Canvas, series: Series, groups: Sequence[Group], kind: str, log_y: bool) -> list[str]:
+    """Draw reward, regret or the best arm's share. The legend is in the order of the lines' ends."""
+    lines = [_line(series, group, kind) for group in groups]
+    [axes] = canvas.panels()
+    entries: list[tuple[float, Artist, str]] = []
+    for index, (group, line) in enumerate(zip(groups, lines, strict=True)):
+        drawn = _trace(axes, line, index, len(groups), series.log_x)
+        drawn.set_label(group.label)
+        entries.append((line.value[-1], drawn, group.label))
+    entries.sort(key=lambda entry: -entry[0])
+    ceilings = _ceilings(series, groups) if kind == "reward" else []
+    mixed = not all(group.spec.environment for group in groups)
+    for ceiling, owner in ceilings:
+        colour = INK if len(ceilings) == 1 else style_of(owner)["color"]
+        name = "best arm's mean" + (f" for {groups[owner].label}" if len(ceilings) > 1 or mixed else "")
+        steps, values = np.r_[1, ceiling.steps], np.r_[ceiling.value[0], ceiling.value]
+        [drawn] = axes.plot(steps, values, color=colour, linewidth=1, linestyle=(0, (6, 4)), label=name)
+        entries.append((0, drawn, name))
+    _scale(axes, [*lines, *(Line(each.steps, each.value) for each, _ in ceilings)], kind, series.log_x, log_y)
+    canvas.label([axes], "pulls", AXES[kind])
+    canvas.legend([entry[1:] for entry in entries])
+    return _remarks(groups, lines)
+
+
+def _trace(axes: Axes, line: Line, index: int, count: int, log_x: bool) -> Line2D:
+    """A line in its band. Many bands would run into one, so many lines get markers with bars, each at its own steps."""
+    style, crowded = style_of(index), count > len(POLICY_COLOURS)
+    along = (np.arange(1, 4) + (index + 1) / count) / 4
+    marked = np.searchsorted(line.steps, line.steps[-1] ** along if log_x else line.steps[-1] * along)
+    marks = marked.tolist() if crowded else [-1] * int(np.isfinite(line.value).sum() == 1)
+    [drawn] = axes.plot(line.steps, line.value, linewidth=1.5, markevery=marks, **style)
+    if not marks:
+        drawn.set_marker("")
+    if line.margin is not None:
+        low, high = line.value - line.margin, line.value + line.margin
+        if crowded:
+            axes.vlines(line.steps[marked], low[marked], high[marked], color=style["color"], alpha=0.6, linewidth=0.8)
+        else:
+            axes.fill_between(line.steps, low, high, color=style["color"], alpha=0.2, linewidth=0)
+    return drawn
+
+
+def _line(series: Series, group: Group, kind: str) -> Line:
+    run = group.first
+    line = series.line(group, kind) if kind == "reward" or run.source == "simulated" else None
+    if not line:
+        what = run.status if run.source == "simulated" else run.source
+        raise BanditlogError(
+            f"run {run.run} is {what}, so its best arm is not known; plot reward, pulls, share or means"
+        )
+    return line
+
+
+def _ceilings(series: Series, groups: Sequence[Group]) -> list[tuple[Line, int]]:
+    """The best arm's mean, once for each that differs, with the first group that met it."""
+    found: list[tuple[Line, int]] = []
+    for index, group in sorted(enumerate(groups), key=lambda pair: -pair[1].first.pulls):
+        line = series.line(group, "ceiling") if group.spec.environment else None
+        if line and not any(np.allclose(np.interp(line.steps, old.steps, old.value), line.value) for old, _ in found):
+            found.append((line, index))
+    return found
+
+
+def _scale(axes: Axes, lines: Sequence[Line], kind: str, log_x: bool, log_y: bool) -> None:
+    last = max(2, *(line.steps[-1] for line in lines))
+    axes.set_xscale("log" if log_x else "linear")
+    axes.set_xlim(int(log_x), last)
+    # An average of a few rewards swings widely. Unless the axis is there to show the start, it sets no limits.
+    settled = np.concatenate([line.value[line.steps >= (0 if log_x else line.steps[-1] // 50)] for line in lines])
+    ends = [line.value[-1] + side * line.margin[-1] for line in lines if line.margin is not None for side in (-1, 1)]
+    settled = np.r_[settled[np.isfinite(settled)], np.extract(np.isfinite(ends), ends)]
+    if log_y:
+        if not (settled > 0).any():
+            raise BanditlogError("no value is above 0, so the y axis cannot be logarithmic")
+        axes.set_yscale("log")
+        axes.set_ylim(settled[settled > 0].min() / 1.3, settled.max() * 1.3)
+    elif kind != "reward":
+        axes.set_ylim(0, 1.02 if kind == "best" else None)
+    elif len(settled) and (spread := np.ptp(settled)) > 1e-9 * abs(settled).max():
+        axes.set_ylim(settled.min() - 0.08 * spread, settled.max() + 0.08 * spread)
+    number_ticks(axes.xaxis, whole=True)
+    number_ticks(axes.yaxis, share=kind == "best")
+
+
+def _remarks(groups: Sequence[Group], lines: Sequence[Line]) -> list[str]:
+    fewest, most = (pick(len(group.runs) for group in groups) for pick in (min, max))
+    count = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+    remarks = [f"Means of {count} runs, with 95% intervals of the mean."] if most > 1 else []
+    if any(np.isnan(line.value).all() for line in lines):
+        remarks.append("A run that has had no reward yet has no line.")
+    return remarks

@@ -1,0 +1,149 @@
+"""One HTML page that needs no other file: what ran, how it went, and whether the log bears that out."""
+
+import math
+import os
+import re
+from base64 import b64encode
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypedDict
+
+import attrs
+import jinja2
+
+from banditlog.analysis.audit import audit
+from banditlog.analysis.findings import Audit, Progress
+from banditlog.analysis.targets import target_of
+from banditlog.errors import BanditlogError, DamagedError, SpecError, TamperedError
+from banditlog.report import files, sections
+from banditlog.report.canvas import rendered
+from banditlog.report.plots import KINDS, draw, pictured
+from banditlog.report.series import Series
+from banditlog.report.subject import Subject, subject_of
+from banditlog.spec.policy import number_text
+from banditlog.store import runs
+from banditlog.store.connection import Store
+from banditlog.store.runs import RunLike
+
+WIDE, NARROW = 8, 4  # inches; a phone gets pictures of its own, because shrunken ones cannot be read
+HIDDEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class ReportOptions(TypedDict, total=False):
+    """`rescore` lists policies as `Log.rescore` takes them, and `anchor` is a file to hold the log to."""
+
+    rescore: Any
+    anchor: str | os.PathLike[str] | None
+    progress: Progress | None
+
+
+@attrs.frozen
+class Report:
+    """Where the page is, and the audit that it shows."""
+
+    path: Path
+    audit: Audit
+
+
+def report(
+    store: Store,
+    out: Path,
+    subject: RunLike | None = None,
+    *,
+    rescore: Any = (),
+    anchor: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Write the page. The whole log is audited, because a removed run changes a comparison and shows in no other."""
+    files.check_target(out := out.expanduser(), store.path, (".html", ".htm"))
+    policies = list(rescore) if isinstance(rescore, list | tuple) else [rescore]
+    find = cache(partial(subject_of, store, [] if subject is None else [subject]))
+    arms: tuple[str, ...] = ()
+    try:  # a mistyped name is refused before the audit, which may be long
+        arms = runs.arm_names(store, find().groups[0].first)
+    except BanditlogError as error:
+        if subject is not None and not isinstance(error, TamperedError | DamagedError | SpecError):
+            raise
+    for policy in policies if arms else ():
+        target_of(policy, arms)
+    verdict = audit(store, (), None if anchor is None else Path(anchor), progress)
+    made = {"log": store.path.name, "version": version("banditlog"), "time": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"}
+    html = _template().render(_parts(store, find, policies, verdict, progress), made=made, rows=sections.ROWS)
+    files.write(out, html.encode(errors="backslashreplace"))
+    return Report(out, verdict)
+
+
+def _parts(
+    store: Store, find: Callable[[], Subject], policies: list[Any], verdict: Audit, progress: Progress | None
+) -> dict[str, Any]:
+    """A log that fails its audit may not give every part; `gaps` then says which are missing, and why."""
+    gaps: dict[str, list[str]] = {}
+
+    def attempt(what: str, make: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return make(*arguments)
+        except BanditlogError as error:
+            if verdict.ok:
+                raise
+            gaps.setdefault(str(error), []).append(what)
+            return None
+
+    if not (subject := attempt("everything but the audit", find)):
+        return {"audit": verdict, "gaps": gaps}
+    series = Series(store, pictured(subject), False, progress)
+    return {
+        "audit": verdict,
+        "gaps": gaps,
+        "subject": subject,
+        "scores": attempt("the re-scores", sections.scores, store, subject, policies, progress),
+        "standings": attempt("the comparison", sections.standings, subject),
+        "arms": attempt("the arms", sections.arms, series, subject),
+        "changes": attempt("the changes", sections.changes, series, subject),
+        "digests": attempt("the digests", sections.digests, store, subject),
+        "worlds": sections.worlds(subject),
+        "pictures": [attempt(f"the {kind} plot", _picture, series, subject, kind) for kind in _kinds(subject)],
+    }
+
+
+def _kinds(subject: Subject) -> list[str]:
+    groups = pictured(subject)
+    if not all(group.first.pulls for group in groups):
+        return []
+    known = all(group.summarised or (group.spec.environment and group.spec.environment.stationary) for group in groups)
+    return [kind for kind in KINDS if known or kind not in ("regret", "best")]
+
+
+def _picture(series: Series, subject: Subject, kind: str) -> dict[str, str]:
+    """As images and not as inline SVG, so that nothing in a picture can act on the page."""
+    if series.progress:
+        series.progress(list(KINDS).index(kind), len(KINDS))
+    drawn = (rendered(draw(series, subject, kind, width), "svg") for width in (WIDE, NARROW))
+    wide, narrow = ("data:image/svg+xml;base64," + b64encode(each).decode() for each in drawn)
+    return {"title": KINDS[kind], "wide": wide, "narrow": narrow}
+
+
+def _figure(value: float | None) -> str:
+    if value is None or math.isnan(value):
+        return "\N{EN DASH}"
+    return f"{value:,.0f}" if isinstance(value, int) or 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def _percent(share: float | None) -> str:
+    return _figure(None) if share is None else f"{share:.1%}"
+
+
+def _visible(value: Any) -> Any:
+    """Spell out what would hide or reorder text. Markup is the templates' own."""
+    return HIDDEN.sub(lambda match: ascii(match[0])[1:-1], value) if type(value) is str else value
+
+
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("banditlog.report", ".")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, finalize=_visible, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"figure": _figure, "percent": _percent, "exact": number_text}
+    return environment.get_template("page.html")

@@ -1,0 +1,92 @@
+"""Pictures of runs and experiments."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypedDict
+
+from matplotlib.figure import Figure
+
+from banditlog.analysis.findings import Progress
+from banditlog.errors import BanditlogError
+from banditlog.report import by_arm, files, over_time
+from banditlog.report.canvas import Canvas, rendered
+from banditlog.report.series import Series
+from banditlog.report.subject import Group, Subject, subject_of
+from banditlog.spec.reading import Entry
+from banditlog.store.connection import Store
+from banditlog.store.runs import RunLike
+
+KINDS = {
+    "reward": "Average reward",
+    "regret": "Regret",
+    "best": "Pulls of the best arm",
+    "pulls": "Pulls of each arm",
+    "share": "Share of each arm",
+    "means": "Mean reward of each arm",
+}
+MOST = 28  # policies in one picture: seven colours with four dashes
+
+
+class PlotOptions(TypedDict, total=False):
+    """`kind` is one of KINDS, and `width` is in inches. With `out`, the figure is also written there."""
+
+    kind: str
+    out: str | os.PathLike[str] | None
+    log_x: bool
+    log_y: bool
+    width: float
+    progress: Progress | None
+
+
+def plot(
+    store: Store,
+    which: Sequence[RunLike],
+    *,
+    kind: str = "reward",
+    out: str | os.PathLike[str] | None = None,
+    log_x: bool = False,
+    log_y: bool = False,
+    width: float = 8,
+    progress: Progress | None = None,
+) -> Figure:
+    """Draw experiments, policies or runs, by default the latest experiment."""
+    kind, width = Entry(kind, "", "kind").choice(KINDS), Entry(width, "", "width").number(4, 40)
+    if log_x and kind in ("pulls", "means"):
+        raise BanditlogError(f"a {kind} plot has arms along x, so only its y axis can be logarithmic")
+    if log_y and kind == "share":
+        raise BanditlogError("a share plot is stacked, so only its x axis can be logarithmic")
+    target = None if out is None else Path(out).expanduser()
+    if target:
+        files.check_target(target, store.path, (".png", ".svg", ".pdf"))
+    subject = subject_of(store, which)
+    figure = draw(Series(store, pictured(subject), log_x, progress), subject, kind, width, log_y)
+    if target:
+        files.write(target, rendered(figure, target.suffix[1:].lower()))
+    return figure
+
+
+def pictured(subject: Subject) -> list[Group]:
+    """The groups that a picture has room for, in their own order."""
+    ranked = sorted(subject.groups, key=lambda group: sum(run.regret or 0 for run in group.runs) / len(group.runs))
+    kept = set(ranked[:MOST])
+    return [group for group in subject.groups if group in kept]
+
+
+def draw(series: Series, subject: Subject, kind: str, width: float, log_y: bool = False) -> Figure:
+    canvas, groups = Canvas(width), pictured(subject)
+    if kind == "share":
+        remarks = by_arm.shares(canvas, series, groups)
+    elif kind in ("pulls", "means"):
+        remarks = (by_arm.pulls if kind == "pulls" else by_arm.means)(canvas, series, groups, log_y)
+    else:
+        remarks = over_time.curves(canvas, series, groups, kind, log_y)
+    if len(groups) < len(subject.groups):
+        which = (
+            "with the least regret" if all(group.summarised for group in subject.groups) else "that there is room for"
+        )
+        remarks.append(f"Of {len(subject.groups):,} policies, these are the {len(groups)} {which}.")
+    if subject.study and subject.study.unfinished:
+        remarks.append(f"{subject.study.unfinished:,} unfinished run(s) are left out.")
+    canvas.heading(f"{KINDS[kind]}: {subject.title}" if width >= 6 else KINDS[kind], remarks)
+    return canvas.figure

@@ -1,0 +1,100 @@
+"""The tables of a report, as plain records. Keys and contexts stay out, because a report is made to be sent."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from banditlog.analysis.compare import Standing
+from banditlog.analysis.compare import standings as standings_of
+from banditlog.analysis.findings import Progress
+from banditlog.analysis.rescore import Score, rescore
+from banditlog.report.series import Series, truth_of
+from banditlog.report.subject import Subject
+from banditlog.spec.environment import Draw
+from banditlog.spec.lineup import Lineup
+from banditlog.spec.policy import number_text
+from banditlog.store import runs
+from banditlog.store.chain import spec_digest
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+ROWS = 100  # of a table that could be endless
+DIGESTS = 20  # past this many runs, only the first of each policy is listed
+
+
+def standings(subject: Subject) -> list[Standing]:
+    return standings_of({group.label: list(group.runs) for group in subject.groups if group.summarised})
+
+
+def scores(
+    store: Store, subject: Subject, policies: Sequence[Any], progress: Progress | None
+) -> list[tuple[Run, list[Score]]]:
+    """In an experiment, on the first run of each policy."""
+    return [
+        (group.first, rescore(store, group.first, policies, progress=progress)) for group in subject.groups if policies
+    ]
+
+
+def arms(series: Series, subject: Subject) -> dict[str, Any] | None:
+    """The state of a single run, for the arms with the most rewards."""
+    [group, *others] = subject.groups
+    if others or len(group.runs) > 1:
+        return None
+    state, truth = series.state(group), truth_of(group)
+    kept = sorted(sorted(range(len(state)), key=lambda arm: -state[arm].n)[:ROWS])
+    return {
+        "listed": [(state[arm], None if truth is None else float(truth[arm])) for arm in kept],
+        "count": len(state),
+        "rewards": (rewards := sum(arm.n for arm in state)),
+        "reward": sum(arm.n * (arm.mean or 0) for arm in state) / rewards if rewards else None,
+        "pending": sum(arm.pending for arm in state),
+    }
+
+
+def changes(series: Series, subject: Subject) -> list[dict[str, Any]]:
+    """How the arms and the policy of a live run changed."""
+    group, found = subject.groups[0], []
+    before = Lineup(group.spec.arms, group.spec.policy)
+    for step, change in series.reading(group).changes if group.spec.source == "live" and group.first.pulls else ():
+        after = before.changed(change)
+        added = [*after.arms[len(before.arms) :], *sorted(before.retired - after.retired)]
+        policy = after.policy if after.policy != before.policy else None
+        found.append(
+            {"step": step, "added": added, "retired": sorted(after.retired - before.retired), "policy": policy}
+        )
+        before = after
+    return found
+
+
+def worlds(subject: Subject) -> list[tuple[str, str]]:
+    """The simulated environment, or where an import came from, as names and text."""
+    spec = subject.groups[0].spec
+    if not (world := spec.environment):
+        return [(name, _text(value)) for name, value in (spec.origin or {}).items()]
+    table = {name: value for name, value in world.to_table().items() if name != "arms"}
+    for name in ("means", "probabilities"):
+        if name in table and isinstance(world.means, Draw):
+            table[name] = f"drawn in each repetition from {world.means.family}({_text(world.means.parameters)})"
+    return [("environment" if name == "kind" else name, _text(value)) for name, value in table.items()]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, dict):
+        return "(" + "; ".join(f"{name}: {_text(each)}" for name, each in value.items()) + ")"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_text, value[:ROWS])) + f" and {len(value) - ROWS:,} more" * (len(value) > ROWS)
+    return number_text(value) if isinstance(value, float) else str(value)
+
+
+def digests(store: Store, subject: Subject) -> dict[str, Any]:
+    """Each policy's spec, its first runs, and one digest that stands for all runs."""
+    every = sorted((run for group in subject.groups for run in group.runs), key=lambda run: run.run)
+    each = len(every) if len(every) <= DIGESTS else 1
+    return {
+        "specs": {group: spec_digest(runs.spec_text(store, group.first.spec)).hex() for group in subject.groups},
+        "listed": [run for group in subject.groups for run in group.runs[:each]],
+        "count": len(every),
+        "joint": hashlib.sha256("".join(f"{run.digest}\n" for run in every).encode()).hexdigest(),
+    }

@@ -1,0 +1,175 @@
+"""The numbers behind the pictures. However long or many the runs, a few hundred points are kept of them."""
+
+from collections.abc import Callable, Sequence
+
+import attrs
+import numpy as np
+
+from banditlog.analysis.compare import curves_of, student
+from banditlog.analysis.findings import Progress
+from banditlog.analysis.history import stretches
+from banditlog.analysis.state import ArmState, state_at
+from banditlog.engine.world import true_means
+from banditlog.errors import BanditlogError, TamperedError
+from banditlog.report.subject import Group
+from banditlog.spec.environment import Draw
+from banditlog.spec.events import NO_ACTION, Array, Kind, decisions
+from banditlog.store import runs
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+POINTS = 400  # of a curve, evenly spaced; half as many again serve a logarithmic axis
+WINDOWS = 60  # stretches of a run in which the arms' shares are counted
+READ = 4_000_000  # pulls that one picture reads for finer detail than the log stores
+REPETITIONS = 100  # of one policy that are read for shares
+BATCH = 500_000  # stored numbers in memory at a time
+IGNORED = (Kind.OVERRIDE, Kind.LATE, Kind.CHANGE)
+
+
+@attrs.frozen(eq=False)
+class Line:
+    """A value after each number of `steps`. Over repetitions it is their mean, give or take `margin` at 95%."""
+
+    steps: Array
+    value: Array
+    margin: Array | None = None
+
+
+@attrs.frozen(eq=False)
+class Summary:
+    """Curves by kind, and an average run's `pulls` of each arm."""
+
+    lines: dict[str, Line]
+    pulls: Array
+
+
+@attrs.frozen(eq=False)
+class Reading(Summary):
+    """One run's own events. `windows` counts pulls by window and arm, and `changes` are a step and its JSON."""
+
+    edges: Array
+    windows: Array
+    changes: list[tuple[int, str]]
+
+
+class Series:
+    """Reads what pictures ask for, once however many ask."""
+
+    def __init__(self, store: Store, groups: Sequence[Group], log_x: bool, progress: Progress | None) -> None:
+        self.store, self.log_x, self.progress = store, log_x, progress
+        self.budget = READ // len(groups)
+        self._stored: dict[tuple[int, int], Summary] = {}
+        self._readings: dict[Group, Reading] = {}
+        self._states: dict[Group, list[ArmState]] = {}
+
+    def arms(self, group: Group) -> tuple[str, ...]:
+        return group.spec.arms if group.spec.source != "live" else runs.arm_names(self.store, group.first)
+
+    def line(self, group: Group, kind: str) -> Line | None:
+        """The "reward", "regret", "best" or "ceiling" curve, where it is known."""
+        fine = not group.summarised or (len(group.runs) == 1 and group.first.pulls <= self.budget)
+        found = self.reading(group).lines.get(kind) if fine else None
+        return found or (self._summary(group.runs).lines[kind] if group.summarised else None)
+
+    def pulls(self, group: Group) -> tuple[Array, int]:
+        """The pulls of each arm, and over how many runs that is the mean."""
+        alike = _alike(group)
+        return (self._summary(alike) if group.summarised else self.reading(group)).pulls, len(alike)
+
+    def shares(self, group: Group) -> tuple[Array, Array, int]:
+        """The edges of windows, each arm's share of the pulls in each, and over how many runs."""
+        first, sample = self.reading(group), _alike(group)[: min(REPETITIONS, self.budget // max(group.first.pulls, 1))]
+        counts = sum((self._read(group, run).windows for run in sample[1:]), first.windows)
+        return first.edges, counts / np.maximum(counts.sum(axis=1, keepdims=True), 1), max(len(sample), 1)
+
+    def state(self, group: Group) -> list[ArmState]:
+        if group not in self._states:
+            self._states[group] = state_at(self.store, group.first)
+        return self._states[group]
+
+    def reading(self, group: Group) -> Reading:
+        if group not in self._readings:
+            self._readings[group] = self._read(group, group.first)
+        return self._readings[group]
+
+    def _summary(self, repetitions: Sequence[Run]) -> Summary:
+        if (key := (repetitions[0].run, len(repetitions))) not in self._stored:
+            self._stored[key] = _stored(self.store, repetitions)
+        return self._stored[key]
+
+    def _read(self, group: Group, run: Run) -> Reading:
+        spacing: Callable[..., Array] = np.geomspace if self.log_x else np.linspace
+        windows = min(WINDOWS, max(1, run.pulls * len(_alike(group)) // 20, min(run.pulls, 10)))
+        edges = np.unique(spacing(1, run.pulls + 1, windows + 1).round().astype(int)) - 1
+        return _read(self.store, run, len(self.arms(group)), edges, truth_of(group), self.progress)
+
+
+def truth_of(group: Group) -> Array | None:
+    """Each arm's true mean in the group's first run, where it is known and stays the same."""
+    world = group.spec.environment
+    return true_means(world, group.spec.seed, group.first.repetition, 0, 1) if world and world.stationary else None
+
+
+def _alike(group: Group) -> Sequence[Run]:
+    """The runs in which an arm is the same arm. Means that are drawn or wander differ in each repetition."""
+    world = group.spec.environment
+    return group.runs[:1] if world and (isinstance(world.means, Draw) or world.walk) else group.runs
+
+
+def _stored(store: Store, repetitions: Sequence[Run]) -> Summary:
+    if any(run.regret is None for run in repetitions):
+        raise TamperedError("a finished run has no result; see 'banditlog audit'")
+    first, count = curves_of(store, repetitions[:1]), len(repetitions)
+    kinds, steps = ("reward", "best", "ceiling", "regret"), first.steps
+    origin = np.stack([getattr(first, kind) for kind in kinds])  # sums are taken about the first run, or they cancel
+    total, squares, pulls = np.zeros_like(origin[:, 0]), np.zeros_like(origin[:, 0]), np.zeros_like(first.pulls[0])
+    size = max(1, BATCH // (origin.size + 2 * len(pulls)))
+    for at in range(0, count, size):
+        curves = curves_of(store, repetitions[at : at + size])
+        offsets = np.stack([getattr(curves, kind) for kind in kinds]) - origin
+        total, squares = total + offsets.sum(axis=1), squares + (offsets**2).sum(axis=1)
+        pulls += curves.pulls.sum(axis=0)
+    means = origin[:, 0] + total / count
+    errors = np.sqrt(np.maximum(squares - total**2 / count, 0) / max(count - 1, 1) / count)
+    lines = {}
+    for kind, mean, error in zip(kinds, means, errors, strict=True):
+        per = 1 if kind == "regret" else steps
+        lines[kind] = Line(steps, mean / per, student(count - 1) * error / per if count > 1 else None)
+    return Summary(lines, pulls / count)
+
+
+def _read(store: Store, run: Run, arms: int, edges: Array, truth: Array | None, progress: Progress | None) -> Reading:
+    """A reward counts at the step of its decision, whenever it came. Overrides and late rewards count for nothing."""
+    if run.pulls < 1:
+        raise BanditlogError(f"run {run.run} has made no decision yet, so there is nothing to draw")
+    spaced = (np.linspace(1, run.pulls, POINTS), np.geomspace(1, run.pulls, POINTS // 2))
+    steps = np.unique(np.concatenate(spaced).round().astype(int))
+    sums, windows = np.zeros((4, len(steps))), np.zeros((len(edges) - 1, arms), np.uint32)
+    changes, done = [], 0
+    for part in stretches(store, run):
+        made = done + np.cumsum(decisions(part.numbers))
+        changed = part.numbers["kind"] == Kind.CHANGE
+        notes = part.notes if changed.any() else ()
+        changes += [
+            (int(made[seq - part.start]), text or "") for seq, _, _, text, _ in notes if changed[seq - part.start]
+        ]
+        done = int(made[-1])
+        events = part.numbers[(part.numbers["action"] != NO_ACTION) & ~np.isin(part.numbers["kind"], IGNORED)]
+        if (events["action"] >= arms).any() or (events["step"] >= run.pulls).any():
+            raise TamperedError(f"run {run.run} has an event outside its arms or steps; see 'banditlog audit'")
+        pulled, paid = events[decisions(events)], events[np.isfinite(events["reward"])]
+        np.add.at(windows, (np.searchsorted(edges, pulled["step"], "right") - 1, pulled["action"]), np.uint32(1))
+        columns = [(paid, paid["reward"]), (paid, None)]
+        if truth is not None:
+            gaps = (truth.max() - truth)[pulled["action"]]
+            columns += [(pulled, gaps), (pulled, gaps == 0)]
+        for row, (rows, weights) in zip(sums, columns, strict=False):
+            row += np.bincount(np.searchsorted(steps, rows["step"], "right"), weights, len(steps))
+        if progress:
+            progress(part.stop, run.events)
+    reward, rewards, regret, best = sums.cumsum(axis=1)
+    lines = {"reward": Line(steps, reward / np.where(rewards, rewards, np.nan))}
+    if truth is not None:
+        known = {"regret": regret, "best": best / steps, "ceiling": np.full(len(steps), truth.max())}
+        lines |= {kind: Line(steps, value) for kind, value in known.items()}
+    return Reading(lines, windows.sum(axis=0), edges, windows, changes)

@@ -1,0 +1,95 @@
+"""Which runs a picture or a page is about."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import attrs
+
+from banditlog.analysis.compare import Study, by_policy, study_of
+from banditlog.errors import BanditlogError
+from banditlog.spec.run import RunSpec
+from banditlog.store import runs
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run, RunLike
+
+APART = 7  # up to this many runs that are named one by one get a line each
+
+
+@attrs.frozen(eq=False)
+class Group:
+    """What one line stands for: a run, or finished repetitions of one policy."""
+
+    label: str
+    spec: RunSpec
+    runs: Sequence[Run]
+
+    @property
+    def first(self) -> Run:
+        return self.runs[0]
+
+    @property
+    def summarised(self) -> bool:
+        """Whether the log stores its curves."""
+        return self.first.source == "simulated" and self.first.status == "finished"
+
+
+@attrs.frozen(eq=False)
+class Subject:
+    """`study` is there when the subject is one whole experiment."""
+
+    title: str
+    groups: list[Group]
+    study: Study | None = None
+
+
+def subject_of(store: Store, which: Sequence[RunLike]) -> Subject:
+    """Experiments, policies and runs. By default the latest experiment, or the latest run where there is none."""
+    firsts = runs.first_simulations(store)
+    if not which and not firsts and not (which := runs.listed(store)[-1:]):
+        raise BanditlogError(f"{store.path} has no runs")
+    experiments = {run.experiment for run in firsts if not run.experiment.isdigit()}
+    latest = {run.policy: run for run in firsts if run.policy and not run.policy.isdigit()}
+    if not which or (len(which) == 1 and which[0] in experiments):
+        study = _finished(study_of(store, *which))
+        groups = [Group(name, runs.spec_of(store, group[0]), group) for name, group in study.policies.items()]
+        return Subject(study.spec.name, groups, study)
+    whole: list[Run] = []
+    single: dict[int, Run] = {}
+    for each in which:
+        if each in experiments:
+            whole += [run for group in _finished(study_of(store, each)).policies.values() for run in group]
+        elif isinstance(each, str) and each in latest and not runs.named(store, each):
+            whole += runs.of_spec(store, latest[each].spec)
+        else:
+            found = runs.find(store, each)
+            single[found.run] = found
+    return _chosen(store, whole, list(single.values()))
+
+
+def _finished(study: Study) -> Study:
+    if not study.policies:
+        raise BanditlogError(f"{study.spec.name} has no finished run; give a run's number, or 'banditlog run --resume'")
+    return study
+
+
+def _chosen(store: Store, whole: list[Run], single: list[Run]) -> Subject:
+    if len(single) > APART:
+        whole, single = whole + single, []
+    whole = sorted(set(whole), key=lambda run: run.run)
+    together = by_policy([run for run in whole if run.status == "finished"])
+    lines = [*together.values(), *([run] for run in single)]
+    lines += [[run] for run in whole if run.status != "finished" and (run.pulls or not run.repetition)]
+    experiments = list(dict.fromkeys(first.experiment for first, *_ in lines))
+    names = [_name(first, len(experiments) > 1) for first, *_ in lines]
+    counts = Counter(names)
+    groups = [
+        Group(name if counts[name] == 1 else f"{name} (run {line[0].run})", runs.spec_of(store, line[0]), line)
+        for name, line in zip(names, lines, strict=True)
+    ]
+    return Subject(lines[0][0].name if sum(map(len, lines)) == 1 else ", ".join(experiments), groups)
+
+
+def _name(run: Run, in_full: bool) -> str:
+    if run.source != "simulated":
+        return run.name
+    return f"{run.experiment}/{run.policy}" if in_full else f"{run.policy}"
