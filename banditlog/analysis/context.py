@@ -45,7 +45,7 @@ class Contexts:
         return ["" if each is None else each if isinstance(each, str) else json.dumps(each) for each in values]
 
     def numbers(self, name: str, default: float | None = None) -> Array:
-        values = [table.get(name, default) for table in self.tables]
+        values = [default if (value := table.get(name)) is None else value for table in self.tables]
         numbers = np.fromiter(map(_number, values), float, len(values))
         for row in np.flatnonzero(~np.isfinite(numbers))[:1]:
             if name not in self.tables[row]:

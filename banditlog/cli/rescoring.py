@@ -67,7 +67,7 @@ def _explain(score: "Score") -> None:
         output.say(f"Difference from the logged policy: {score.difference:+.3g} ({doubt}).", "  ")
     if score.snips is not None and not score.unsupported:
         output.say(f"IPS {rounded(score.ips)}, SNIPS {rounded(score.snips)}, doubly robust {rounded(score.dr)}.", "  ")
-        rows = ", ".join(f"step {row.step} ({100 * row.share:.2g}%)" for row in score.heaviest)
+        rows = ", ".join(f"step {row.step} ({100 * row.share:.3g}%)" for row in score.heaviest)
         output.say(f"Heaviest rows: {rows}.", "  ")
     if score.same_luck is not None:
         output.say(f"On the same luck it earns {rounded(score.same_luck)} over the whole run: one sample.", "  ")

@@ -255,6 +255,16 @@ def test_a_live_run_is_scored_across_overrides_exclusions_and_changes(log):
     assert "200 decision(s) at which its arms were not on offer" in always.verdict
 
 
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_an_exported_live_run_keeps_its_overrides_and_exclusions(log, tmp_path, suffix):
+    live = log.start("x", policy="uniform", arms=["a", "b", "c"], wait=None, seed=0)
+    for request in ({}, {"force": "a"}, {"exclude": ["b"]}):
+        live.reward_many({made.key: made.arm == "a" for made in live.decide_many(100, **request)})
+    log.export("x", path := tmp_path / f"again.{suffix}")
+    [own], [again] = log.rescore("x", "uniform"), log.rescore(log.import_data(path).run, "uniform")
+    assert (again.estimate, again.low, again.scored, again.overrides) == (own.estimate, own.low, 200, 100)
+
+
 def test_a_run_without_decisions_cannot_tell(log):
     log.start("x", policy="thompson", arms=2, wait=None)
     assert ["no decision to score" in each.verdict for each in log.rescore("x", "uniform", "ucb1")] == [True, True]
