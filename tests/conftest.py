@@ -41,6 +41,7 @@ def tamper():
 
     def edit(path, sql, *parameters):
         with closing(sqlite3.connect(path)) as connection, connection:
+            connection.executescript("PRAGMA synchronous = OFF; BEGIN")
             triggers = connection.execute("SELECT name, sql FROM sqlite_schema WHERE type = 'trigger'").fetchall()
             for name, _ in triggers:
                 connection.execute(f"DROP TRIGGER {name}")

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from banditlog.errors import BanditlogError
 from banditlog.spec.reading import Entry
 
+CONNECT_SECONDS = 10
+
 
 class Workers(NamedTuple):
     executor: Executor
@@ -37,7 +39,7 @@ def cluster(scheduler: str) -> Iterator[Workers]:
     except ImportError:
         raise BanditlogError("a scheduler needs Dask: install banditlog with its extra, 'cluster'") from None
     try:
-        client = Client(scheduler, timeout=10, set_as_default=False)
+        client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise BanditlogError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
 

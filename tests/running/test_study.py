@@ -1,0 +1,162 @@
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from collections import namedtuple
+
+import pytest
+
+import banditlog
+from tests.samples import experiment
+
+GRID = {"use": "epsilon-greedy", "params": {"epsilon": [0.05, 0.2]}}
+
+
+def digests(runs):
+    return [(run.run, run.name, run.digest, run.regret) for run in runs]
+
+
+@pytest.mark.parametrize(("horizon", "repetitions"), [(50, 300), (4096, 3), (70_000, 2)])
+def test_digests_are_the_same_for_any_jobs_and_keep(tmp_path, horizon, repetitions):
+    found = []
+    for jobs, keep in ((1, "pulls"), (3, "pulls"), (1, "digests"), (4, "digests")):
+        with banditlog.Log(tmp_path / f"{jobs}{keep}.db") as log:
+            found.append(
+                digests(
+                    log.run(
+                        experiment("thompson", GRID, horizon=horizon), repetitions=repetitions, jobs=jobs, keep=keep
+                    )
+                )
+            )
+            assert log.sql("SELECT count(*) AS n FROM events") == [{"n": 3 * horizon * repetitions * (keep == "pulls")}]
+            assert log.audit().ok
+    assert found[1:] == found[:1] * 3
+
+
+def test_runs_are_numbered_by_policy_and_then_repetition(log):
+    made = log.run(experiment("moss", GRID), repetitions=2)
+    names = ["moss", "epsilon-greedy:epsilon=0.05", "epsilon-greedy:epsilon=0.2"]
+    assert [(run.policy, run.repetition) for run in made] == [(name, each) for name in names for each in (0, 1)]
+    assert [run.run for run in made] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_digest_does_not_depend_on_the_runs_number_or_company(log, tmp_path):
+    with banditlog.Log(tmp_path / "alone.db") as alone:
+        assert log.run(experiment("moss", "ucb1"), repetitions=3)[3].digest == alone.run(experiment("ucb1"))[0].digest
+
+
+def test_an_identical_experiment_adds_no_runs_and_says_so(run_cli, log):
+    first, again = (run_cli("run", "ten-arms", "--json") for _ in range(2))
+    assert again.stdout == first.stdout
+    assert "No runs added" in again.stderr and not first.stderr
+    assert len(log.runs()) == 2
+
+
+def test_replay_store_writes_the_pulls_that_were_not_kept(log, tmp_path):
+    spec = experiment("softmax", horizon=70_000, delay=3)
+    [light] = log.run(spec, keep="digests")
+    assert log.replay(1, store=True).ok
+    with banditlog.Log(tmp_path / "full.db") as full:
+        assert full.run(spec) == log.runs() != [light]
+        for table in ("events", "seals"):
+            assert full.sql(f"SELECT * FROM {table}") == log.sql(f"SELECT * FROM {table}")
+
+
+def test_a_study_too_large_for_the_disk_is_refused_up_front(log, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(10**7))
+    with pytest.raises(banditlog.BanditlogError, match="--keep digests"):
+        log.run(experiment(horizon=10**6))
+    assert not log.path.exists()
+    assert log.run(experiment(horizon=10**6), keep="digests")
+
+
+def interrupt_at(share):
+    def progress(done, total):
+        if done >= share * total:
+            raise KeyboardInterrupt
+
+    return progress
+
+
+@pytest.mark.parametrize(("keep", "then"), [("pulls", None), ("digests", None), ("pulls", "digests")])
+def test_an_interrupted_study_resumes_to_the_same_digests(log, tmp_path, keep, then):
+    spec = experiment("ucb1", "softmax", horizon=150_000) | {"repetitions": 2}
+    with pytest.raises(KeyboardInterrupt):
+        log.run(spec, keep=keep, jobs=1, progress=interrupt_at(0.3))
+    assert "unfinished" in {run.status for run in log.runs()}
+    (anchor := tmp_path / "anchor.txt").write_text(log.anchor())
+    assert log.audit().ok
+    log.resume(keep=then)
+    with banditlog.Log(tmp_path / "whole.db") as whole:
+        assert digests(whole.run(spec, keep="digests")) == digests(log.runs())
+    assert {run.keep for run in log.runs()[-2:]} == {then or keep}
+    assert log.audit(anchor=anchor).ok
+
+
+def test_an_edited_run_is_not_resumed(log, tamper):
+    with pytest.raises(KeyboardInterrupt):
+        log.run(experiment(horizon=150_000), progress=interrupt_at(0.1))
+    tamper(log.path, "UPDATE runs SET digest = '00'")
+    with pytest.raises(banditlog.TamperedError):
+        log.resume()
+
+
+def test_an_early_nan_leaves_no_log_and_a_late_one_spares_the_other_runs(log):
+    with pytest.raises(banditlog.FormulaError, match=r"step 3: term bad .* is NaN for arm '0'"):
+        log.run(experiment({"name": "mine", "score": "mean + bad", "terms": {"bad": "log(-n)"}}))
+    assert not log.path.exists()
+    with pytest.raises(banditlog.FormulaError, match="step 1001"):
+        log.run(experiment({"name": "mine", "score": "sqrt(1000 - t)"}, "ucb1", horizon=2000))
+    assert [run.status for run in log.runs()] == ["unfinished", "finished"]
+    assert log.audit().ok
+
+
+def dask(*arguments, until):
+    """Start a Dask process on this machine only, and return it with the first match of `until` in its output."""
+    line = [
+        sys.executable,
+        "-m",
+        "dask",
+        *arguments,
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+    ]
+    process = subprocess.Popen(line, stderr=subprocess.PIPE, text=True)
+    return process, next(match for text in process.stderr if (match := re.search(until, text)))[0]
+
+
+def test_a_cluster_gives_the_same_digests_though_a_worker_is_killed(log, tmp_path):
+    spec = experiment("moss", "thompson", horizon=1_200_000) | {"repetitions": 3}
+    with banditlog.Log(tmp_path / "local.db") as local:
+        expected = digests(local.run(spec, keep="digests"))
+    scheduler, address = dask("scheduler", "--port", "0", until=r"tcp://127.0.0.1:\d+")
+    processes = [scheduler]
+    try:
+        for _ in range(2):
+            processes.append(dask("worker", address, "--nthreads", "1", "--no-nanny", until="Registered to")[0])
+
+        def kill_a_worker(done, total):
+            if done > total / 4:
+                processes[1].kill()
+
+        assert digests(log.run(spec, keep="digests", scheduler=address, progress=kill_a_worker)) == expected
+        assert processes[1].poll() == -9
+        assert log.run(experiment(name="kept", horizon=70_000), scheduler=address)[0].stored == 70_000
+        assert log.audit("kept").ok
+    finally:
+        for process in processes:
+            process.kill()
+            process.communicate()
+
+
+def test_an_unreachable_scheduler_leaves_no_log(log, monkeypatch):
+    monkeypatch.setattr("banditlog.running.workers.CONNECT_SECONDS", 0.3)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(banditlog.BanditlogError, match="cannot reach"):
+            log.run(experiment(), scheduler=f"tcp://127.0.0.1:{closed.getsockname()[1]}")
+    assert not log.path.exists()

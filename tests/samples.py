@@ -1,0 +1,34 @@
+"""Small experiments and live histories that many tests start from."""
+
+import random
+import subprocess
+import sys
+
+
+def experiment(*policies, horizon=300, name="trial", **environment):
+    environment = {"kind": "bernoulli", "probabilities": [0.2, 0.5, 0.6]} | environment
+    return {"name": name, "horizon": horizon, "environment": environment, "policies": list(policies or ["ucb1"])}
+
+
+def busy_live_run(log, name="shop", waves=30, size=80):
+    """A live run with batches, contexts, exclusions, an override, pending rewards and changes of arms and policy."""
+    luck = random.Random(1)
+    run = log.start(name, policy="thompson:explore=0.1", arms=["a", "b", "c"], wait=None, seed=7)
+    for wave in range(waves):
+        made = run.decide_many(size, exclude=["b"] * (wave % 7 == 3), contexts=[{"wave": wave}] * size)
+        run.reward_many({each.key: luck.random() < 0.4 for each in made[1:]})
+        if wave == 4:
+            run.reward(run.decide("staff", force="c").key, 1)
+            run.change(add=["d"], retire=["a"])
+        if wave == 9:
+            run.change(policy="sliding-window-ucb:window=50,explore=0.2")
+    return run
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "banditlog", *map(str, arguments)]
+
+
+def banditlog_in(folder, *arguments, **settings):
+    """Run a command in a process of its own."""
+    return subprocess.run(command(*arguments), cwd=folder, capture_output=True, text=True, timeout=280, **settings)
