@@ -75,9 +75,8 @@ def shares(canvas: Canvas, series: Series, groups: Sequence[Group]) -> list[str]
         layers = np.column_stack([columns.get(arm, np.zeros(len(table))) for arm in named])
         layers = np.c_[layers, table.sum(axis=1) - layers.sum(axis=1)][:, : len(labels)]
         steps = edges + series.log_x  # a logarithmic axis has no 0, so there the first pull lies between 1 and 2
-        axes.stackplot(
-            steps, np.r_[layers, layers[-1:]].T, colors=colours, step="post", edgecolor="face", linewidth=0.2
-        )
+        for layer in axes.stackplot(steps, np.r_[layers, layers[-1:]].T, colors=colours, step="post", linewidth=0.2):
+            layer.set_edgecolor("face")  # or the background shows between the layers
         sizes.append(size)
         last = max(last, steps[-1])
     for axes in panels:

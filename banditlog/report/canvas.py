@@ -154,7 +154,7 @@ class Canvas:
             axes.vlines(guides, 0, 1, transform=axes.get_xaxis_transform(), color=FAINT, linewidth=0.8, zorder=0)
         for axes in self.feet:
             axes.tick_params("x", length=0, labelsize=size, labelrotation=turn)
-            axes.set_xticks(range(len(names)), names)
+            axes.set_xticks(range(len(names)), names, parse_math=False)
             for text, name in zip(axes.get_xticklabels(), names, strict=True):
                 write(text, name)
         self.grow(longest / LETTERS * size / SIZE if turn else 0)
@@ -163,10 +163,10 @@ class Canvas:
 def number_ticks(axis: Axis, whole: bool = False, share: bool = False) -> None:
     """Plain numbers, such as 50k and 20%, on a linear or a logarithmic axis."""
     low, high = axis.get_view_interval()
-    if axis.get_scale() != "log":
+    if axis.get_scale() != "log" or high / low < 5:
         axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=whole))
     elif high / low < 100:
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low > 5 else range(1, 10)))
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axis.set_minor_formatter(NullFormatter())
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%" if share else _short(value)))
 

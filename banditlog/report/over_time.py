@@ -90,7 +90,9 @@ def _scale(axes: Axes, lines: Sequence[Line], kind: str, log_x: bool, log_y: boo
         if not (settled > 0).any():
             raise BanditlogError("no value is above 0, so the y axis cannot be logarithmic")
         axes.set_yscale("log")
-        axes.set_ylim(settled[settled > 0].min() / 1.3, settled.max() * 1.3)
+        low, high = settled[settled > 0].min(), settled.max()
+        room = max(1.01, (high / low) ** 0.06)
+        axes.set_ylim(low / room, high * room)
     elif kind != "reward":
         axes.set_ylim(0, 1.02 if kind == "best" else None)
     elif len(settled) and (spread := np.ptp(settled)) > 1e-9 * abs(settled).max():

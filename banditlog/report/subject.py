@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import attrs
 
 from banditlog.analysis.compare import Study, by_policy, study_of
-from banditlog.errors import BanditlogError
+from banditlog.errors import BanditlogError, unknown
 from banditlog.spec.run import RunSpec
 from banditlog.store import runs
 from banditlog.store.connection import Store
@@ -61,9 +61,18 @@ def subject_of(store: Store, which: Sequence[RunLike]) -> Subject:
         elif isinstance(each, str) and each in latest and not runs.named(store, each):
             whole += runs.of_spec(store, latest[each].spec)
         else:
-            found = runs.find(store, each)
+            found = _find(store, each)
             single[found.run] = found
     return _chosen(store, whole, list(single.values()))
+
+
+def _find(store: Store, run: RunLike) -> Run:
+    """As `runs.find`, but a mistyped name may also have meant an experiment or a policy."""
+    if isinstance(run, str) and not (run.isdigit() or runs.named(store, run) or runs.listed(store, policy=run)):
+        firsts = [each for each in runs.listed(store) if not each.repetition]
+        names = dict.fromkeys(name for each in firsts for name in (each.experiment, each.policy, each.name) if name)
+        raise BanditlogError(f"{store.path}: {unknown('experiment or run', run, names)}")
+    return runs.find(store, run)
 
 
 def _finished(study: Study) -> Study:

@@ -182,7 +182,7 @@ def assert_legible(figure):
 
 def test_eighty_arms_and_twenty_policies_stay_legible(log):
     arms = [f"banner-{arm}" for arm in range(80)]
-    policies = [f"epsilon-greedy:epsilon={share / 100}" for share in range(1, 21)]
+    policies = [f"epsilon-greedy:epsilon={share / 100}" for share in range(11, 31)]
     spec = experiment(horizon=300, probabilities=np.linspace(0, 1, 80).tolist(), arms=arms)
     log.run(spec, policies=policies, repetitions=2, keep="digests")
     assert {*arms, *policies} <= set(assert_legible(log.plot(kind="pulls")))
