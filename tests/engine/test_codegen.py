@@ -29,22 +29,22 @@ def formula(random, names, depth, shapes=EXACT):
     return shape.format(*(formula(random, names, random.randrange(depth)) for _ in range(shape.count("{}"))))
 
 
-def history(random):
+def history(random, k):
     """Pulls whose sums and variances are exact in doubles: eighths, and a power of two of them for each arm."""
-    actions = [action for action in range(5) for _ in range(random.choice([1, 2, 4, 8]))]
+    actions = [action for action in range(k) for _ in range(random.choice([1, 2, 4, 8]))]
     return [(action, random.randrange(9) / 8, random.choice([1, 0.5, 0.25])) for action in actions]
 
 
-def as_seen(pulls):
-    arms = [oracles.arm_after(pulls, action) for action in range(5)]
-    shared = {"t": len(pulls), "step": len(pulls), "k": 5, "horizon": 100} | PARAMS
+def as_seen(pulls, k):
+    arms = [oracles.arm_after(pulls, action) for action in range(k)]
+    shared = {"t": len(pulls), "step": len(pulls), "k": k, "horizon": 100} | PARAMS
     return [
         vars(arm) | shared | {"pulls": arm.n, "weighted": sum(np.divide(arm.rewards, arm.propensities))} for arm in arms
     ]
 
 
-def choice_under(policy, pulls):
-    return choose(fold(initial_state(policy | {"params": PARAMS}, 5, horizon=100), *zip(*pulls, strict=True)))
+def choice_under(policy, pulls, k):
+    return choose(fold(initial_state(policy | {"params": PARAMS}, k, horizon=100), *zip(*pulls, strict=True)))
 
 
 @settings(max_examples=6)
@@ -57,8 +57,9 @@ def test_a_random_formula_agrees_with_a_plain_evaluator_with_its_terms_in_any_or
     terms |= {f"rounded{number}": formula(random, names, 2, [shape]) for number, shape in enumerate(ROUNDED)}
     terms = dict(random.sample(list(terms.items()), len(terms)))
     score = "exact23 if exact23 == exact23 else best(mean)"
-    for pulls in (history(random) for _ in range(3)):
-        choice, arms = choice_under({"score": score, "terms": terms}, pulls), as_seen(pulls)
+    for k in (1, 5, 19):  # enough for the vector loop and its remainder
+        pulls = history(random, k)
+        choice, arms = choice_under({"score": score, "terms": terms}, pulls, k), as_seen(pulls, k)
         np.testing.assert_array_equal(choice.scores, oracles.evaluate(score, terms, arms))
         for name, values in choice.terms.items():
             expected, tolerance = oracles.evaluate(name, terms, arms), 1e-10 * name.startswith("rounded")
@@ -75,7 +76,7 @@ def test_precedence_and_edge_cases_are_as_documented():
         **{"best(0 / 0 if mean == 0 else 1)": nan, "sum(best(sum(n)))": 25},
     }
     terms = {f"case{number}": text for number, text in enumerate(cases)}
-    choice = choice_under({"score": "0", "terms": terms}, [(action, action / 4, 1) for action in range(5)])
+    choice = choice_under({"score": "0", "terms": terms}, [(action, action / 4, 1) for action in range(5)], 5)
     np.testing.assert_equal({terms[name]: values[0] for name, values in choice.terms.items()}, cases)
 
 

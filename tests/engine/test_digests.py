@@ -26,6 +26,7 @@ CHANGES = [{"at": 1000, "probabilities": [0.6, 0.1, 0.5]}, {"at": 4000, "probabi
 WORLDS = {
     "bernoulli": {"kind": "bernoulli", "probabilities": [0.1, 0.5, 0.55], "changes": CHANGES},
     "binomial": {"kind": "binomial", "trials": 10, "probabilities": {"uniform": [0.2, 0.8]}, "arms": 5, "batch": 7},
+    "wide": {"kind": "bernoulli", "probabilities": {"uniform": [0, 1]}, "arms": 37},
     "huge": {"kind": "binomial", "trials": 10**9, "probabilities": [0.5, 0.49], "walk": 0.01},
     "gaussian": {"kind": "gaussian", "means": {"normal": [0, 1]}, "arms": 3, "sd": [1, 2, 3], "walk": 0.01, "delay": 9},
 }
@@ -42,6 +43,12 @@ GOLDEN = {
     "binomial/window": "6c4c8ea91bda9917",
     "binomial/beta": "a50ee17fbcd7f039",
     "binomial/normal": "bef1e333d67360a6",
+    "wide/index": "3aa54862a4bf921c",
+    "wide/kl": "0bae623bc746c3d2",
+    "wide/weights": "b49ba1ae73845e22",
+    "wide/window": "1423c3616277c545",
+    "wide/beta": "71f61cd894560aa5",
+    "wide/normal": "9258a9e700d08604",
     "huge/index": "8579838370c6113a",
     "huge/kl": "5a6f57be5be9f317",
     "huge/weights": "4cc14a4de71aa4d0",

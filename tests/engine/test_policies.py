@@ -16,6 +16,7 @@ WORLDS = {
     "bernoulli": {"kind": "bernoulli", "probabilities": [0.2, 0.5, 0.6, 0.6]},
     "certain": {"kind": "bernoulli", "probabilities": [0, 1, 1]},
     "binomial": {"kind": "binomial", "trials": 10, "probabilities": [0.4, 0.5, 0.55]},
+    "wide": {"kind": "bernoulli", "probabilities": {"uniform": [0, 1]}, "arms": 17},
     "late": {"kind": "binomial", "trials": 3, "probabilities": [0.3, 0.5, 0.7, 0.6], "delay": 11, "batch": 2},
     "gaussian": {"kind": "gaussian", "means": [-0.3, 0, 0.2], "sd": [1, 0.5, 2]},
 }
@@ -63,7 +64,7 @@ def test_a_built_in_policy_gives_the_probabilities_of_its_formula_at_every_step(
     history = list(zip(pulls.action.tolist(), pulls.reward.tolist(), pulls.propensity.tolist(), strict=True))
     lateness = {key: WORLDS[world][key] for key in ("delay", "batch") if key in WORLDS[world]}
     sampled = policy.select == "sample"
-    for step in range(0, HORIZON, 7 if sampled else 1):
+    for step in range(0, HORIZON, 2 * len(spec.arms) - 1 if sampled else 1):
         arrived = [history[earlier] for earlier in oracles.arrived_before(step, **lateness)]
         expected = oracles.probabilities(
             name, params, len(spec.arms), pulls.action[:step].tolist(), arrived, spec.environment.trials, HORIZON

@@ -13,7 +13,7 @@ from tests import oracles
 
 @st.composite
 def environments(draw):
-    kind, arms = draw(st.sampled_from(["bernoulli", "binomial", "gaussian"])), draw(st.integers(1, 5))
+    kind, arms = draw(st.sampled_from(["bernoulli", "binomial", "gaussian"])), draw(st.sampled_from([1, 2, 3, 9, 17]))
     key = "means" if kind == "gaussian" else "probabilities"
     mean = st.floats(-1e6, 1e6) if kind == "gaussian" else st.floats(0, 1)
     means = st.lists(mean, min_size=arms, max_size=arms)
