@@ -8,10 +8,13 @@ if TYPE_CHECKING:
     from banditlog.analysis.explain import ArmView, Explanation
     from banditlog.analysis.findings import Audit, Finding
     from banditlog.analysis.pulls import Pulls
+    from banditlog.analysis.scores import HeavyRow, Score
     from banditlog.analysis.state import ArmState
     from banditlog.engine.pure import Choice, State, check_policy, choose, fold, initial_state, probabilities
     from banditlog.errors import BanditlogError, DamagedError, FormulaError, RefusedError, SpecError, TamperedError
+    from banditlog.formats.importing import Imported
     from banditlog.log import Log
+    from banditlog.report.page import Report
     from banditlog.running.live import Decision, LiveRun
     from banditlog.spec.catalogue import load_policy, policies, policy_text
     from banditlog.spec.experiment import Experiment, load_experiment
@@ -26,10 +29,13 @@ _HOMES = {
     "analysis.explain": "ArmView Explanation",
     "analysis.findings": "Audit Finding",
     "analysis.pulls": "Pulls",
+    "analysis.scores": "HeavyRow Score",
     "analysis.state": "ArmState",
     "engine.pure": "Choice State check_policy choose fold initial_state probabilities",
     "errors": "BanditlogError DamagedError FormulaError RefusedError SpecError TamperedError",
+    "formats.importing": "Imported",
     "log": "Log",
+    "report.page": "Report",
     "running.live": "Decision LiveRun",
     "spec.catalogue": "load_policy policies policy_text",
     "spec.experiment": "Experiment load_experiment",

@@ -45,5 +45,5 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
 
 def brief(value: object) -> str:
     """Quote a user's value, cut to a length that suits a message."""
-    text = repr(value)
+    text = "a huge number" if isinstance(value, int) and value.bit_length() > 1000 else repr(value)
     return text if len(text) <= 60 else text[:57] + "..."

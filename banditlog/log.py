@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from banditlog.errors import BanditlogError
 from banditlog.spec.catalogue import PolicyLike, load_policy
@@ -17,11 +17,19 @@ from banditlog.store.connection import Store
 from banditlog.store.runs import Run, RunLike
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from banditlog.analysis.compare import Curves, Standing, Study
     from banditlog.analysis.explain import Explanation
     from banditlog.analysis.findings import Audit
     from banditlog.analysis.pulls import Pulls
+    from banditlog.analysis.rescore import RescoreOptions
+    from banditlog.analysis.scores import Score
     from banditlog.analysis.state import ArmState
+    from banditlog.formats.exporting import ExportOptions
+    from banditlog.formats.importing import Imported, ImportOptions
+    from banditlog.report.page import Report, ReportOptions
+    from banditlog.report.plots import PlotOptions
     from banditlog.running.live import LiveRun
     from banditlog.spec.experiment import ExperimentLike
     from banditlog.spec.lineup import Lineup
@@ -53,6 +61,7 @@ class Log:
         return f"Log({str(self.path)!r})"
 
     def close(self) -> None:
+        """Let go of the file. A later call opens it again."""
         self._reader.close()
         self._writer.close()
 
@@ -218,6 +227,37 @@ class Log:
         from banditlog.store.queries import backup
 
         backup(self.path, Path(target))
+
+    def import_data(self, source: Any, **options: Unpack[ImportOptions]) -> Imported:
+        """Add another system's log as a run: a path, "-" for standard input, a data frame or a dict of arrays."""
+        from banditlog.formats.importing import import_data
+
+        return import_data(self._writer, source, **options)
+
+    def export(self, run: RunLike, target: PathLike, **options: Unpack[ExportOptions]) -> int:
+        """Write a run's pulls as CSV, JSON Lines or Parquet, and return how many there were."""
+        from banditlog.formats.exporting import export
+
+        return export(self._reader, self.find(run), target, **options)
+
+    def rescore(self, run: RunLike, *policies: Any, **options: Unpack[RescoreOptions]) -> list[Score]:
+        """Estimate what other policies would have earned, or say why the log cannot tell."""
+        found = self.find(run)
+        from banditlog.analysis.rescore import rescore
+
+        return rescore(self._reader, found, policies, **options)
+
+    def plot(self, *which: RunLike, **options: Unpack[PlotOptions]) -> Figure:
+        """Draw runs or an experiment, by default the latest."""
+        from banditlog.report.plots import plot
+
+        return plot(self._reader, which, **options)
+
+    def report(self, out: PathLike, subject: RunLike | None = None, **options: Unpack[ReportOptions]) -> Report:
+        """Write one self-contained HTML page about an experiment or a run, by default the latest."""
+        from banditlog.report.page import report
+
+        return report(self._reader, Path(out), subject, **options)
 
     def start(
         self,

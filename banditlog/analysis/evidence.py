@@ -10,7 +10,7 @@ import numpy as np
 
 from banditlog.analysis.context import Contexts
 from banditlog.analysis.history import stretches
-from banditlog.analysis.pulls import _Arrivals
+from banditlog.analysis.pulls import Arrivals
 from banditlog.engine.walker import Walker
 from banditlog.errors import BanditlogError, TamperedError
 from banditlog.spec.events import Array, Events, Kind, decisions
@@ -58,13 +58,13 @@ class Rows:
 class Evidence:
     """One pass over a run. It counts what it leaves out: `warmup`, `overrides`, and all from the first `open` step."""
 
-    def __init__(self, store: Store, run: Run) -> None:
-        self.store, self.run = store, run
+    def __init__(self, store: Store, run: Run, contexts: bool = False) -> None:
+        self.store, self.run, self.brief = store, run, run.source == "imported" and not contexts
         self.spec, self.arms = runs.spec_of(store, run), runs.arm_names(store, run)
         self.warmup = self.overrides = 0
         self.open: int | None = None
         self.walker = None if run.source == "imported" else Walker(self.spec, run.repetition)
-        self.arrivals = _Arrivals(store, run, 0) if self.spec.environment and run.events > run.pulls else None
+        self.arrivals = Arrivals(store, run, 0) if self.spec.environment and run.events > run.pulls else None
 
     @property
     def unscored(self) -> int:
@@ -104,7 +104,7 @@ class Evidence:
 
     def _parts(self) -> Iterator[Events]:
         """Stretches with one lineup each, and short enough for a table with a column for each arm."""
-        for stretch in stretches(self.store, self.run):
+        for stretch in stretches(self.store, self.run, brief=self.brief):
             changes = stretch.start + np.flatnonzero(stretch.numbers["kind"] == Kind.CHANGE.value)
             size = max(1, CELLS // len(self.arms))
             if size >= len(stretch) or not (self.walker or any(note[4] for note in stretch.notes)):

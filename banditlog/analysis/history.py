@@ -24,12 +24,12 @@ STRETCH = 4 * BLOCK  # events in memory at a time
 REMEMBERED = 1 << 21  # a regenerated run up to this long is made once; a longer one is checked, then made again
 
 
-def stretches(store: Store, run: Run, start: int = 0, stop: int | None = None) -> Iterator[Events]:
+def stretches(store: Store, run: Run, start: int = 0, stop: int | None = None, brief: bool = False) -> Iterator[Events]:
     """The events with start <= seq < stop. Regenerated ones are first checked against the run's digest."""
     stop = run.events if stop is None else min(stop, run.events)
     if stop <= run.stored or run.source != "simulated":
         for at in range(start - start % STRETCH, stop if start < stop else 0, STRETCH):
-            yield events.read(store, run.run, max(at, start), min(at + STRETCH, stop))
+            yield events.read(store, run.run, max(at, start), min(at + STRETCH, stop), brief)
         return
     spec = runs.spec_text(store, run.spec)
     for part in _checked(spec, run) or _regenerate(spec, run):

@@ -74,7 +74,7 @@ def between(store: Store, run: Run, start: int = 0, stop: int | None = None) -> 
     first, last = seq_of(store, run, start), seq_of(store, run, stop)
     sampled = run.source == "simulated" and spec.policy and spec.policy.select == "sample"
     walker = place_of(store, run, start).walker if sampled else None
-    arrivals = _Arrivals(store, run, first) if run.source == "simulated" and run.events > run.pulls else None
+    arrivals = Arrivals(store, run, first) if run.source == "simulated" and run.events > run.pulls else None
     for part in stretches(store, run, first, last):
         pulls = _decisions(run, arms, part, walker.derive(part).verdicts["propensity"] if walker else None)
         if not len(pulls):
@@ -114,7 +114,7 @@ def _with_rewards(store: Store, run: Run, pulls: Pulls) -> Pulls:
     return pulls
 
 
-class _Arrivals:
+class Arrivals:
     """Reads ahead for the rewards of a simulation, which come late but in the order of their decisions."""
 
     def __init__(self, store: Store, run: Run, seq: int) -> None:

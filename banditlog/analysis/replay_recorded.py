@@ -3,6 +3,7 @@
 import numpy as np
 
 from banditlog.analysis.findings import Findings
+from banditlog.analysis.propensities import check_propensities
 from banditlog.analysis.replay_simulated import compare_seals
 from banditlog.engine.walker import Walker
 from banditlog.errors import FormulaError, TamperedError
@@ -59,6 +60,8 @@ def replay_recorded(store: Store, run: Run, spec: RunSpec, findings: Findings) -
     if walker and spec.source == "live":
         for step, problem in live.broken_promises(store, run, spec):
             findings.add(run.run, step, "reward", problem)
+    if walker and spec.source == "imported" and (alarm := check_propensities(store, run)):
+        findings.add(run.run, alarm[0], "fit", alarm[1])
     return walker.lineup.arms if walker else None
 
 

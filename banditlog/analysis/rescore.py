@@ -24,6 +24,7 @@ from banditlog.spec import limits
 from banditlog.spec.policy import Policy
 from banditlog.spec.reading import Entry
 from banditlog.spec.run import range_from
+from banditlog.store import runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -44,10 +45,12 @@ class RescoreOptions(TypedDict, total=False):
 def rescore(store: Store, run: Run, policies: Sequence[Any], **options: Unpack[RescoreOptions]) -> list[Score]:
     """A score for each group and policy, in that order."""
     Entry(options, "rescore").table(RescoreOptions.__annotations__)
-    evidence = Evidence(store, run)
+    arms = runs.arm_names(store, run)
     given = [each for policy in policies for each in (policy if isinstance(policy, list | tuple) else [policy])]
-    if not (targets := [target_of(each, evidence.arms) for each in given]):
+    if not (targets := [target_of(each, arms) for each in given]):
         raise BanditlogError("name a policy to score, such as uniform, always:ARM or thompson")
+    columns = [options.get("reward"), options.get("by"), *(each.column for each in targets if isinstance(each, Fixed))]
+    evidence = Evidence(store, run, contexts=any(each is not None for each in columns))
     terms, check = _terms(evidence, options, len(targets)), PropensityCheck(evidence.arms)
     tallies: defaultdict[str | None, list[Weighing | Replay]] = defaultdict(
         lambda: [

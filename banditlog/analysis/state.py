@@ -112,7 +112,9 @@ def _cautions(store: Store, run: Run, spec: RunSpec, seq: int, pending: int) -> 
             f"'banditlog rescore {run.run} --policy always:ARM' corrects for it."
         )
     if pending:
-        found.append(f"The mean and p_best leave out {pending:,} decision(s) without a reward; the intervals do not.")
+        found.append(
+            f"Means and chances of being best leave out {pending:,} decision(s) without a reward; intervals do not."
+        )
     if not spec.reward_range:
         found.append("The rewards have no declared range, so there is no interval; declare one with --reward-range.")
     return found

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from banditlog.cli import auditing, history, live, simulating
+from banditlog.cli import auditing, exchanging, history, live, pictures, rescoring, simulating
 from banditlog.cli.output import printable
 from banditlog.errors import BanditlogError, TamperedError
 
@@ -52,7 +52,7 @@ def cli() -> None:
     """
 
 
-for module in (simulating, history, auditing, live):
+for module in (simulating, history, auditing, exchanging, rescoring, live, pictures):
     for command in module.COMMANDS:
         cli.add_command(command)
 

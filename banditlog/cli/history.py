@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from banditlog.cli import options, output
-from banditlog.cli.tables import Figure, rounded, with_bar
+from banditlog.cli.tables import Figure, interval, rounded, with_bar
 from banditlog.log import Log
 from banditlog.store.runs import Run
 
@@ -105,15 +105,23 @@ def _time(microseconds: int) -> str:
 def state(log: Log, run: str, at: int | None) -> None:
     """Show what a run knows about each arm.
 
+    The interval holds under any policy, and however often you look.
+
     \b
     Example:
       banditlog state 1 --at 1000
     """
     arms = log.state(run, at)
-    columns = output.fields("arm", "n") | {"mean": lambda arm: rounded(arm.mean), "sd": lambda arm: rounded(arm.sd)}
+    columns = output.fields("arm", "n") | {
+        "mean": lambda arm: rounded(arm.mean),
+        "95% interval": lambda arm: interval(arm.low, arm.high),
+        "P(best)": lambda arm: None if arm.p_best is None else Figure(f"{arm.p_best:.1%}"),
+    }
     columns |= output.fields(*(name for name in ("pending", "retired") if any(getattr(arm, name) for arm in arms)))
     most = max(arm.n for arm in arms) or 1
     output.show_records(type(arms[0]), arms, with_bar(columns, lambda arm: arm.n / most))
+    if arms[0].caution and output.form() == "text":
+        output.say(arms[0].caution)
 
 
 @click.command()

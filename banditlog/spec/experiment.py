@@ -72,6 +72,8 @@ def load_experiment(
     )
     if (runs := len(loaded.policies) * loaded.repetitions) > limits.RUNS:
         entry.refuse(f"this makes {runs:,} runs; the limit is {limits.RUNS:,}")
+    if len(loaded.policies) * len(loaded.environment.arms) > limits.ARMS_BY_POLICIES:
+        entry.refuse(f"arms times policies may be at most {limits.ARMS_BY_POLICIES:,}")
     for spec, policy in zip(loaded.run_specs(), loaded.policies, strict=True):
         attrs.evolve(spec, name=entry.file).check_fits(policy)
     return loaded

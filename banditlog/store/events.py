@@ -67,8 +67,11 @@ def append(store: Store, run: int, events: Events) -> None:
         store.rows(sql, parameters)
 
 
-def read(store: Store, run: int, start: int, stop: int) -> Events:
-    """The events with start <= seq < stop. A row that is missing, or that no event would be stored as, is refused."""
+def read(store: Store, run: int, start: int, stop: int, brief: bool = False) -> Events:
+    """The events with start <= seq < stop. A row that is missing, or that no event would be stored as, is refused.
+
+    With `brief`, notes are sure to be there only if they exclude arms or have a context key that starts with _.
+    """
     where, numbers = (run, start, stop), np.zeros(stop - start, EVENT)
     known = f"action BETWEEN 0 AND {NO_ACTION - 1}"
     bare = f"coalesce(step, {', '.join(NOTES)}) IS NULL"
@@ -78,14 +81,14 @@ def read(store: Store, run: int, start: int, stop: int) -> Events:
     for condition in [bare] * (first == [(1, 1)]) + ["step IS NULL"] * (first[:1] in ([(1, 0)], [(1, 1)])):
         if _fill(numbers, ("action", "reward", "propensity"), store.fetch(pulls + condition, where, _floats)):
             numbers["step"] = np.arange(start, stop)
-            return Events(start, numbers, () if condition == bare else _notes(store, where))
+            return Events(start, numbers, () if condition == bare else _notes(store, where, brief))
     sound = (
         f"kind BETWEEN 0 AND {max(Kind):d} AND ifnull({known}, 1) AND ifnull(step BETWEEN 0 AND 0xFFFFFFFF, 1) "
         f"AND (step IS NULL) = ({STEPLESS})"
     )
     columns = f"kind, ifnull(action, {NO_ACTION}), ifnull(step, iif(kind, 0, seq)), reward, propensity"
     if _fill(numbers, EVENT.names or (), store.fetch(f"SELECT {columns} {IN_RANGE} AND {sound}", where, _floats)):
-        return Events(start, numbers, _notes(store, where))
+        return Events(start, numbers, _notes(store, where, brief))
     found = store.fetch(f"SELECT seq, {sound} {IN_RANGE}", where, dict)
     seq = next((seq for seq in range(start, stop) if not found.get(seq)), start)
     raise TamperedError(f"event {seq} of run {run} is {'malformed' if seq in found else 'missing'}", seq)
@@ -107,8 +110,10 @@ def _fill(numbers: Array, names: Sequence[str], floats: Array) -> bool:
     return True
 
 
-def _notes(store: Store, where: tuple[int, int, int]) -> list[Any]:
-    return store.rows(f"SELECT seq, {', '.join(NOTES)} {IN_RANGE} AND coalesce({', '.join(NOTES)}) IS NOT NULL", where)
+def _notes(store: Store, where: tuple[int, int, int], brief: bool) -> list[Any]:
+    marked = """(excluded IS NOT NULL OR context GLOB '*"_*')"""
+    wanted = marked if brief else f"coalesce({', '.join(NOTES)}) IS NOT NULL"
+    return store.rows(f"SELECT seq, {', '.join(NOTES)} {IN_RANGE} AND {wanted}", where)
 
 
 def raw_rows(store: Store, run: int, start: int, stop: int) -> list[Row]:

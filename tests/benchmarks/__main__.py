@@ -1,0 +1,37 @@
+"""Measure banditlog beside its peers and beside bare SQLite: `make bench`, or `make bench JOBS="live audit"`."""
+
+import compileall
+import os
+import platform
+import sqlite3
+import sys
+import tempfile
+from pathlib import Path
+
+import banditlog
+from tests.benchmarks import live, reading, scale, simulating, writing
+
+JOBS = {
+    "simulate": simulating.beside_pymab,
+    "cores": simulating.cores,
+    "store": writing.store_every_pull,
+    "start-up": writing.start_up,
+    "import": writing.import_csv,
+    "audit": reading.audit,
+    "rescore": reading.rescore,
+    "live": live.one_at_a_time,
+    "batches": live.batches,
+    "long-live": live.after_ten_million,
+    "size": scale.fifty_million,
+    "memory": scale.memory,
+    "shapes": scale.shapes,
+}
+
+compileall.compile_dir(Path(banditlog.__file__).parent, quiet=1)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+print(f"{os.cpu_count()} cores, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}\n")
+print("| Job | banditlog | Beside | Ratio (range) | Target | Met |\n|---|---|---|---|---|---|")
+for name in sys.argv[1:] or JOBS:
+    with tempfile.TemporaryDirectory() as folder:
+        for line in JOBS[name](Path(folder)):
+            print(line, flush=True)

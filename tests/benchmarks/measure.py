@@ -1,0 +1,64 @@
+"""Timing things in turn, so that a busy moment of the machine hits each alike, and printing the ratio."""
+
+import os
+import subprocess
+import time
+from itertools import count
+from statistics import median
+
+ROUNDS = 5
+_numbers = count()
+
+
+def fresh(folder):
+    """A path for a new log. Those made before are deleted."""
+    for old in folder.glob("fresh-*"):
+        old.unlink()
+    return folder / f"fresh-{next(_numbers)}.db"
+
+
+def seconds(work, *arguments, clock=time.perf_counter, **settings):
+    start = clock()
+    work(*arguments, **settings)
+    return clock() - start
+
+
+def in_turn(*contenders, rounds=ROUNDS):
+    """Each contender returns one figure a round. A first round warms the caches and is dropped."""
+    return [figures[1:] for figures in zip(*([each() for each in contenders] for _ in range(rounds + 1)), strict=True)]
+
+
+def process(line):
+    """Wall seconds and peak megabytes of a command."""
+    start = time.perf_counter()
+    child = subprocess.Popen(list(map(str, line)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    assert child.returncode == 0, line
+    return time.perf_counter() - start, usage.ru_maxrss / 1000
+
+
+def figure(value, unit):
+    if unit == "/s":
+        return f"{value / 1e6:.3g} M/s" if value >= 1e6 else f"{value / 1e3:.3g} k/s"
+    if unit == "s" and value < 0.01:
+        return f"{value * 1e6:.0f} µs"
+    return f"{value:.3g} {unit}" if value < 1000 else f"{value:,.0f} {unit}"
+
+
+def row(job, ours, beside, theirs, unit, *, at_least=None, at_most=None):
+    """A line of the table. The ratio is the median of the rounds' own ratios."""
+    ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
+    ratio = median(ratios)
+    spread = f" ({min(ratios):.3g} to {max(ratios):.3g})" if len(ratios) > 1 else ""
+    target = f"≥ {at_least:g}" if at_least else f"≤ {at_most:g}" if at_most else ""
+    met = "" if not target else "yes" if (ratio >= at_least if at_least else ratio <= at_most) else "**no**"
+    cells = (
+        job,
+        figure(median(ours), unit),
+        f"{beside}: {figure(median(theirs), unit)}",
+        f"{ratio:.3g}{spread}",
+        target,
+        met,
+    )
+    return "| " + " | ".join(cells) + " |"

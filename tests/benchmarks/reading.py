@@ -1,0 +1,35 @@
+from functools import partial
+
+import banditlog
+from tests.benchmarks import peers
+from tests.benchmarks.measure import in_turn, row, seconds
+from tests.benchmarks.writing import write_csv
+from tests.samples import experiment
+
+
+def audit(folder):
+    pulls = 3_000_000
+    with banditlog.Log(folder / "audit.db") as log:
+        log.run(experiment("moss", horizon=pulls, probabilities=peers.W1))
+        audited, replayed, bare, sourced = in_turn(
+            lambda: pulls / seconds(log.audit),
+            lambda: pulls / seconds(log.replay, 1),
+            partial(peers.bare_scan, log.path),
+            peers.eventsourcing_replay(folder / "sourced.db", 30_000),
+        )
+    yield row("Replay", replayed, "bare scan", bare, "/s", at_least=0.75)
+    yield row("Audit", audited, "bare scan", bare, "/s", at_least=0.8)
+    yield row("The same", audited, "eventsourcing's replay", sourced, "/s", at_least=30)
+
+
+def rescore(folder):
+    for count in (1_000_000, 10_000_000):
+        with banditlog.Log(folder / f"{count}.db") as log:
+            log.import_data(write_csv(folder / "theirs.csv", count))
+            some = log.events(1, limit=200_000)
+            ours, theirs = in_turn(
+                lambda count=count: count / seconds(log.rescore, 1, "uniform"),
+                partial(peers.vw_interval, some.propensity.tolist(), some.reward.tolist()),
+                rounds=3,
+            )
+        yield row(f"Re-score {count // 10**6} million rows", ours, "vw-estimators", theirs, "/s", at_least=10)

@@ -1,0 +1,49 @@
+import time
+from functools import partial
+from statistics import geometric_mean, median
+
+import banditlog
+from tests.benchmarks import peers
+from tests.benchmarks.measure import fresh, in_turn, row, seconds
+from tests.samples import experiment
+
+POLICIES = ["epsilon-greedy:epsilon=0.2", "softmax", "ucb1", "moss", "thompson", "kl-ucb"]
+
+
+def simulate(folder, policy, means, horizon, repetitions=1, *, clock=time.perf_counter, **how):
+    """Pulls a second, from making the log to closing it."""
+
+    def work():
+        with banditlog.Log(path) as log:
+            log.run(experiment(policy, horizon=horizon, probabilities=means), repetitions=repetitions, **how)
+
+    path = fresh(folder)
+    return horizon * repetitions / seconds(work, clock=clock)
+
+
+def beside_pymab(folder):
+    all_ours, all_theirs = [], []
+    for workload, means in (("W1", peers.W1), ("W2", peers.W2)):
+        for policy in POLICIES:
+            pulls = 300_000 if policy == "kl-ucb" else 3_000_000
+            shape = (pulls, 1) if workload == "W1" else (10_000, pulls // 10_000)
+            ours, theirs = in_turn(
+                partial(simulate, folder, policy, means, *shape, keep="digests", jobs=1, clock=time.process_time),
+                partial(peers.pymab_loop, policy, means, *shape),
+                rounds=3,
+            )
+            all_ours.append(median(ours))
+            all_theirs.append(median(theirs))
+            yield row(f"Simulate {workload}, {policy.split(':')[0]}", ours, "pymab", theirs, "/s", at_least=2)
+    yield row(
+        "Simulate, geometric mean", [geometric_mean(all_ours)], "pymab", [geometric_mean(all_theirs)], "/s", at_least=4
+    )
+
+
+def cores(folder):
+    study = partial(simulate, folder, "moss", peers.W2, 10_000, 2000, keep="digests")
+    two, one = in_turn(partial(study, jobs=2), partial(study, jobs=1))
+    yield row("Simulate on two cores", two, "one core", one, "/s", at_least=1.8)
+    tiny = partial(simulate, folder, "moss", peers.W2, keep="digests")
+    many, long = in_turn(partial(tiny, 100, 100_000), partial(tiny, 100_000, 100), rounds=3)
+    yield row("100,000 runs of 100 pulls", many, "100 runs of 100,000", long, "/s", at_least=0.5)
