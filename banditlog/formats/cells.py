@@ -25,7 +25,8 @@ def as_text(cells: Cells) -> Cells:
         return cells.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         values = cells.to_pylist()
-        return pa.array([None if each is None else json.dumps(each, default=_spelled) for each in values], pa.string())
+        spell = (lambda value: json.dumps(value, default=_spelled)) if pa.types.is_nested(cells.type) else _spelled
+        return pa.array([None if each is None else spell(each) for each in values], pa.string())
 
 
 def _spelled(value: Any) -> str:
@@ -69,13 +70,13 @@ def marked(text: str) -> str:
 
 
 def unmarked(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _needs_mark(cell[1:]) else _tidy(cell)
+    return cell[1:] if cell.startswith("'") and _needs_mark(cell[1:]) else tidy(cell)
 
 
 def _needs_mark(text: str) -> bool:
     bare = text.lstrip("'")
-    return bool(FORMULA.match(bare)) or bare != _tidy(bare)
+    return bool(FORMULA.match(bare)) or bare != tidy(bare)
 
 
-def _tidy(text: str) -> str:
+def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())

@@ -1,14 +1,14 @@
 """Turning the columns that have no role into one JSON object a row."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditlog.formats import numerals
-from banditlog.formats.cells import NOTHING, Cells, as_text, each_distinct, joined, replaced
+from banditlog.formats.cells import NOTHING, Cells, as_text, each_distinct, joined, replaced, tidy
 
 encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 decode = json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" else word).decode
@@ -41,8 +41,8 @@ def is_names(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(each, str) for each in value)
 
 
-def quoted(cells: Cells) -> Cells:
-    return replaced(cells, r"[^ !#-\[\]-~]", encode, joined('"', cells, '"'))
+def quoted(cells: Cells, spell: Callable[[str], str] = encode) -> Cells:
+    return replaced(cells, r"[^ !#-\[\]-~]", spell, joined('"', cells, '"'))
 
 
 def typed_values(cells: Cells) -> Cells:
@@ -70,7 +70,7 @@ class TextColumn:
     def values(self, cells: Cells) -> Cells:
         """The JSON of each cell, once all have been seen."""
         if not self.kinds:
-            return quoted(cells)
+            return quoted(cells, lambda text: encode(tidy(text)))
         coded = cells.dictionary_encode()
         kind = "plain" if self.kinds[:2] == [".", "plain"] else self.kinds[0]  # the same result, for less work
         return _spelled(numerals.present(coded.dictionary), kind).take(coded.indices)

@@ -30,19 +30,15 @@ def read(source: Source) -> Iterator[Rows]:
     names, start = _header(source, text)
     header, unfinished = Header(source, names, start), ""
     body = text.split("\n", start)[-1]
-    sample = islice(chain.from_iterable(cells for _, _, cells in _records(body, source.delimiter or "")), 2000)
-    source.decimal = numerals.decimal_mark(sample)
+    source.decimal = numerals.decimal_mark(_sample(body, source.delimiter or "", header))
+    roles = {header.roles.get(role) for role in ("arm", "key", "reward", "propensity")}  # trimmed as they are read
     for first, block in chain([(start + 1, body)], blocks):
         first, block = first - unfinished.count("\n"), unfinished + block
-        (lines, columns), unfinished = _regular(source, first, block, len(names)) or _irregular(
-            source, first, block, len(names)
-        )
+        parsed = _regular(source, first, block, len(names)) or _irregular(source, first, block, len(names))
+        (lines, columns), unfinished = parsed
         lines, columns = _filled(source, lines, columns, header.roles["arm"])
         if len(lines):
-            exact = {header.roles.get(role) for role in ("arm", "key")}  # these may carry a mark, so are tidied later
-            yield header.rows(
-                lines, [cells if index in exact else trimmed(cells) for index, cells in enumerate(columns)]
-            )
+            yield header.rows(lines, [cells if at in roles else trimmed(cells) for at, cells in enumerate(columns)])
     if unfinished:
         source.refuse(source.lines + 1 - unfinished.count("\n"), "a quotation mark opens here and is never closed")
 
@@ -54,6 +50,13 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
         for cells in reader:
             yield before, reader.line_num, cells
             before = reader.line_num
+
+
+def _sample(text: str, delimiter: str, header: Header) -> Iterator[str]:
+    """Some cells that may show how the file writes its numbers."""
+    names = (header.roles["arm"], header.roles.get("key"))
+    cells = (cell for _, _, row in _records(text, delimiter) for at, cell in enumerate(row) if at not in names)
+    return islice(cells, 2000)
 
 
 def _header(source: Source, text: str) -> tuple[list[str], int]:
@@ -82,12 +85,12 @@ def _regular(source: Source, first: int, text: str, width: int) -> tuple[Block, 
     if '"' in text and (f'{source.delimiter} "' in text or '\n "' in text or text.startswith(' "')):
         return None
     # The extra empty line comes out as a row of its own, unless a quotation is still open.
-    data, names, count = (text + "\n").encode(), list(map(str, range(width))), text.count("\n")
+    data, names, count = (text + "\n").encode(), list(map(str, range(width))), source.lines + 1 - first
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
-            pyarrow.csv.ParseOptions(delimiter=source.delimiter, ignore_empty_lines=False, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(delimiter=source.delimiter, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
@@ -119,7 +122,7 @@ def _irregular(source: Source, first: int, text: str, width: int) -> tuple[Block
 
 def _filled(source: Source, lines: Array, columns: list[Cells], arm: int) -> Block:
     """Without the rows in which every cell is empty."""
-    if not trimmed(columns[arm]).null_count:
+    if not trimmed(columns[arm].unique()).null_count:
         return lines, columns
     filled = reduce(pc.or_, (trimmed(cells).is_valid() for cells in columns))
     source.account["empty"] += filled.false_count

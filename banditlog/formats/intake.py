@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,12 @@ from banditlog.formats.cells import NOTHING, Cells, as_text, flags, replaced, tr
 from banditlog.formats.options import Settings
 from banditlog.formats.rows import Rows
 from banditlog.formats.source import Source
-from banditlog.formats.spelling import Reader, Spelling
-from banditlog.formats.spool import Spool, in_order
+from banditlog.formats.spelling import TOTAL, Reader, Spelling
+from banditlog.formats.spool import Spool, ahead, in_order
 from banditlog.spec import limits
 from banditlog.spec.events import Array
 from banditlog.spec.reading import CONTROL
 
-TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean|summe|gesamt\w*|totale?|totaal|итого|合计|合計):?", re.I)
 ROUNDING = 1e-6  # by which a propensity in single precision may exceed 1
 UNFIT_KEY = r"[\x00-\x1f\x7f-\x9f]|^\s*$"
 
@@ -45,7 +43,7 @@ class Intake:
         self.earliest, self.latest, self.ordered, self.untimed = math.inf, -math.inf, True, 0
         self.counted = True  # the column "step" numbers the rows from 0, and so says nothing more
         self.fit_keys = True
-        for rows in reader(source):
+        for rows in ahead(reader(source)):
             self._add(rows)
             settings.progress(self.count, 0)
 

@@ -4,7 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from itertools import repeat
+from itertools import count, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from banditlog.errors import brief, unknown
 from banditlog.formats import context, times
 from banditlog.formats.cells import Cells, each_distinct
 from banditlog.formats.intake import Intake
-from banditlog.formats.spool import in_order
+from banditlog.formats.spool import ahead, in_order
 from banditlog.spec import limits
-from banditlog.spec.events import EVENT, Events, Kind, Note
+from banditlog.spec.events import EVENT, Array, Events, Kind
 
-BATCH = 16_384  # events appended at a time
+BATCH = 32_768  # rows laid out at a time
+LISTED = 1_000_000  # arms in their lists of candidates
+NOTED = 1024  # notes alive at a time: with many more, the garbage collector does most of the work
 EXCLUSIONS = 2_000_000_000  # arms not on offer, summed over the rows
 
 
@@ -76,8 +78,12 @@ class Layout:
         return arms
 
     def events(self) -> Iterator[Events]:
+        for start, numbers, notes in ahead(self._batches()):
+            yield from _noted(start, numbers, notes)
+
+    def _batches(self) -> Iterator[tuple[int, Array, list[Cells | None]]]:
         actions, start = np.array([self.actions[name] for name in self.intake.codes]), 0
-        size = BATCH if not self.intake.menus else max(1, min(BATCH, 1_000_000 // len(self.arms)))
+        size = min(BATCH, LISTED // len(self.arms)) if self.intake.menus else BATCH
         for table in self.intake.spool if self.intake.ordered else in_order(self.intake.spool, "time"):
             for rows in filter(len, table.combine_chunks().to_batches(size)):
                 numbers = np.zeros(len(rows), EVENT)
@@ -86,24 +92,16 @@ class Layout:
                     values = np.asarray(rows[role])
                     numbers[role] = np.where(np.isnan(values), np.nan, values + 0.0)
                 numbers["kind"] = np.where(np.isnan(numbers["reward"]), Kind.DECISION.value, Kind.PULL.value)
-                yield Events(
-                    start, numbers, self._notes(dict(zip(rows.schema.names, rows.columns, strict=True)), start)
-                )
+                yield start, numbers, self._notes(dict(zip(rows.schema.names, rows.columns, strict=True)))
                 start += len(rows)
 
-    def _notes(self, rows: dict[str, Cells], start: int) -> list[Note]:
-        moments = (
-            pa.array(np.round(np.asarray(rows["time"]) * self.scale), from_pandas=True).cast(pa.int64())
-            if self.scale
-            else None
-        )
-        notes = (moments, rows["key"] if self.keyed else None, self._contexts(rows), self._excluded(rows))
-        columns = [
-            repeat(None) if cells is None or cells.null_count == len(cells) else _listed(cells) for cells in notes
-        ]
-        if not any(isinstance(column, list) for column in columns):
-            return []
-        return list(zip(range(start, start + len(rows["arm"])), *columns, strict=False))
+    def _notes(self, rows: dict[str, Cells]) -> list[Cells | None]:
+        """The columns of the notes, or None for one that is blank."""
+        moments = None
+        if self.scale:
+            moments = pa.array(np.round(np.asarray(rows["time"]) * self.scale), from_pandas=True).cast(pa.int64())
+        columns = (moments, rows["key"] if self.keyed else None, self._contexts(rows), self._excluded(rows))
+        return [None if cells is None or cells.null_count == len(cells) else cells for cells in columns]
 
     def _contexts(self, rows: dict[str, Cells]) -> Cells | None:
         """Beside the other columns, those that turned out not to be what their names suggested."""
@@ -158,6 +156,16 @@ class Layout:
             if (twin := alike.setdefault(unicodedata.normalize("NFKC", arm).casefold().strip(" ."), arm)) != arm:
                 yield f"Arms {brief(twin)} and {brief(arm)} look alike, but are counted apart."
                 break
+
+
+def _noted(start: int, numbers: Array, columns: list[Cells | None]) -> Iterator[Events]:
+    if all(cells is None for cells in columns):
+        yield Events(start, numbers)
+        return
+    notes: Iterator[Any] = zip(count(start), *(repeat(None) if cells is None else _listed(cells) for cells in columns))
+    for at in range(0, len(numbers), NOTED):
+        part = numbers[at : at + NOTED]
+        yield Events(start + at, part, list(islice(notes, len(part))))
 
 
 def _listed(cells: Cells) -> list[Any]:

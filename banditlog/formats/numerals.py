@@ -49,7 +49,11 @@ def decimal_mark(sample: Iterable[str]) -> str | None:
 def readings(cells: Cells, marks: Collection[str]) -> Readings:
     if any(test(cells.type) for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)):
         return dict.fromkeys(marks, floats(cells))
-    coded = as_text(cells).dictionary_encode(null_encoding="encode")
+    cells = as_text(cells)
+    if len(set(cells[:100].to_pylist())) > 50 and list(marks) == ["."]:  # too varied to gain from what follows
+        with suppress(pa.ArrowInvalid):
+            return {".": floats(cells)}
+    coded = cells.dictionary_encode(null_encoding="encode")
     distinct, rows = present(trimmed(coded.dictionary)), np.asarray(coded.indices)
     return {mark: _read(distinct, mark)[rows] for mark in marks}
 

@@ -1,5 +1,6 @@
 """Settling how a column is spelled: one way must fit all of its cells, and two that both fit must agree."""
 
+import re
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -13,6 +14,7 @@ from banditlog.formats.source import Source
 from banditlog.spec.events import Array
 
 Reader = Callable[[Source], Iterator[Rows]]
+TOTAL = re.compile(r"(grand |sub)?(total[es]?|totaal|sum|summe|gesamt\w*|average|mean|итого|合计|合計):?", re.I)
 
 
 class Spelling:
@@ -68,6 +70,8 @@ class Spelling:
         alone = self.readings(rows.cells[self.role][row : row + 1], self.allowed)
         if any(np.isfinite(values[0]) for values in alone.values()):
             problem = "is not written like those above it; use one way throughout the column"
+        elif TOTAL.fullmatch(self._cell(rows, row)):
+            problem = "looks like the label of a totals row; delete that row"
         elif self.role == "time":
             problem = "is not a date or a number; write it like 2024-01-31 09:30:00, or give --time '' to use no times"
         else:

@@ -1,13 +1,15 @@
-"""Rows that wait in a temporary file, and sorting more of them than memory holds."""
+"""Rows in transit: read ahead, put by in a temporary file, and sorted even if memory cannot hold them."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+Item = TypeVar("Item")
 Table: TypeAlias = Any  # a pyarrow.Table
 RUN_BYTES = 16_000_000  # sorted at a time
 PIECES = 128  # into which a sorted run is cut; merging holds about one piece of each run
@@ -26,8 +28,7 @@ class Spool:
 
     def add(self, table: Table) -> None:
         sink = pa.BufferOutputStream()
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-        with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
         self._file.seek(self._ends[-1])
         self._ends.append(self._ends[-1] + self._file.write(sink.getvalue()))
@@ -35,10 +36,19 @@ class Spool:
     def __getitem__(self, index: int) -> Table:
         self._file.seek(self._ends[index])
         data = self._file.read(self._ends[index + 1] - self._ends[index])
-        return pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+        return pa.ipc.open_stream(data).read_all()
 
     def __iter__(self) -> Iterator[Table]:
         return (self[index] for index in range(len(self)))
+
+
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Make each item on another thread while the one before it is used. Arrow and SQLite both let go of the GIL."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(lambda: next(items, None))
+        while (item := coming.result()) is not None:
+            coming = thread.submit(lambda: next(items, None))
+            yield item
 
 
 def in_order(tables: Iterable[Table], column: str) -> Iterator[Table]:

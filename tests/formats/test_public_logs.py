@@ -1,0 +1,45 @@
+"""Other projects' logs, against values that were worked out without banditlog."""
+
+import numpy as np
+import pytest
+
+
+def uniform_weights(pulls):
+    assert not any(pulls.excluded)
+    return 1 / len(pulls.arms) / pulls.propensity
+
+
+@pytest.mark.parametrize(
+    ("file", "form", "count", "ips"),
+    [
+        ("rcv1_raw_cb_small.vw", "vw", 1000, -0.477),
+        ("cb_load.dat", "vw-adf", 113, 0.124290),
+        ("dsjson_cb.json", "dsjson", 23, 0.153453),
+    ],
+)
+def test_vowpal_wabbits_logs_give_its_own_estimates(log, public_logs, file, form, count, ips):
+    pulls = log.events(log.import_data(public_logs / "vw" / file, format=form).run)
+    assert len(pulls) == count
+    assert np.mean(uniform_weights(pulls) * pulls.reward) == pytest.approx(ips, abs=1e-6)
+    assert log.audit().ok
+
+
+def test_vowpal_wabbits_several_labels_and_dropped_rows(log, public_logs, read):
+    several = log.import_data(public_logs / "vw/cb_multi_cost.dat", format="vw")
+    assert read(several, "arm", "reward")[:4] == [("1", -1), ("2", -2), ("3", -3), ("4", -4)]
+    dropped = log.import_data(public_logs / "vw/cb_simple_pdrop.json", format="dsjson")
+    assert read(dropped, "context")[0]["_weight"] == pytest.approx(10)
+
+
+@pytest.mark.parametrize(("file", "clicks", "ips"), [("men-random", 46, 0.0046), ("men-thompson", 69, 0.00300863)])
+def test_the_open_bandit_dataset_imports(log, public_logs, file, clicks, ips):
+    columns = {"arm": "item_id", "reward": "click", "propensity": "propensity_score"}
+    pulls = log.events(log.import_data(public_logs / f"open-bandit/{file}.csv", **columns).run)
+    assert (len(pulls), pulls.arms, pulls.reward.sum()) == (10_000, tuple(map(str, range(34))), clicks)
+    assert np.mean(uniform_weights(pulls) * pulls.reward) == pytest.approx(ips, abs=1e-8)
+
+
+@pytest.mark.parametrize(("policy", "counts"), [("moss", [635, 1311, 198_054]), ("ucb1", [3070, 10_135, 186_795])])
+def test_the_reference_runs_import(log, public_logs, policy, counts):
+    run = log.import_data(public_logs / f"reference-runs/{policy}.csv.gz").run
+    assert (run.name, np.bincount(log.events(run).action).tolist()) == (policy, counts)
