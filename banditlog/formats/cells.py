@@ -25,7 +25,7 @@ def as_text(cells: Cells) -> Cells:
         return cells.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         values = cells.to_pylist()
-        spell = (lambda value: json.dumps(value, default=_spelled)) if pa.types.is_nested(cells.type) else _spelled
+        spell = json.JSONEncoder(default=_spelled).encode if pa.types.is_nested(cells.type) else _spelled
         return pa.array([None if each is None else spell(each) for each in values], pa.string())
 
 

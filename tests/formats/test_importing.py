@@ -37,8 +37,11 @@ def test_a_column_may_be_the_probability_of_one_arm_and_the_wrong_reading_is_fla
     assert log.rescore(wrong.run, "uniform")[0].estimate is None
 
 
-def test_a_tiny_propensity_is_not_clipped(load, read):
-    assert read(load("arm,reward,propensity\na,1,1e-6\nb,1,1e-300\n"), "propensity") == [1e-6, 1e-300]
+def test_a_tiny_propensity_is_not_clipped_and_the_verdict_names_its_row(log, read):
+    propensities = [0.5] * 700 + [1e-6] + [0.5] * 299
+    run = log.import_data({"arm": [0, 1] * 500, "reward": [1, 0] * 500, "propensity": propensities}).run
+    assert read(run, "propensity") == propensities
+    assert "700" in log.rescore(run, "uniform")[0].verdict
 
 
 def test_a_file_that_is_newest_first_or_unevenly_padded_is_ordered_by_time_stably(load, read):
@@ -253,6 +256,7 @@ def test_an_interrupted_import_leaves_nothing(load, log, monkeypatch, small_bloc
 def test_memory_does_not_grow_with_a_file_that_must_be_sorted(log, tmp_path, monkeypatch):
     monkeypatch.setattr("banditlog.formats.source.BLOCK", 50_000)
     monkeypatch.setattr("banditlog.formats.spool.RUN_BYTES", 200_000)
+    monkeypatch.setattr("banditlog.formats.spool.PIECES", 32)
     log.import_data(COLUMNS)
 
     def peak(count):
