@@ -81,33 +81,26 @@ def pick(condition: float, a: float, b: float) -> float:
 @inlined
 def kl(p: float, q: float) -> float:
     """The Kullback-Leibler divergence of two Bernoulli means."""
-    if not (0 <= p <= 1 and 0 <= q <= 1):
-        return math.nan
-    heads = p * log(p / q) if p > 0 else 0.0
-    tails = (1 - p) * log((1 - p) / (1 - q)) if p < 1 else 0.0
-    return maximum(heads + tails, 0.0)
+    heads, tails = p * log(p / q), (1 - p) * log((1 - p) / (1 - q))
+    divergence = maximum(pick(p, heads, 0.0) + pick(1 - p, tails, 0.0), 0.0)
+    return divergence if (p >= 0) & (p <= 1) & (q >= 0) & (q <= 1) else math.nan
 
 
 @inlined
 def kl_upper(p: float, level: float) -> float:
-    """The largest q with kl(p, q) <= level: Halley's method, from the least of four upper bounds."""
-    if not (0 <= p <= 1 and level >= 0):
-        return math.nan
-    if p == 1 or level > 1e3:
-        return 1.0
-    if p == 0:
-        return 1 - exp(-level)
-    q = p + minimum(math.sqrt(2 * level * minimum(0.25, 1 - p)), level + math.sqrt(level * (level + 2 * p)))
-    if 2 * q > 1 + p:
-        q = minimum(q, 1 - (1 - p) * exp((p * log(p) - level) / (1 - p)))
-    for _ in range(20):
-        if not p < q < 1 or level < 1e-15:
-            break
-        slope = (q - p) / (q * (1 - q))
-        newton = (kl(p, q) - level) / slope
-        curve = p / (q * q) + (1 - p) / ((1 - q) * (1 - q))
-        change = newton / maximum(0.5, 1 - newton * curve / (2 * slope))
-        q -= change
-        if abs(change) < 1e-4 * minimum(q - p, 1 - q):
-            break
-    return minimum(maximum(q, p), 1.0)
+    """The largest q with kl(p, q) <= level: three steps of Halley's method from the least of four upper bounds.
+
+    It has no loop and no early return, so that the compiler can do several arms at once.
+    """
+    near = p + minimum(math.sqrt(2 * level * minimum(0.25, 1 - p)), level + math.sqrt(level * (level + 2 * p)))
+    far = 1 - (1 - p) * exp((pick(p, p * log(p), 0.0) - level) / (1 - p))
+    q = _halley(p, level, _halley(p, level, _halley(p, level, minimum(near, far))))
+    return math.nan if not (p >= 0) & (p <= 1) & (level >= 0) else 1.0 if p == 1 else minimum(maximum(q, p), 1.0)
+
+
+@inlined
+def _halley(p: float, level: float, q: float) -> float:
+    excess, gap, rest = kl(p, q) - level, q - p, 1 - q
+    slowed = maximum(gap * gap - 0.5 * excess * (p * rest * rest + (1 - p) * q * q), 0.5 * gap * gap)
+    better = q - excess * gap * q * rest / slowed
+    return better if (gap > 0) & (rest > 0) & (level > 1e-15) else q  # below that level, kl is all rounding

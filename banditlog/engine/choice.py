@@ -2,7 +2,7 @@
 
 import math
 
-from banditlog.engine.arithmetic import exp
+from banditlog.engine.arithmetic import exp, minimum
 from banditlog.engine.compiling import call, inlined
 from banditlog.engine.fold import State, show
 from banditlog.engine.rule import BETA, EXPLORE, NORMAL, SCORE, SCORED, SECOND, SOFTMAX, STEP, K, Rule, Sheet, T
@@ -70,6 +70,7 @@ def _survey(rule: Rule, sheet: Sheet, state: State) -> None:
         survey.awaiting += awaiting
         if offered and arm.pulls < fewest:
             survey.warming, fewest = action, arm.pulls
+    survey.even, survey.scored_share = 1 / survey.offered, (survey.offered - survey.awaiting) / survey.offered
 
 
 @inlined
@@ -113,13 +114,15 @@ def _certain(sheet: Sheet, chosen: int) -> int:
 @inlined
 def _weigh(rule: Rule, sheet: Sheet, scores: Array, best: float) -> float:
     """Turn scores into weights, 1 for each of the best, and return their sum."""
-    total = 0.0
+    weights, total = sheet.weights, 0.0
     for action in range(len(sheet.offered)):
-        score, weight = scores[action], 0.0
-        if sheet.seen[SCORED, action]:
-            weight = 1.0 if score == best else exp(score - best) if rule.select == SOFTMAX else 0.0
-        sheet.probabilities[action] = weight
-        total += weight
+        behind = 0.0 if scores[action] == best else scores[action] - best
+        behind = behind if sheet.seen[SCORED, action] else -math.inf
+        weights[action] = behind if rule.select == SOFTMAX else 1.0 if behind == 0 else 0.0
+    for lane in range(len(weights) if rule.select == SOFTMAX else 0):  # a loop of its own, so that it is vectorised
+        weights[lane] = exp(weights[lane]) if weights[lane] < 0 else 1.0
+    for action in range(len(sheet.offered)):
+        total += weights[action]
     return total
 
 
@@ -127,12 +130,10 @@ def _weigh(rule: Rule, sheet: Sheet, scores: Array, best: float) -> float:
 def mix(sheet: Sheet, total: float) -> None:
     """Turn weights into probabilities: 1/k for an arm that awaits, and for the others explore/k and their share."""
     survey, explore = sheet.survey[0], sheet.values[EXPLORE, 0]
-    even = 1 / survey.offered
-    share = (1 - explore) * ((survey.offered - survey.awaiting) / survey.offered) / total
+    share, even = (1 - explore) * survey.scored_share / total, survey.even
     for action in range(len(sheet.offered)):
-        scored = sheet.probabilities[action] * share + explore * even
-        unscored = even if sheet.offered[action] else 0.0
-        sheet.probabilities[action] = min(scored, 1.0) if sheet.seen[SCORED, action] else unscored
+        scored = minimum(sheet.weights[action] * share + explore * even, 1.0)
+        sheet.probabilities[action] = scored if sheet.seen[SCORED, action] else even if sheet.offered[action] else 0.0
 
 
 @inlined

@@ -20,7 +20,7 @@ ARM = np.dtype(
         ("lifetime", MOMENTS),
         ("recent", MOMENTS),  # under the policy's discount or window, if it has one
         ("weighted", "<f8"),  # the sum of reward / propensity
-        ("weights", "<f8"),  # the sum of 1 / propensity, which rescaling that sum needs
+        ("weighted_low", "<f8"),  # the same for the least possible reward, which rescaling needs
     ]
 )
 CLOCK = np.dtype([("step", "<i8"), ("t", "<i8")])
@@ -61,9 +61,9 @@ def fold(rule: Rule, sheet: Sheet, state: State, event: Record) -> None:
     if (kind == PULL or REWARD <= kind <= DEFAULT) and action != NO_ACTION:
         arm = state.arms[action]
         _add(arm.lifetime, event.reward, 1.0)
-        if event.propensity > 0:
+        if event.propensity > 0 and (event.reward != 0 or rule.low != 0):
             arm.weighted += event.reward / event.propensity
-            arm.weights += 1 / event.propensity
+            arm.weighted_low += rule.low / event.propensity
         if _forgets(rule, state):
             _forget(rule, sheet, state, action, event.reward)
             _add(arm.recent, event.reward, 1.0)
@@ -101,7 +101,7 @@ def show(rule: Rule, sheet: Sheet, state: State, action: Any) -> None:
     n, total, weighted, span = moments.n, moments.total, arm.weighted, rule.span if rule.unit else 1.0
     if rule.unit:  # the clamp undoes rounding, after which a mean could be just outside [0, 1]
         total = min(max(total - n * rule.low, 0.0), n * span)
-        weighted -= arm.weights * rule.low
+        weighted -= arm.weighted_low
     seen[N, action] = n
     seen[MEAN, action] = total / (n * span) if n > 0 else rule.initial  # one rounding, so that equal means tie
     if span != 1:
@@ -125,8 +125,10 @@ def variance(moments: Record) -> float:
 
 @inlined
 def _add(moments: Record, reward: float, sign: float) -> None:
-    square, square_rest = _product(reward, reward)
     moments.n += sign
+    if reward == 0:
+        return
+    square, square_rest = _product(reward, reward)
     moments.total, moments.total_rest = _sum(moments.total, moments.total_rest, sign * reward)
     moments.squares, moments.squares_rest = _sum(
         moments.squares, moments.squares_rest + sign * square_rest, sign * square

@@ -22,7 +22,7 @@ T, STEP, K, HORIZON = range(4)
 # The last rows of Sheet.values; the terms come before them. A posterior's parameters take SCORE and SECOND.
 SECOND, SCORE, EXPLORE = -3, -2, -1
 
-SURVEY = np.dtype([("warming", "i8"), ("offered", "i8"), ("awaiting", "i8")])
+SURVEY = np.dtype([("warming", "i8"), ("offered", "i8"), ("awaiting", "i8"), ("even", "f8"), ("scored_share", "f8")])
 
 
 class Rule(NamedTuple):
@@ -46,6 +46,7 @@ class Sheet(NamedTuple):
     seen: Array
     scalars: Array
     values: Array
+    weights: Array
     probabilities: Array
     survey: Array
 
@@ -76,8 +77,9 @@ def rule_of(policy: Policy, reward_range: tuple[float, float] | None) -> Rule:
 
 
 def sheet_for(policy: Policy | None, arms: int, horizon: int | None, padded: bool = False) -> Sheet:
-    """If `padded`, `seen` and `values` get spare columns, so that vector instructions can take sixteen at a time."""
-    width = -(-arms // 16) * 16 if padded and arms > 8 else arms
+    """If `padded`, `seen` and `values` get spare columns, so that vector instructions can take them all."""
+    lanes = 16 if arms > 8 else 8 if policy and policy.calls("kl_upper") else 1  # few arms, but much to do for each
+    width = -(-arms // lanes) * lanes if padded else arms
     params = [param.default for param in policy.params.values()] if policy else []
     rows = len(policy.terms) + (3 if policy.select == "sample" else 2) if policy else 0
     return Sheet(
@@ -85,6 +87,7 @@ def sheet_for(policy: Policy | None, arms: int, horizon: int | None, padded: boo
         seen=np.zeros((1 + len(ARM_VARIABLES), width)),
         scalars=np.array([0, 0, 0, horizon or math.nan, *params], float),
         values=np.zeros((rows, width)),
+        weights=np.zeros(width),
         probabilities=np.zeros(arms),
         survey=np.zeros(1, SURVEY),
     )

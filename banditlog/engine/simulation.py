@@ -112,6 +112,7 @@ def _simulate(rule: Rule, sheet: Sheet, world: World, states: State, outside: Ou
                 if step == 0 or moves(world):
                     account.best_mean = settle(world, truth, repetition, step)
                 event.kind, event.action, event.step = PULL, action, step
+                action = np.int64(event.action)  # type: ignore[assignment]  # known not to be negative, which makes indexing cheaper
                 event.propensity = math.nan if rule.select >= BETA else sheet.probabilities[action]
                 event.reward = reward_of(world, rewards, action, int(state.arms[action].pulls), truth[action].mean)
                 _account(

@@ -94,18 +94,18 @@ def gamma(stream: Stream, shape: float) -> float:
         root = 1 + c * x
         v = root * root * root
         u = uniform(draw(stream, 1))
-        if v > 0 and (u < 1 - _squeeze(x * x, d) or log(u) < 0.5 * x * x + d * (1 - v + log(v))):
+        if v > 0 and (u < 1 - _squeeze(x, c * x) or log(u) < 0.5 * x * x + d * (1 - v + log(v))):
             return d * v * scale
         stream = draw(stream, 2)
 
 
 @inlined
-def _squeeze(x2: float, d: float) -> float:
+def _squeeze(x: float, cx: float) -> float:
     """A bound on the chance of rejection that spares the logarithms.
 
-    The paper's is 0.0331 x^4. The chance is at most x^4 / (108 d (1 - |c x|)), far less once d is large.
+    The paper's is 0.0331 x^4. The chance is at most x^2 (c x)^2 / (12 (1 - |c x|)), far less once d is large.
     """
-    return x2 * x2 * (1 / (54 * d) if x2 < 2 * d else 0.0331)
+    return x * x * (cx * cx * (1 / 6) if abs(cx) < 0.5 else 0.0331 * x * x)
 
 
 @inlined

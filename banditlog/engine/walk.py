@@ -84,7 +84,7 @@ def _choose_exactly(rule: Rule, sheet: Sheet, state: State, work: Quadrature, ch
     if rule.select >= BETA and action != FAILED and survey.warming == SETTLED and survey.awaiting < survey.offered:
         best_probabilities(work, rule.select == BETA, sheet.seen[SCORED], sheet.values[SCORE], sheet.values[SECOND])
         for each in range(len(state.arms)):
-            sheet.probabilities[each] = work.posteriors[each].best
+            sheet.weights[each] = work.posteriors[each].best
         mix(sheet, 1.0)
     return action
 

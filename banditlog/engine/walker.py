@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from copy import copy
 from itertools import groupby
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
@@ -34,7 +35,7 @@ class Walker:
 
     @property
     def step(self) -> int:
-        return int(self.state.clock["step"][0])
+        return int(self.state.clock.item()[0])
 
     def fold(self, events: Events) -> None:
         """Take the events into the state."""
@@ -157,7 +158,7 @@ def _carried(old: State, before: Policy | None, lineup: Lineup) -> State:
 def _stretches(events: Events) -> Iterator[tuple[int, int, str | None, str | None]]:
     """Cut events where the excluded arms change, and before each change: start, stop, excluded and the change."""
     kinds = events.numbers["kind"].tolist() if events.notes else ()
-    if CHANGE not in kinds and not any(note[4] for note in events.notes):
+    if CHANGE not in kinds and not any(map(itemgetter(4), events.notes)):
         yield 0, len(events), None, None
         return
     notes = {note[0] - events.start: note for note in events.notes}

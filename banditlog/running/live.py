@@ -26,6 +26,7 @@ from banditlog.store.runs import Run
 
 Result = TypeVar("Result")
 Context = Mapping[str, Any]
+REMEMBERED = 100_000  # open decisions
 _, DECISION, OVERRIDE, REWARD, DEFAULT, LATE, CHANGE = map(int, Kind)
 
 
@@ -72,6 +73,8 @@ class LiveRun:
         self._unexpired = 0  # every decision before this seq has a reward or the default
         self._next_expiry = 0
         self._appended = False
+        # Rows of `live.settled` for this handle's open decisions, so that their rewards need no lookup.
+        self._open: dict[str, Row] = {}
 
     def decide(
         self,
@@ -139,6 +142,7 @@ class LiveRun:
         opened = not self._end
         end = self._end = self._end or Recorder(self._store, runs.find(self._store, self.run))
         if opened or end.catch_up():
+            self._open.clear()
             last = live.time_of(self._store, self.run, end.walker.seq - 1)
             self._now = last if opened else max(last, self._now)
         if opened and self._spec.wait:  # the last write left nothing overdue
@@ -165,6 +169,7 @@ class LiveRun:
                     end, np.array([_reward_event(DEFAULT, self._spec.default_reward, *row) for row in overdue], EVENT)
                 )
                 count += len(overdue)
+                self._open.clear()
         self._unexpired = stop
         self._next_expiry = wait + (live.time_of(self._store, self.run, stop) if stop < length else self._now)
         return count
@@ -178,46 +183,59 @@ class LiveRun:
         exclude: list[str],
         force: str | None,
     ) -> list[Decision]:
-        lineup, step = end.walker.lineup, end.walker.step
-        before = {row[0]: row for row in live.decided(self._store, self.run, keys)} if keys else {}
-        keys = requests.fresh_keys(step, len(contexts)) if keys is None else keys
-        made = {
-            key: _repeated(lineup, before[key], context, exclude, force)
-            for key, context in zip(keys, contexts, strict=True)
-            if key in before
-        }
+        if keys is None:
+            return self._make(end, requests.fresh_keys(end.walker.step, len(contexts)), contexts, exclude, force)
+        before = {row[0]: row for row in live.decided(self._store, self.run, keys)}
+        made: dict[str, Decision] = {}
         new: dict[str, str | None] = {}
         for key, context in zip(keys, contexts, strict=True):
-            if key not in made and new.setdefault(key, context) != context:
+            if key in before:
+                made[key] = _repeated(end.walker.lineup, before[key], context, exclude, force)
+            elif new.setdefault(key, context) != context:
                 raise RefusedError(f"key {key!r} is in the batch twice, with another context")
-        if new:
-            excluded, forced = _offer(lineup, exclude, force)
-            numbers = np.array(
-                [(DECISION if forced is None else OVERRIDE, forced or 0, step, math.nan, math.nan)], EVENT
-            )
-            if len(new) > 1:
-                numbers = numbers.repeat(len(new))
-                numbers["step"] = np.arange(step, step + len(new))
-            self._append(end, numbers, new, new.values(), repeat(excluded), deciding=True)
-            for key, (_, action, step, _, propensity) in zip(new, numbers.tolist(), strict=True):
-                made[key] = Decision(key, lineup.arms[action], propensity if forced is None else None, step)
+        made.update(zip(new, self._make(end, list(new), list(new.values()), exclude, force), strict=True))
         return [made[key] for key in keys]
 
+    def _make(
+        self, end: Recorder, keys: list[str], contexts: list[str | None], exclude: list[str], force: str | None
+    ) -> list[Decision]:
+        if not keys:
+            return []
+        lineup, steps = end.walker.lineup, range(end.walker.step, end.walker.step + len(keys))
+        excluded, forced = _offer(lineup, exclude, force)
+        kind = DECISION if forced is None else OVERRIDE
+        numbers = np.array([(kind, forced or 0, steps[0], math.nan, math.nan)], EVENT)
+        if len(keys) > 1:
+            numbers = numbers.repeat(len(keys))
+            numbers["step"] = np.arange(steps.start, steps.stop)
+        self._append(end, numbers, keys, contexts, repeat(excluded), deciding=True)
+        actions = numbers["action"].tolist()
+        propensities = numbers["propensity"].tolist() if forced is None else [None] * len(keys)
+        if len(self._open) > REMEMBERED:
+            self._open.clear()
+        rows = zip(keys, repeat(kind), actions, steps, propensities, repeat(None), repeat(None))
+        self._open.update(zip(keys, rows, strict=True))
+        return list(map(Decision, keys, map(lineup.arms.__getitem__, actions), propensities, steps))
+
     def _reward(self, end: Recorder, _: int, keys: list[str], values: list[float]) -> list[str]:
-        known = {row[0]: row for row in live.settled(self._store, self.run, keys)}  # a late reward follows the default
+        known = {key: row for key in keys if (row := self._open.pop(key, None))}
+        if len(known) < len(keys):  # of a decision's rows, that of a late reward comes last
+            known |= {row[0]: row for row in live.settled(self._store, self.run, list(set(keys) - known.keys()))}
         reported: dict[str, float] = {}
         outcomes, new = [], []
         for key, value in zip(keys, values, strict=True):
             if key not in known:
                 raise RefusedError(f"key {key!r} is unknown: run {self.name!r} made no decision with it")
             _, decided, action, step, propensity, kind, reward = known[key]
-            earlier = reported.get(key, None if kind == DEFAULT else reward)
-            if earlier is None:
+            late = kind == DEFAULT
+            if (earlier := reported.get(key, None if late else reward)) is None:
                 reported[key] = value
-                new.append(_reward_event(LATE if kind == DEFAULT else REWARD, value, decided, action, step, propensity))
-            elif earlier != value:
+                new.append(_reward_event(LATE if late else REWARD, value, decided, action, step, propensity))
+                outcomes.append("late" if late else "recorded")
+            elif earlier == value:
+                outcomes.append("repeated")
+            else:
                 raise RefusedError(f"key {key!r} has reward {earlier!r} already, so reward {value!r} is refused")
-            outcomes.append("repeated" if earlier is not None else "late" if kind == DEFAULT else "recorded")
         if new:
             self._append(end, np.array(new, EVENT))
         return outcomes

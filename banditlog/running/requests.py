@@ -11,7 +11,7 @@ from banditlog.errors import BanditlogError, brief
 from banditlog.spec import limits
 from banditlog.spec.catalogue import PolicyLike, load_policy
 from banditlog.spec.environment import arms_from
-from banditlog.spec.reading import CONTROL, Entry
+from banditlog.spec.reading import Entry
 from banditlog.spec.run import MAX_SEED, RunSpec, range_from
 
 _encode = json.JSONEncoder(
@@ -55,8 +55,8 @@ def checked_keys(keys: Iterable[str]) -> list[str]:
     listed = list(keys)
     if len(listed) > limits.BATCH:
         raise BanditlogError(f"a batch may have at most {limits.BATCH:,} entries")
-    plain = all(type(key) is str and 0 < len(key) <= limits.NAME_LENGTH for key in listed)
-    if plain and not CONTROL.search("".join(listed)):
+    plain = set(map(type, listed)) == {str} and all(listed) and max(map(len, listed)) <= limits.NAME_LENGTH
+    if plain and "".join(listed).isprintable():
         return listed
     return [str(key) if hasattr(key, "__index__") else str(Entry(key, "", "key").name()) for key in listed]
 
@@ -92,8 +92,8 @@ def context_text(context: Mapping[str, Any] | None) -> str | None:
 
 def fresh_keys(step: int, count: int) -> list[str]:
     """Keys that sort by step, which keeps their index compact, and that cannot be guessed from one another."""
-    noise = secrets.token_hex(6 * count)
-    return [f"{step + index:010d}-{noise[12 * index : 12 * index + 12]}" for index in range(count)]
+    noise = secrets.token_bytes(6 * count).hex(" ", 6).split()
+    return list(map("%010d-%s".__mod__, enumerate(noise, step)))
 
 
 def names(arms: str | Iterable[str]) -> list[str]:

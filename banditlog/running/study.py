@@ -109,15 +109,13 @@ def _write(store: Store, piece: Piece, before: Sequence[Run]) -> None:
     if piece.events is not None and all(run.stored >= piece.stop for run in before):
         return
     # Made before the lock is taken, which leaves other writers a gap.
-    rows = () if piece.events is None else zip(piece.runs, piece.events, strict=True)
-    inserts = [
-        insert for run, numbers in rows for insert in events.inserts(run, Events(piece.start, numbers), "IGNORE")
-    ]
+    rows = None if piece.events is None else Events(piece.start, piece.events.ravel())
+    inserts = list(events.inserts(piece.runs, rows, "IGNORE")) if rows else []
     heads = list(zip(map(bytes.hex, piece.digests), piece.runs, strict=True))
 
     def commit() -> None:
-        for sql, parameters in inserts:
-            store.rows(sql, parameters)
+        for statement in inserts:
+            store.many(*statement)
         for run, its_seals in zip(piece.runs, piece.seals, strict=False):
             if its_seals:
                 seals.add(store, run, its_seals)

@@ -1,8 +1,7 @@
 """Simulation cut into tasks that any thread or remote worker can do, and the pieces of runs that they give."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from copy import deepcopy
 from itertools import islice
 
@@ -100,15 +99,19 @@ def _results(runs: Sequence[int], simulation: Simulation) -> list[Row]:
 
 
 def pieces(tasks: Iterable[Task], workers: Workers) -> Iterator[Piece]:
-    """Do the tasks and all that follow from them, a few ahead of the reader. Each run's pieces come in order."""
+    """Do the tasks and all that follow from them, a few ahead of the reader. Each run's pieces come in order.
+
+    Of those that are ready, the earliest run's comes first, because SQLite appends faster than it inserts.
+    """
     waiting = iter(tasks)
-    pending: deque[Future[tuple[Piece, Task | None]]] = deque()
+    pending: list[Future[tuple[Piece, Task | None]]] = []
     while True:
         room = max(0, 2 * workers.threads() - len(pending))
-        pending.extend(workers.executor.submit(advance, task) for task in islice(waiting, room))
+        pending += (workers.executor.submit(advance, task) for task in islice(waiting, room))
         if not pending:
             return
-        piece, rest = pending.popleft().result()
+        place = min(map(pending.index, wait(pending, return_when=FIRST_COMPLETED).done))
+        piece, rest = pending.pop(place).result()
         if rest:
-            pending.append(workers.executor.submit(advance, rest))
+            pending.insert(place, workers.executor.submit(advance, rest))
         yield piece

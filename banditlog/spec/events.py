@@ -59,6 +59,8 @@ class Events:
 
     def split(self, size: int) -> list[Self]:
         """Cut wherever seq is a multiple of `size`."""
+        if 0 < len(self.numbers) <= size - self.start % size:
+            return [self]
         return [self.between(at, at + size) for at in range(self.start - self.start % size, self.stop, size)]
 
 

@@ -67,6 +67,9 @@ class Policy:
     def reads(self, variable: str) -> bool:
         return any(variable in formula.names_in(tree) for tree in self.trees().values())
 
+    def calls(self, function: str) -> bool:
+        return any(f"{function}(" in text.replace(" ", "") for text in (self.formula, *self.terms.values()))
+
 
 def policy_from(entry: Entry) -> Policy:
     """Check a table of policy keys."""

@@ -53,7 +53,7 @@ class Chain:
 
     def add(self, events: Events) -> None:
         for part in events.split(BLOCK):
-            self.extend(part.numbers, [note for note in part.notes if note[1:] != BLANK])
+            self.extend(part.numbers, [note for note in part.notes if note[1] or note[1:] != BLANK])
             if part.stop % BLOCK == 0:
                 self._begin(self.digest)
 

@@ -12,59 +12,81 @@ from banditlog.errors import TamperedError
 from banditlog.spec.events import EVENT, NO_ACTION, Array, Events, Kind
 from banditlog.store.connection import Row, Store
 
-Statement = tuple[str, list[Any]]
+Statement = tuple[str, list[list[Any]]]  # SQL, and the parameters for each time that it is run
 
+NUMBERS = ("kind", "action", "step", "reward", "propensity")
 NOTES = ("time", "key", "context", "excluded")
-COLUMNS = ("seq", "kind", "action", "step", "reward", "propensity", *NOTES)
-ROWS = 256  # in one INSERT; past this, longer statements gain nothing
+COLUMNS = ("seq", *NUMBERS, *NOTES)
+ROWS = 128  # in one INSERT; longer statements gain nothing
 IN_RANGE = "FROM events WHERE run = ? AND seq >= ? AND seq < ?"
 
 # A pull's step is its seq and a change has none, so neither is stored. NaN binds as NULL.
-STEPLESS = f"kind IN ({Kind.PULL:d}, {Kind.CHANGE:d})"
-STORED_AS = {
-    "action": f"nullif({{action}}, {NO_ACTION})",
-    "step": f"iif({{kind}} IN (0, {Kind.CHANGE:d}), NULL, {{step}})",
-}
+STEPLESS = f"IN ({Kind.PULL:d}, {Kind.CHANGE:d})"
+STORED_AS = {"action": f"nullif({{action}}, {NO_ACTION})", "step": f"iif({{kind}} {STEPLESS}, NULL, {{step}})"}
+READ_AS = f"kind, ifnull(action, {NO_ACTION}), ifnull(step, iif(kind, 0, seq)), reward, propensity"
+SOUND = (
+    f"kind BETWEEN 0 AND {max(Kind):d} AND ifnull(action BETWEEN 0 AND {NO_ACTION - 1}, 1) "
+    f"AND ifnull(step BETWEEN 0 AND 0xFFFFFFFF, 1) AND (step IS NULL) = (kind {STEPLESS})"
+)
+PULL = "step IS NULL AND NOT kind"
+BARE_PULL = " AND ".join([*(f"{name} IS NULL" for name in reversed(NOTES)), PULL])
 
 
-def inserts(run: int, events: Events, conflict: str = "FAIL") -> Iterator[Statement]:
-    """Statements that append the events. Binding is what costs, so columns at their default are left out."""
-    numbers, count = events.numbers, len(events)
-    plain = numbers["kind"][0] == Kind.PULL.value and not numbers["kind"].any()
-    columns = {
-        name: numbers[name].tolist()
-        for name in ("action", "reward", "propensity", *(() if plain else ("kind", "step")))
-    }
-    if events.notes:
-        assert len(events.notes) == count
-        _, *notes = zip(*events.notes, strict=True)
-        columns |= {name: values for name, values in zip(NOTES, notes, strict=True) if values.count(None) < count}
-    width = len(columns)
-    flat: list[Any] = [None] * (width * count)
-    for offset, values in enumerate(columns.values()):
+def inserts(runs: Sequence[int], events: Events, conflict: str = "FAIL") -> Iterator[Statement]:
+    """Statements that append an equal part of the events to each run in turn.
+
+    Binding is what costs, so a value that all rows share is bound once for each statement.
+    """
+    shared, varying = _columns(events)
+    count, width = len(events) // len(runs), len(varying)
+    flat: list[Any] = [None] * (width * len(events))
+    for offset, values in enumerate(varying.values()):
         flat[offset::width] = values
-    done = 0
-    while done < count:
-        rows = min(ROWS, 1 << (count - done).bit_length() - 1)  # powers of two keep the prepared statements few
-        yield (
-            _insert(tuple(columns), rows, conflict),
-            [run, events.start + done, *flat[done * width : (done + rows) * width]],
-        )
-        done += rows
+    whole = count - count % ROWS
+    for index, run in enumerate(runs):
+        heads, first = [run, *shared.values()], index * count
+        for rows, starts in ((ROWS, range(0, whole, ROWS)), (count - whole, range(whole, count, ROWS))):
+            if starts:
+                cells = ((at, flat[(first + at) * width : (first + at + rows) * width]) for at in starts)
+                parameters = [[events.start + at, *heads, *values] for at, values in cells]
+                yield _insert(tuple(shared), tuple(varying), rows, conflict), parameters
+
+
+def _columns(events: Events) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
+    """The columns that have one value throughout, unless that is the default, and those that vary."""
+    numbers, notes = events.numbers, events.notes
+    assert len(notes) in (0, len(numbers))
+    shared = dict(zip(NUMBERS + NOTES, numbers[0].item() + (notes[0][1:] if notes else ()), strict=False))
+    varying: dict[str, Sequence[Any]] = {}
+    if not (shared["kind"] or numbers["kind"].any()):
+        del shared["kind"], shared["step"]
+    if len(numbers) > 1:
+        bits = {name: numbers[name].view(f"u{EVENT[name].itemsize}") for name in NUMBERS if name in shared}
+        varying = {name: numbers[name].tolist() for name, column in bits.items() if (column != column[0]).any()}
+        cells = list(chain.from_iterable(notes))
+        for offset, name in enumerate(NOTES if notes else (), 1):
+            values = cells[offset :: 1 + len(NOTES)]
+            if values[0] != values[-1] or values.count(values[0]) < len(values):
+                varying[name] = values
+    return {name: value for name, value in shared.items() if value is not None and name not in varying}, varying
 
 
 @lru_cache(maxsize=256)
-def _insert(names: tuple[str, ...], rows: int, conflict: str) -> str:
-    given = {name: f"column{number}" for number, name in enumerate(names, 2)}
-    stored = ", ".join(STORED_AS[name].format_map(given) if name in STORED_AS else given[name] for name in names)
-    values = ",".join(f"({row}{',?' * len(names)})" for row in range(rows))
-    target = f"events (run, seq, {', '.join(names)})"
-    return f"INSERT OR {conflict} INTO {target} SELECT ?, ? + column1, {stored} FROM (VALUES {values})"
+def _insert(shared: tuple[str, ...], varying: tuple[str, ...], rows: int, conflict: str) -> str:
+    names, stored_as = shared + varying, STORED_AS if "kind" in shared + varying else {}
+
+    def values(row: int) -> str:
+        given = {name: f"?{3 + at + row * len(varying) * (name in varying)}" for at, name in enumerate(names)}
+        stored = (stored_as[name].format_map(given) if name in stored_as else given[name] for name in names)
+        return f"(?1 + {row}, ?2, {', '.join(stored)})"
+
+    target = f"events (seq, run, {', '.join(names)})"
+    return f"INSERT OR {conflict} INTO {target} VALUES {', '.join(map(values, range(rows)))}"
 
 
 def append(store: Store, run: int, events: Events) -> None:
-    for sql, parameters in inserts(run, events):
-        store.rows(sql, parameters)
+    for statement in inserts([run], events):
+        store.many(*statement)
 
 
 def read(store: Store, run: int, start: int, stop: int, brief: bool = False) -> Events:
@@ -73,23 +95,18 @@ def read(store: Store, run: int, start: int, stop: int, brief: bool = False) -> 
     With `brief`, notes are sure to be there only if they exclude arms or have a context key that starts with _.
     """
     where, numbers = (run, start, stop), np.zeros(stop - start, EVENT)
-    known = f"action BETWEEN 0 AND {NO_ACTION - 1}"
-    bare = f"coalesce(step, {', '.join(NOTES)}) IS NULL"
-    first = store.rows(f"SELECT kind = 0, {bare} {IN_RANGE} LIMIT 1", where)
-    pulls = f"SELECT action, reward, propensity {IN_RANGE} AND kind = 0 AND {known} AND "
     # Most runs hold only pulls, and simulated ones no notes: three columns then say it all.
-    for condition in [bare] * (first == [(1, 1)]) + ["step IS NULL"] * (first[:1] in ([(1, 0)], [(1, 1)])):
-        if _fill(numbers, ("action", "reward", "propensity"), store.fetch(pulls + condition, where, _floats)):
-            numbers["step"] = np.arange(start, stop)
-            return Events(start, numbers, () if condition == bare else _notes(store, where, brief))
-    sound = (
-        f"kind BETWEEN 0 AND {max(Kind):d} AND ifnull({known}, 1) AND ifnull(step BETWEEN 0 AND 0xFFFFFFFF, 1) "
-        f"AND (step IS NULL) = ({STEPLESS})"
-    )
-    columns = f"kind, ifnull(action, {NO_ACTION}), ifnull(step, iif(kind, 0, seq)), reward, propensity"
-    if _fill(numbers, EVENT.names or (), store.fetch(f"SELECT {columns} {IN_RANGE} AND {sound}", where, _floats)):
+    for condition, noted in ((BARE_PULL, False), (PULL, True)):
+        if store.value(f"SELECT {condition} {IN_RANGE} LIMIT 1", where):
+            floats = store.fetch(f"SELECT action, reward, propensity {IN_RANGE} AND {condition}", where, _floats)
+            if ((floats[::3] >= 0) & (floats[::3] < NO_ACTION)).all() and _fill(
+                numbers, ("action", "reward", "propensity"), floats
+            ):
+                numbers["step"] = np.arange(start, stop)
+                return Events(start, numbers, _notes(store, where, brief) if noted else ())
+    if _fill(numbers, NUMBERS, store.fetch(f"SELECT {READ_AS} {IN_RANGE} AND {SOUND}", where, _floats)):
         return Events(start, numbers, _notes(store, where, brief))
-    found = store.fetch(f"SELECT seq, {sound} {IN_RANGE}", where, dict)
+    found = store.fetch(f"SELECT seq, {SOUND} {IN_RANGE}", where, dict)
     seq = next((seq for seq in range(start, stop) if not found.get(seq)), start)
     raise TamperedError(f"event {seq} of run {run} is {'malformed' if seq in found else 'missing'}", seq)
 

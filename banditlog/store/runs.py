@@ -12,7 +12,7 @@ from banditlog.store.chain import origin, spec_digest
 from banditlog.store.connection import Row, Store
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)  # twice as quick to make, and a study may have a million
 class Run:
     """One policy in one repetition, or one live or imported history.
 

@@ -18,24 +18,29 @@ def bare_connection(path):
     return connection
 
 
-def bare_insert(path, count, **more):
-    """Multi-row VALUES of ready-made lists, keyed like the log and as durable, in commits of 100,000 rows."""
-    width = 5 + len(more)
-    rows = [cell for seq in range(100_000) for cell in (1, seq, seq % 3, float(seq % 10 == 0), 1.0, *more.values())]
-    columns = ", ".join(["run INTEGER, seq INTEGER, action INTEGER, reward REAL, propensity REAL", *more])
-    sql = "INSERT INTO events VALUES " + ",".join([f"({','.join('?' * width)})"] * 200)
-    spent = 0
+def bare_insert(path, count):
+    """Multi-row VALUES from arrays of epsilon-greedy's pulls, keyed like the log and as durable."""
+    size, luck = 100_000, np.random.default_rng(0)
+    chances = np.array([0.2 / 3, 0.2 / 3, 0.8 + 0.2 / 3])
+    action = luck.choice(3, size, p=chances)
+    columns = [action, 1.0 * (luck.random(size) < np.array(W1)[action]), chances[action]]
+    sql = "INSERT INTO events VALUES " + ",".join(["(?, ?, ?, ?, ?)"] * 200)
+    start = time.perf_counter()
     with closing(bare_connection(path)) as connection:
-        connection.execute(f"CREATE TABLE events ({columns}, PRIMARY KEY (run, seq)) WITHOUT ROWID")
-        for first in range(0, count, 100_000):
-            rows[1::width] = range(first, first + 100_000)
-            start = time.perf_counter()
+        connection.execute(
+            "CREATE TABLE events (run INTEGER, seq INTEGER, action INTEGER, reward REAL, propensity REAL, "
+            "PRIMARY KEY (run, seq)) WITHOUT ROWID"
+        )
+        for first in range(0, count, size):
+            cells = [1] * (5 * size)
+            cells[1::5], cells[2::5], cells[3::5], cells[4::5] = (
+                range(first, first + size),
+                *map(np.ndarray.tolist, columns),
+            )
             connection.execute("BEGIN")
-            for at in range(0, len(rows), 200 * width):
-                connection.execute(sql, rows[at : at + 200 * width])
+            connection.executemany(sql, (cells[at : at + 1000] for at in range(0, len(cells), 1000)))
             connection.execute("COMMIT")
-            spent += time.perf_counter() - start
-    return count / spent
+    return count / (time.perf_counter() - start)
 
 
 def bare_scan(path):
