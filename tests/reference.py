@@ -59,9 +59,9 @@ def policies():
 
 {NOTICE}
 
-Each is a file in `specs/policies/`, of the kind that [you can write](specs.md). `banditlog policies NAME` prints one, and
-`NAME:param=value` changes a default. Unless it says otherwise, a policy pulls each arm once first. With `rewards: unit`, it
-needs rewards with a declared range.
+Each is a file in `specs/policies/`, of the kind that [you can write](specs.md). `banditlog policies NAME` prints one,
+and `NAME:param=value` changes a default. Unless it says otherwise, a policy pulls each arm once first. With
+`rewards: unit`, it needs rewards with a declared range.
 
 | Name | What it is | Rule | Params |
 |---|---|---|---|
@@ -90,7 +90,8 @@ def _record(name, kind):
 
 def python():
     public = {name: getattr(banditlog, name) for name in sorted(banditlog.__all__)}
-    page = f"# The Python API\n\n{NOTICE}\n\nEverything is imported from `banditlog`, and typed. `**options` are those of the "
+    page = f"# The Python API\n\n{NOTICE}\n\nEverything is imported from `banditlog`, and typed. "
+    page += "`**options` are those of the "
     page += "[command](commands.md) of the same name.\n`progress` is called with the work done and the work in all.\n"
     for kind, prefix in ((banditlog.Log, "log"), (banditlog.LiveRun, "run")):
         methods = {

@@ -104,7 +104,8 @@ class Evidence:
 
     def _parts(self) -> Iterator[Events]:
         """Stretches with one lineup each, and short enough for a table with a column for each arm."""
-        for stretch in stretches(self.store, self.run, brief=self.brief):
+        late = self.arrivals and self.arrivals.until(self.run.events)
+        for stretch in late or stretches(self.store, self.run, brief=self.brief):
             changes = stretch.start + np.flatnonzero(stretch.numbers["kind"] == Kind.CHANGE.value)
             size = max(1, CELLS // len(self.arms))
             if size >= len(stretch) or not (self.walker or any(note[4] for note in stretch.notes)):

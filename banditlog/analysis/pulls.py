@@ -1,6 +1,7 @@
 """A run as its decisions, each with its reward, as columns."""
 
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
@@ -75,7 +76,7 @@ def between(store: Store, run: Run, start: int = 0, stop: int | None = None) -> 
     sampled = run.source == "simulated" and spec.policy and spec.policy.select == "sample"
     walker = place_of(store, run, start).walker if sampled else None
     arrivals = Arrivals(store, run, first) if run.source == "simulated" and run.events > run.pulls else None
-    for part in stretches(store, run, first, last):
+    for part in arrivals.until(last) if arrivals else stretches(store, run, first, last):
         pulls = _decisions(run, arms, part, walker.derive(part).verdicts["propensity"] if walker else None)
         if not len(pulls):
             continue
@@ -118,13 +119,24 @@ class Arrivals:
     """Reads ahead for the rewards of a simulation, which come late but in the order of their decisions."""
 
     def __init__(self, store: Store, run: Run, seq: int) -> None:
-        self.ahead, self.arrived = stretches(store, run, seq), np.zeros(0, EVENT)
+        self.reading, self.arrived = stretches(store, run, seq), np.zeros(0, EVENT)
+        self.ahead: deque[Events] = deque()
+
+    def until(self, stop: int) -> Iterator[Events]:
+        """The events before seq `stop`. Each is read once, whether for itself or for an earlier decision."""
+        while (self.ahead or self._read()) and self.ahead[0].start < stop:
+            yield self.ahead.popleft().between(0, stop)
+
+    def _read(self) -> bool:
+        if part := next(self.reading, None):
+            self.ahead.append(part)
+            self.arrived = np.concatenate([self.arrived, part.numbers[~decisions(part.numbers)]])
+        return bool(part)
 
     def rewards(self, start: int, count: int) -> Array:
-        self.arrived = self.arrived[self.arrived["step"] >= start]
-        while len(self.arrived) < count and (part := next(self.ahead, None)):
-            new = part.numbers[~decisions(part.numbers) & (part.numbers["step"] >= start)]
-            self.arrived = np.concatenate([self.arrived, new])
+        while not (len(self.arrived) and self.arrived["step"][-1] >= start + count - 1) and self._read():
+            pass
+        self.arrived = self.arrived[np.searchsorted(self.arrived["step"], start) :]
         found = self.arrived["reward"][:count]
         return np.concatenate([found, np.full(count - len(found), np.nan)])
 

@@ -57,9 +57,20 @@ for module in (simulating, history, auditing, exchanging, rescoring, live, pictu
         cli.add_command(command)
 
 
+def _announce_once() -> None:
+    import logging
+
+    handler, logger = logging.StreamHandler(), logging.getLogger("banditlog")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    handler.addFilter(lambda _: logger.setLevel(logging.WARNING) or True)  # type: ignore[func-returns-value]
+
+
 def main() -> None:
     # Importing numba makes a great many objects and no garbage; looking through them again and again is slow.
     gc.set_threshold(200_000, 50, 100)
+    if sys.stderr.isatty():
+        _announce_once()
     try:
         cli(prog_name="banditlog")
     finally:

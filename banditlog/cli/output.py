@@ -109,18 +109,21 @@ def _csv(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> Iterator[str]:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for rows in chain([[names]], parts):
         columns = zip(*rows, strict=True)
-        writer.writerows(zip(*(each if _numeric(each) else map(cell, each) for each in columns), strict=True))
+        writer.writerows(zip(*(_each(cell, column) for column in columns), strict=True))
         yield ""
 
 
-def _numeric(column: Row) -> bool:
-    return set(map(type, column)) <= {int, float, type(None)}
+def _each(convert: Callable[[Any], Any], column: Row) -> Row:
+    """Convert the cells that are not numbers, and each text only once."""
+    kinds = set(map(type, column))
+    if kinds <= {int, float, type(None)}:
+        return column
+    return list(map({text: convert(text) for text in set(column)}.get if kinds == {str} else convert, column))
 
 
 def _text(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> Iterator[str]:
-    return tables.lines(
-        [printable(name) for name in names], ([[_cell(value) for value in row] for row in rows] for rows in parts)
-    )
+    by_column = ([_each(_cell, column) for column in zip(*rows, strict=True)] for rows in parts)
+    return tables.lines([printable(name) for name in names], by_column)
 
 
 def _cell(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Laying out text for people. On a terminal it fits the width and has bars; piped, it is plain and never cut."""
 
 import math
+import operator
 import shutil
 import sys
 import textwrap
@@ -63,22 +64,35 @@ def interval(low: float | None, high: float | None, digits: int = 4) -> Figure:
 
 
 def lines(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> Iterator[str]:
-    """A table. Columns are as wide as the first part needs, and grow if a later one needs more."""
+    """A table, from parts that are lists of columns. They are as wide as the first part needs, and grow if need be."""
     widths: list[int] = []
-    for rows in parts:
-        columns = [
-            [cell if isinstance(cell, str) else number(cell) for cell in column] for column in zip(*rows, strict=True)
-        ]
-        needed = [max(map(_length, [name, *column])) for name, column in zip(names, columns, strict=True)]
+    for columns in parts:
         if header := not widths:
-            right = [not any(type(cell) is str for cell in column) for column in zip(*rows, strict=True)]
+            right = [str not in set(map(type, column)) for column in columns]
+        texts = [_texts(column) for column in columns]
+        simple = all("".join(column).isascii() for column in texts)
+        needed = [
+            max(_length(name), *map(len if simple else _length, column))
+            for name, column in zip(names, texts, strict=True)
+        ]
         widths = _fitted([max(pair) for pair in zip_longest(needed, widths, fillvalue=0)], right)
         if header:
             title = _line(names, widths, right)
             yield click.style(title, bold=True) if width_of() else title
-        yield "".join(_line(row, widths, right) for row in zip(*columns, strict=True))
+        if simple and all(map(operator.le, needed, widths)):
+            template = "  ".join(f"%{width if flag else -width}s" for width, flag in zip(widths, right, strict=True))
+            yield "".join([(template % row).rstrip() + "\n" for row in zip(*texts, strict=True)])
+        else:
+            yield "".join(_line(row, widths, right) for row in zip(*texts, strict=True))
     if not widths:
         yield "  ".join(names) + "\n"
+
+
+def _texts(column: Row) -> list[str]:
+    kinds = set(map(type, column))
+    if kinds == {float}:  # most columns repeat a few values
+        return list(map({value: number(value) for value in set(column)}.__getitem__, column))
+    return list(map(str if kinds <= {int, str} else number, column))
 
 
 def _length(text: str) -> int:

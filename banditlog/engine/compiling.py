@@ -2,6 +2,7 @@
 
 import atexit
 import hashlib
+import logging
 import os
 import shutil
 import tempfile
@@ -14,6 +15,7 @@ import numba
 import platformdirs
 from llvmlite import ir
 from numba import types
+from numba.core import event
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -46,6 +48,21 @@ def cached(decorator: Callable[[Any], Any], function: Callable[..., Any]) -> Any
         return decorator(function)
     finally:
         numba.config.CACHE_DIR = before
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Logs the start of each slow compilation, so that the command line can say why it waits."""
+
+    def on_start(self, started: Any) -> None:
+        options = started.data["dispatcher"].targetoptions
+        if options.get("nogil") and options.get("_nrt") is False:
+            logging.getLogger("banditlog").info("Compiling; this takes some seconds, and only the first time.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def compiled(function: Function) -> Function:

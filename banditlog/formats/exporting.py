@@ -60,7 +60,8 @@ def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Un
             if form == "parquet":
                 _write_parquet(sink, parts(), declared)
             else:
-                sink.writelines(_json(parts()) if form == "jsonl" else _delimited(parts(), ",\t"[form == "tsv"]))
+                for lines in _json(parts()) if form == "jsonl" else _delimited(parts(), ",\t"[form == "tsv"]):
+                    sink.write(lines)
     return run.pulls
 
 

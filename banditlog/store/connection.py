@@ -54,7 +54,7 @@ class Store:
 
     def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         """Inside a transaction, run one statement for each row."""
-        self.connect().executemany(sql, rows)
+        (self._connection or self.connect()).executemany(sql, rows)
 
     def transact(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Call `work` as the only writer. All that it wrote is durable on return, or gone if it raises."""

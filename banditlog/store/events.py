@@ -84,7 +84,13 @@ def _insert(shared: tuple[str, ...], varying: tuple[str, ...], rows: int, confli
     return f"INSERT OR {conflict} INTO {target} VALUES {', '.join(map(values, range(rows)))}"
 
 
+ONE_ROW = _insert(NUMBERS + NOTES, (), 1, "FAIL")
+
+
 def append(store: Store, run: int, events: Events) -> None:
+    if len(events.notes) == 1:  # a live call, which should cost little more than its commit
+        store.many(ONE_ROW, [(events.start, run, *events.numbers.item(), *events.notes[0][1:])])
+        return
     for statement in inserts([run], events):
         store.many(*statement)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 from typing import Any
 
 import attrs
@@ -12,7 +13,7 @@ from banditlog.store.chain import origin, spec_digest
 from banditlog.store.connection import Row, Store
 
 
-@attrs.frozen(slots=False)  # twice as quick to make, and a study may have a million
+@attrs.frozen
 class Run:
     """One policy in one repetition, or one live or imported history.
 
@@ -43,7 +44,7 @@ SELECT = f"SELECT {', '.join(attrs.fields_dict(Run))} FROM runs LEFT JOIN result
 
 
 def _where(store: Store, condition: str, *parameters: Any) -> list[Run]:
-    return [Run(*row) for row in store.rows(f"{SELECT} WHERE {condition} ORDER BY run", parameters)]
+    return store.fetch(f"{SELECT} WHERE {condition} ORDER BY run", parameters, lambda rows: list(starmap(Run, rows)))
 
 
 def listed(store: Store, experiment: str | None = None, policy: str | None = None) -> list[Run]:
@@ -144,10 +145,8 @@ def head(store: Store, run: int) -> Row:
 
 def move_head(store: Store, run: int, pulls: int, events: int, digest: bytes) -> None:
     """Seal a live or imported run at its new end."""
-    store.rows(
-        "UPDATE runs SET pulls = ?, events = ?, stored = ?, digest = ? WHERE run = ?",
-        (pulls, events, events, digest.hex(), run),
-    )
+    row = (pulls, events, events, digest.hex(), run)
+    store.many("UPDATE OR FAIL runs SET pulls = ?, events = ?, stored = ?, digest = ? WHERE run = ?", [row])
 
 
 def move_heads(

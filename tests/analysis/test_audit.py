@@ -107,7 +107,8 @@ def test_any_single_change_of_events_is_caught(honest, audit_after, data):
                 ([f"REPLACE INTO events SELECT run, {other}, {rest} FROM events WHERE {here}"], [seq, other]),
                 (
                     [
-                        f"UPDATE events SET seq = -1 - ({seq} + {other} - seq) WHERE run = {run} AND seq IN ({seq}, {other})",
+                        f"UPDATE events SET seq = -1 - ({seq} + {other} - seq) "
+                        f"WHERE run = {run} AND seq IN ({seq}, {other})",
                         "UPDATE events SET seq = -1 - seq WHERE seq < 0",
                     ],
                     [seq, other],

@@ -1,3 +1,4 @@
+from contextlib import closing
 from functools import partial
 
 import numpy as np
@@ -33,13 +34,14 @@ def in_batches(run, count=50_000):
 
 
 def one_at_a_time(folder):
-    with banditlog.Log(folder / "live.db") as log:
+    plain, indexed = (peers.bare_connection(folder / name) for name in ("plain.db", "indexed.db"))
+    with banditlog.Log(folder / "live.db") as log, closing(plain), closing(indexed):
         runs = [log.start(policy, policy=policy, arms=list(RATES), wait=600) for policy in (EPSILON, "thompson")]
-        *ours, bare = in_turn(
-            *(partial(one_by_one, run) for run in runs), lambda: 2 / peers.bare_commits(fresh(folder), 2000)
-        )
+        floors = partial(peers.bare_commits, plain), partial(peers.bare_commits, indexed, indexed=True)
+        *ours, bare, keyed = in_turn(*(partial(one_by_one, run) for run in runs), *floors)
     for name, figures in zip(("epsilon-greedy", "Thompson"), ours, strict=True):
         yield row(f"Live decision and reward, {name}", figures, "two bare commits", bare, "s", at_most=1.3)
+    yield row("The same, epsilon-greedy", ours[0], "two with a key and a head", keyed, "s")
 
 
 def batches(folder):

@@ -52,12 +52,23 @@ def bare_scan(path):
         return count / (time.perf_counter() - start)
 
 
-def bare_commits(path, count):
-    with closing(bare_connection(path)) as connection:
-        connection.execute("CREATE TABLE events (seq INTEGER PRIMARY KEY, action, reward)")
-        return count / seconds(
-            lambda: [connection.execute("INSERT INTO events VALUES (?, 1, 0.5)", [seq]) for seq in range(count)]
-        )
+def bare_commits(connection, indexed=False, count=1000):
+    """Seconds for two durable commits of one row. If `indexed`, each also writes a key and a head, as a log must."""
+    connection.executescript(
+        "CREATE TABLE IF NOT EXISTS events (seq INTEGER PRIMARY KEY, action, key);"
+        "CREATE TABLE IF NOT EXISTS head AS SELECT 0 AS events;"
+        + "CREATE INDEX IF NOT EXISTS keys ON events (key)"
+        * indexed
+    )
+    start = time.perf_counter()
+    for _ in range(2 * count):
+        if indexed:
+            connection.execute("BEGIN IMMEDIATE")
+        connection.execute("INSERT INTO events (action, key) VALUES (1, ?)", [time.time()])
+        if indexed:
+            connection.execute("UPDATE head SET events = events + 1")
+            connection.execute("COMMIT")
+    return (time.perf_counter() - start) / count
 
 
 def pymab_loop(policy, means, horizon, repetitions):

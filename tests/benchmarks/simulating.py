@@ -45,5 +45,7 @@ def cores(folder):
     two, one = in_turn(partial(study, jobs=2), partial(study, jobs=1))
     yield row("Simulate on two cores", two, "one core", one, "/s", at_least=1.8)
     tiny = partial(simulate, folder, "moss", peers.W2, keep="digests")
-    many, long = in_turn(partial(tiny, 100, 100_000), partial(tiny, 100_000, 100), rounds=3)
+    theirs = partial(peers.pymab_loop, "moss", peers.W2, 100, 100_000)
+    many, long, pymab = in_turn(partial(tiny, 100, 100_000), partial(tiny, 100_000, 100), theirs, rounds=3)
     yield row("100,000 runs of 100 pulls", many, "100 runs of 100,000", long, "/s", at_least=0.5)
+    yield row("The same", many, "pymab, which stores nothing", pymab, "/s")
