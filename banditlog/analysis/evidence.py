@@ -1,6 +1,5 @@
 """The decisions of a run that can speak for another policy, with all that is known of how each was drawn."""
 
-import json
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, Self
@@ -13,7 +12,7 @@ from banditlog.analysis.history import stretches
 from banditlog.analysis.pulls import Arrivals
 from banditlog.engine.walker import Walker
 from banditlog.errors import BanditlogError, TamperedError
-from banditlog.spec.events import Array, Events, Kind, decisions
+from banditlog.spec.events import Array, Events, Kind, decisions, excluded_actions
 from banditlog.store import events, runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
@@ -136,11 +135,8 @@ class Evidence:
         if self.walker and self.run.source == "live":
             active = set(self.walker.lineup.arms) - self.walker.lineup.retired
             offers[:] = [arm in active for arm in self.arms]
-        try:
-            for offer, text in zip(offers, exclusions, strict=True):
-                offer[json.loads(text or "[]")] = False
-        except (ValueError, IndexError, RecursionError):
-            raise TamperedError(f"run {self.run.run} excludes arms that it does not have") from None
+        for offer, text in zip(offers, exclusions, strict=True):
+            offer[excluded_actions(text, len(offer))] = False
         return offers
 
     def _rewards(self, part: Events, at: Array, first: int) -> Array:

@@ -10,7 +10,9 @@ import click
 
 from banditlog.cli import options, output
 from banditlog.cli.tables import Figure, interval, rounded, with_bar
+from banditlog.errors import TamperedError
 from banditlog.log import Log
+from banditlog.spec.events import excluded_actions
 from banditlog.store.runs import Run
 
 if TYPE_CHECKING:
@@ -75,12 +77,15 @@ def events(log: Log, run: str, reward: float | None, **filters: Any) -> None:
 def _column(pulls: "Pulls", name: str) -> Sequence[Any]:
     array = getattr(pulls, name)
     values: list[Any] = array.tolist()
-    if name == "time":
-        return [None if time is None else _time(time) for time in values]
-    if name == "context":
-        return [text and json.loads(text) for text in values]
+    try:
+        if name == "time":
+            return [None if time is None else _time(time) for time in values]
+        if name == "context":
+            return [text and json.loads(text) for text in values]
+    except (ValueError, OverflowError, RecursionError):
+        raise TamperedError(f"an event has a malformed {name}; see 'banditlog audit'") from None
     if name == "excluded":
-        return [text and [pulls.arms[action] for action in json.loads(text)] for text in values]
+        return [text and [pulls.arms[each] for each in excluded_actions(text, len(pulls.arms))] for text in values]
     if name == "reward" and pulls.defaulted is not None and output.form() == "text":
         return [
             Figure("pending" if value != value else f"{value:g}" + " (default)" * flag)

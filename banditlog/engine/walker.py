@@ -1,6 +1,5 @@
 """Following one run through its events, across exclusions and changes of arms or policy."""
 
-import json
 from collections.abc import Callable, Iterator
 from copy import copy
 from itertools import groupby
@@ -15,7 +14,7 @@ from banditlog.engine.quadrature import Quadrature, quadrature_for
 from banditlog.engine.rule import NO_RULE, Sheet, failure, rule_of, sheet_for
 from banditlog.engine.walk import CHANGE, VERDICT, Derived, derive_all, fold_all
 from banditlog.errors import SpecError, TamperedError
-from banditlog.spec.events import EVENT, NO_ACTION, Array, Events, Kind
+from banditlog.spec.events import EVENT, NO_ACTION, Array, Events, Kind, excluded_actions
 from banditlog.spec.lineup import Lineup
 from banditlog.spec.policy import Policy
 from banditlog.spec.run import RunSpec
@@ -115,10 +114,7 @@ class Walker:
     def _offer(self, excluded: str | None) -> None:
         self.sheet.offered[:] = self._active
         self._offering = excluded
-        try:
-            self.sheet.offered[json.loads(excluded or "[]")] = False
-        except (ValueError, IndexError, RecursionError):
-            raise TamperedError(f"event {self.seq} excludes arms that the run does not have", self.seq) from None
+        self.sheet.offered[excluded_actions(excluded, len(self._active))] = False
 
     def _change(self, change: str) -> None:
         try:

@@ -4,7 +4,6 @@ import gzip
 import json
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -21,8 +20,9 @@ from banditlog.formats.cells import NOTHING, Cells, each_distinct, joined, marke
 from banditlog.formats.parquet import METADATA
 from banditlog.formats.source import SUFFIXES, suffix_of
 from banditlog.formats.times import UTC
+from banditlog.spec.events import excluded_actions
 from banditlog.spec.reading import Entry
-from banditlog.store import runs
+from banditlog.store import outputs, runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -39,7 +39,8 @@ class ExportOptions(TypedDict, total=False):
 def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Unpack[ExportOptions]) -> int:
     entry, name = Entry(options, ""), os.fspath(target)
     entry.table(ExportOptions.__annotations__)
-    _check_target(store, name)
+    if name != "-" and Path(name).is_file():
+        outputs.check_target(Path(name), store.path)
     implied = SUFFIXES.get(suffix_of(name), None if suffix_of(name) else "csv")
     if not implied and not entry["format"]:
         raise BanditlogError(f"{name}: end the name in .csv, .tsv, .jsonl or .parquet, or give --format")
@@ -65,46 +66,22 @@ def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Un
     return run.pulls
 
 
-def _check_target(store: Store, name: str) -> None:
-    path, log = Path(name).expanduser().resolve(), store.path.resolve()
-    if name == "-":
-        return
-    if path.parent == log.parent and path.name in (log.name + end for end in ("", "-wal", "-shm", "-journal", "-lock")):
-        raise BanditlogError(f"{name} belongs to the log itself; export to another file")
-    if path.is_file() and path.samefile(log):
-        raise BanditlogError(f"{name} is the log itself; export to another file")
-
-
 @contextmanager
 def _opened(name: str, log: Path) -> Iterator[Any]:
-    """A file that takes the target's place only once it is whole, and is no more open to others than the log."""
+    path = Path(name).expanduser()
     if name == "-":
         sys.stdout.flush()
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
-        return
-    path = Path(name).expanduser()
-    try:
-        if path.exists() and not path.is_file():  # a pipe or a device is written to, not replaced
-            with path.open("wb") as file:
-                yield file
-            return
-        path = path.resolve()
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
-            draft = Path(folder, "draft")
-            draft.touch((path if path.exists() else log).stat().st_mode & 0o666 | 0o600)
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-    except OSError as error:
-        raise BanditlogError(f"{name}: {error.strerror or error}") from None
+    else:  # a pipe or a device is written to, not replaced
+        special = path.is_fifo() or path.is_char_device()
+        with nullcontext(path) if special else outputs.drafted(path, log) as target, target.open("wb") as file:
+            yield file
 
 
 def _columns(pulls: Pulls) -> Columns:
     def names(actions: str) -> str:
-        return context.encode([pulls.arms[action] for action in json.loads(actions)])
+        return context.encode([pulls.arms[action] for action in excluded_actions(actions, len(pulls.arms))])
 
     columns = {"step": pa.array(pulls.step), "arm": pa.array(pulls.arms).take(pulls.action)}
     columns |= {name: pa.array(getattr(pulls, name), from_pandas=True) for name in ("reward", "propensity")}

@@ -18,13 +18,13 @@ from banditlog.analysis.audit import audit
 from banditlog.analysis.findings import Audit, Progress
 from banditlog.analysis.targets import target_of
 from banditlog.errors import BanditlogError, DamagedError, SpecError, TamperedError
-from banditlog.report import files, sections
+from banditlog.report import sections
 from banditlog.report.canvas import rendered
 from banditlog.report.plots import KINDS, draw, pictured
 from banditlog.report.series import Series
 from banditlog.report.subject import Subject, subject_of
 from banditlog.spec.policy import number_text
-from banditlog.store import runs
+from banditlog.store import outputs, runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import RunLike
 
@@ -58,7 +58,7 @@ def report(
     progress: Progress | None = None,
 ) -> Report:
     """Write the page. The whole log is audited, because a removed run changes a comparison and shows in no other."""
-    files.check_target(out := out.expanduser(), store.path, (".html", ".htm"))
+    outputs.check_target(out := out.expanduser(), store.path, (".html", ".htm"))
     policies = list(rescore) if isinstance(rescore, list | tuple) else [rescore]
     find = cache(partial(subject_of, store, [] if subject is None else [subject]))
     arms: tuple[str, ...] = ()
@@ -72,7 +72,8 @@ def report(
     verdict = audit(store, (), None if anchor is None else Path(anchor), progress)
     made = {"log": store.path.name, "version": version("banditlog"), "time": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"}
     html = _template().render(_parts(store, find, policies, verdict, progress), made=made, rows=sections.ROWS)
-    files.write(out, html.encode(errors="backslashreplace"))
+    with outputs.drafted(out, store.path) as draft:
+        draft.write_text(html, "utf-8", "backslashreplace")
     return Report(out, verdict)
 
 

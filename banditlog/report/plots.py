@@ -9,11 +9,12 @@ from matplotlib.figure import Figure
 
 from banditlog.analysis.findings import Progress
 from banditlog.errors import BanditlogError
-from banditlog.report import by_arm, files, over_time
+from banditlog.report import by_arm, over_time
 from banditlog.report.canvas import Canvas, rendered
 from banditlog.report.series import Series
 from banditlog.report.subject import Group, Subject, subject_of
 from banditlog.spec.reading import Entry
+from banditlog.store import outputs
 from banditlog.store.connection import Store
 from banditlog.store.runs import RunLike
 
@@ -58,11 +59,12 @@ def plot(
         raise BanditlogError("a share plot is stacked, so only its x axis can be logarithmic")
     target = None if out is None else Path(out).expanduser()
     if target:
-        files.check_target(target, store.path, (".png", ".svg", ".pdf"))
+        outputs.check_target(target, store.path, (".png", ".svg", ".pdf"))
     subject = subject_of(store, which)
     figure = draw(Series(store, pictured(subject), log_x, progress), subject, kind, width, log_y)
     if target:
-        files.write(target, rendered(figure, target.suffix[1:].lower()))
+        with outputs.drafted(target, store.path) as draft:
+            draft.write_bytes(rendered(figure, target.suffix[1:].lower()))
     return figure
 
 

@@ -1,12 +1,16 @@
 """The event: one layout for the engine, the digest and the rows of the log."""
 
+import json
 from bisect import bisect_left
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import IntEnum
 from typing import Any, Self
 
 import attrs
 import numpy as np
+
+from banditlog.errors import TamperedError
 
 Array = np.ndarray[Any, Any]
 
@@ -62,6 +66,15 @@ class Events:
         if 0 < len(self.numbers) <= size - self.start % size:
             return [self]
         return [self.between(at, at + size) for at in range(self.start - self.start % size, self.stop, size)]
+
+
+def excluded_actions(text: str | None, arms: int) -> list[int]:
+    """Read a note's list of the actions that were not on offer."""
+    with suppress(ValueError, RecursionError):
+        actions = json.loads(text or "[]")
+        if isinstance(actions, list) and all(type(action) is int and 0 <= action < arms for action in actions):
+            return actions
+    raise TamperedError("an event excludes arms that its run does not have; see 'banditlog audit'")
 
 
 def decisions(numbers: Array) -> Array:

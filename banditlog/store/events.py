@@ -21,12 +21,11 @@ ROWS = 128  # in one INSERT; longer statements gain nothing
 IN_RANGE = "FROM events WHERE run = ? AND seq >= ? AND seq < ?"
 
 # A pull's step is its seq and a change has none, so neither is stored. NaN binds as NULL.
-STEPLESS = f"IN ({Kind.PULL:d}, {Kind.CHANGE:d})"
-STORED_AS = {"action": f"nullif({{action}}, {NO_ACTION})", "step": f"iif({{kind}} {STEPLESS}, NULL, {{step}})"}
+STEPLESS = (int(Kind.PULL), int(Kind.CHANGE))
 READ_AS = f"kind, ifnull(action, {NO_ACTION}), ifnull(step, iif(kind, 0, seq)), reward, propensity"
 SOUND = (
     f"kind BETWEEN 0 AND {max(Kind):d} AND ifnull(action BETWEEN 0 AND {NO_ACTION - 1}, 1) "
-    f"AND ifnull(step BETWEEN 0 AND 0xFFFFFFFF, 1) AND (step IS NULL) = (kind {STEPLESS})"
+    f"AND ifnull(step BETWEEN 0 AND 0xFFFFFFFF, 1) AND (step IS NULL) = (kind IN {STEPLESS})"
 )
 PULL = "step IS NULL AND NOT kind"
 BARE_PULL = " AND ".join([*(f"{name} IS NULL" for name in reversed(NOTES)), PULL])
@@ -56,40 +55,40 @@ def _columns(events: Events) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
     """The columns that have one value throughout, unless that is the default, and those that vary."""
     numbers, notes = events.numbers, events.notes
     assert len(notes) in (0, len(numbers))
-    shared = dict(zip(NUMBERS + NOTES, numbers[0].item() + (notes[0][1:] if notes else ()), strict=False))
-    varying: dict[str, Sequence[Any]] = {}
-    if not (shared["kind"] or numbers["kind"].any()):
-        del shared["kind"], shared["step"]
-    if len(numbers) > 1:
-        bits = {name: numbers[name].view(f"u{EVENT[name].itemsize}") for name in NUMBERS if name in shared}
-        varying = {name: numbers[name].tolist() for name, column in bits.items() if (column != column[0]).any()}
-        cells = list(chain.from_iterable(notes))
-        for offset, name in enumerate(NOTES if notes else (), 1):
-            values = cells[offset :: 1 + len(NOTES)]
-            if values[0] != values[-1] or values.count(values[0]) < len(values):
-                varying[name] = values
+    arrays = {name: numbers[name] for name in ("action", "reward", "propensity")}
+    if (kind := numbers["kind"]).any():
+        arrays["kind"] = kind
+        arrays["step"] = np.where((kind == STEPLESS[0]) | (kind == STEPLESS[1]), np.nan, numbers["step"])
+        arrays["action"] = np.where(numbers["action"] == NO_ACTION, np.nan, numbers["action"])
+    shared = {name: array.item(0) for name, array in arrays.items()}
+    bits = {name: array.view(f"u{array.itemsize}") for name, array in arrays.items()}
+    varying = {name: arrays[name].tolist() for name in arrays if (bits[name] != bits[name][0]).any()}
+    cells = list(chain.from_iterable(notes))
+    for offset, name in enumerate(NOTES if notes else (), 1):
+        values = cells[offset :: 1 + len(NOTES)]
+        shared[name] = values[0]
+        if values[0] != values[-1] or values.count(values[0]) < len(values):
+            varying[name] = values
     return {name: value for name, value in shared.items() if value is not None and name not in varying}, varying
 
 
 @lru_cache(maxsize=256)
 def _insert(shared: tuple[str, ...], varying: tuple[str, ...], rows: int, conflict: str) -> str:
-    names, stored_as = shared + varying, STORED_AS if "kind" in shared + varying else {}
-
-    def values(row: int) -> str:
-        given = {name: f"?{3 + at + row * len(varying) * (name in varying)}" for at, name in enumerate(names)}
-        stored = (stored_as[name].format_map(given) if name in stored_as else given[name] for name in names)
-        return f"(?1 + {row}, ?2, {', '.join(stored)})"
-
-    target = f"events (seq, run, {', '.join(names)})"
-    return f"INSERT OR {conflict} INTO {target} VALUES {', '.join(map(values, range(rows)))}"
+    """Placeholders have no numbers, because Python 3.12.0 to 3.12.3 warn about each numbered one."""
+    selected = ["? + column1", "?", *("?" for _ in shared), *(f"column{at}" for at, _ in enumerate(varying, 2))]
+    values = ", ".join(f"({row}{', ?' * len(varying)})" for row in range(rows))
+    target = f"events (seq, run, {', '.join(shared + varying)})"
+    return f"INSERT OR {conflict} INTO {target} SELECT {', '.join(selected)} FROM (VALUES {values})"
 
 
-ONE_ROW = _insert(NUMBERS + NOTES, (), 1, "FAIL")
+ONE_ROW = f"INSERT OR FAIL INTO events (run, {', '.join(COLUMNS)}) VALUES (?{', ?' * len(COLUMNS)})"
 
 
 def append(store: Store, run: int, events: Events) -> None:
-    if len(events.notes) == 1:  # a live call, which should cost little more than its commit
-        store.many(ONE_ROW, [(events.start, run, *events.numbers.item(), *events.notes[0][1:])])
+    if len(events.notes) == 1:  # a live call, for which looking for shared values would cost more than it saves
+        kind, action, step, *figures = events.numbers.item()
+        numbers = (kind, None if action == NO_ACTION else action, None if kind in STEPLESS else step, *figures)
+        store.many(ONE_ROW, [(run, events.start, *numbers, *events.notes[0][1:])])
         return
     for statement in inserts([run], events):
         store.many(*statement)

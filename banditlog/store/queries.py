@@ -1,13 +1,12 @@
 """What a user asks of the file directly: a read-only query, or a whole copy."""
 
-import os
 import sqlite3
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from banditlog.errors import BanditlogError
+from banditlog.store import outputs
 from banditlog.store.connection import Row, Store
 
 READS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
@@ -52,13 +51,5 @@ def backup(path: Path, target: Path) -> None:
         raise BanditlogError(f"{target} exists; a backup never overwrites")
     with Store(path) as store:
         store.rows("PRAGMA query_only = OFF")
-        try:
-            with tempfile.TemporaryDirectory(dir=target.parent, prefix=".backup-") as folder:
-                draft = Path(folder, target.name).resolve()
-                draft.touch(path.stat().st_mode & 0o666 | 0o600)
-                store.rows("VACUUM INTO ?", (str(draft),))
-                with draft.open("rb") as file:
-                    os.fsync(file.fileno())
-                draft.rename(target)
-        except OSError as error:
-            raise BanditlogError(f"{target}: {error.strerror}") from None
+        with outputs.drafted(target, path) as draft:
+            store.rows("VACUUM INTO ?", (str(draft),))

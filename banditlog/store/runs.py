@@ -111,7 +111,9 @@ def arm_rows(store: Store, spec: int) -> list[Row]:
 
 
 def arm_names(store: Store, run: Run) -> tuple[str, ...]:
-    return tuple(name for _, name in arm_rows(store, run.spec))
+    if not (rows := arm_rows(store, run.spec)):
+        raise TamperedError(f"run {run.run} has no arms; see 'banditlog audit'")
+    return tuple(name for _, name in rows)
 
 
 def add_arms(store: Store, spec: int, arms: Sequence[str], start: int = 0) -> None:

@@ -204,3 +204,21 @@ def test_completion_offers_runs_and_policies(run_cli):
     assert offered("state", "") == []
     assert offered("audit", "--policy", "mos") == ["moss", "moss-horizon"]
     assert offered("run", "ten") == ["ten-arms"]
+
+
+@pytest.mark.parametrize(
+    ("change", "line"),
+    [
+        ("UPDATE events SET excluded = '[' WHERE seq = 3", "events 1 --json"),
+        ("UPDATE events SET excluded = '[-1]' WHERE seq = 3", "export 1"),
+        ("UPDATE events SET excluded = '7' WHERE seq = 3", "rescore 1 --policy uniform"),
+        ("UPDATE events SET context = '{' WHERE seq = 3", "events 1 --json"),
+        ("UPDATE events SET time = 1 << 62 WHERE seq = 3", "events 1"),
+        ("UPDATE events SET action = 9 WHERE seq = 3", "events 1"),
+        ("UPDATE runs SET spec = 0", "rescore 1 --policy uniform"),
+    ],
+)
+def test_a_malformed_row_gets_a_message_from_commands_that_meet_it(run_cli, log, tamper, change, line):
+    busy_live_run(log, waves=2)
+    tamper(log.path, change)
+    assert "see 'banditlog audit'" in run_cli(*line.split(), status=3).stderr

@@ -120,4 +120,4 @@ def test_the_command_writes_to_standard_output_or_says_what_is_wrong(run_cli, lo
     piped = run_cli("export", 2, "--format", "parquet").stdout_bytes
     assert "1 pulls" in run_cli("import", "-", input=piped).stderr
     assert "or give --format" in run_cli("export", 2, "out.xlsx", status=1).stderr
-    assert "no/out.csv: No such file" in run_cli("export", 2, "no/out.csv", status=1).stderr
+    assert "no/out.csv: there is no folder no" in run_cli("export", 2, "no/out.csv", status=1).stderr

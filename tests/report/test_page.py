@@ -131,7 +131,7 @@ def test_an_anchor_catches_a_log_that_was_made_anew(log, tmp_path):
         (["--rescore", "ucb11"], "did you mean"),
         (["--anchor", "none.txt"], "none.txt"),
         (["--out", "banditlog.db"], "is the log itself"),
-        (["--out", "banditlog.db-wal"], "must end in .html"),
+        (["--out", "banditlog.db-wal"], "belongs to the log itself"),
         (["--log", "none.db"], "none.db"),
     ],
 )
