@@ -4,24 +4,39 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from banditlog.analysis.compare import Curves, Standing, Study
-    from banditlog.analysis.explain import ArmView, Explanation
-    from banditlog.analysis.findings import Audit, Finding
-    from banditlog.analysis.pulls import Pulls
-    from banditlog.analysis.scores import HeavyRow, Score
-    from banditlog.analysis.state import ArmState
-    from banditlog.engine.pure import Choice, State, check_policy, choose, fold, initial_state, probabilities
-    from banditlog.errors import BanditlogError, DamagedError, FormulaError, RefusedError, SpecError, TamperedError
-    from banditlog.formats.importing import Imported
-    from banditlog.log import Log
-    from banditlog.report.page import Report
-    from banditlog.running.live import Decision, LiveRun
-    from banditlog.spec.catalogue import load_policy, policies, policy_text
-    from banditlog.spec.experiment import Experiment, load_experiment
-    from banditlog.spec.lineup import Lineup
-    from banditlog.spec.policy import Policy
-    from banditlog.spec.run import RunSpec
-    from banditlog.store.runs import Run
+    from banditlog.analysis.compare import Curves as Curves, Standing as Standing, Study as Study
+    from banditlog.analysis.explain import ArmView as ArmView, Explanation as Explanation
+    from banditlog.analysis.findings import Audit as Audit, Finding as Finding
+    from banditlog.analysis.pulls import Pulls as Pulls
+    from banditlog.analysis.scores import HeavyRow as HeavyRow, Score as Score
+    from banditlog.analysis.state import ArmState as ArmState
+    from banditlog.engine.pure import (
+        Choice as Choice,
+        State as State,
+        check_policy as check_policy,
+        choose as choose,
+        fold as fold,
+        initial_state as initial_state,
+        probabilities as probabilities,
+    )
+    from banditlog.errors import (
+        BanditlogError as BanditlogError,
+        DamagedError as DamagedError,
+        FormulaError as FormulaError,
+        RefusedError as RefusedError,
+        SpecError as SpecError,
+        TamperedError as TamperedError,
+    )
+    from banditlog.formats.importing import Imported as Imported
+    from banditlog.log import Log as Log
+    from banditlog.report.page import Report as Report
+    from banditlog.running.live import Decision as Decision, LiveRun as LiveRun
+    from banditlog.spec.catalogue import load_policy as load_policy, policies as policies, policy_text as policy_text
+    from banditlog.spec.experiment import Experiment as Experiment, load_experiment as load_experiment
+    from banditlog.spec.lineup import Lineup as Lineup
+    from banditlog.spec.policy import Policy as Policy
+    from banditlog.spec.run import RunSpec as RunSpec
+    from banditlog.store.runs import Run as Run
 
 # Names are imported when first used, because numba alone takes longer to import than most queries take to run.
 _HOMES = {

@@ -37,12 +37,19 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 Progress = Callable[[int, int], None]
+Runs = RunLike | Sequence[RunLike]
+
+
+def _flat(which: Sequence[Runs]) -> list[RunLike]:
+    return [
+        run for each in which for run in (each if isinstance(each, Sequence) and not isinstance(each, str) else [each])
+    ]
 
 
 class Log:
     """A log file, by default `BANDITLOG_LOG` or banditlog.db. Only `run`, `start` and imports create it.
 
-    Threads may share one, and it survives a fork. A run is given as its number, its name or a `Run`.
+    Threads may share one, and it survives a fork. A run is given as its number, its name, a `Run` or a `LiveRun`.
     """
 
     def __init__(self, path: PathLike | None = None) -> None:
@@ -174,20 +181,24 @@ class Log:
 
     def audit(
         self,
-        *which: RunLike,
+        *which: Runs,
         policy: PolicyLike | None = None,
         anchor: PathLike | None = None,
         progress: Progress | None = None,
     ) -> Audit:
-        """Check the file and some or all runs. With `policy`, ask instead whether it allows their decisions."""
+        """Check the file and some or all runs, also against an `anchor`, given as a file or as its text.
+
+        With `policy`, ask instead whether it allows their decisions.
+        """
         from banditlog.analysis.audit import audit
         from banditlog.analysis.conformance import conformance
 
         if policy is not None and anchor is not None:
             raise BanditlogError("a policy and an anchor are different questions; audit with one, then with the other")
         if policy is not None:
-            return conformance(self._reader, which, load_policy(policy), progress)
-        return audit(self._reader, which, None if anchor is None else Path(anchor), progress)
+            return conformance(self._reader, _flat(which), load_policy(policy), progress)
+        is_text = isinstance(anchor, str) and "\n" in anchor
+        return audit(self._reader, _flat(which), anchor if anchor is None or is_text else Path(anchor), progress)  # type: ignore[arg-type]
 
     def anchor(self) -> str:
         """Each run's length and digest, as text to keep elsewhere."""
@@ -205,11 +216,11 @@ class Log:
         """The policies of that study, least regret first."""
         return self.study(experiment).standings()
 
-    def curves(self, *which: RunLike) -> Curves:
+    def curves(self, *which: Runs) -> Curves:
         """Regret and reward over time, and pulls by arm, of finished simulations of one policy."""
         from banditlog.analysis.compare import curves_of
 
-        return curves_of(self._reader, [run if isinstance(run, Run) else self.find(run) for run in which])
+        return curves_of(self._reader, [run if isinstance(run, Run) else self.find(run) for run in _flat(which)])
 
     def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[dict[str, Any]]:
         """The rows of a read-only query."""
@@ -247,11 +258,11 @@ class Log:
 
         return rescore(self._reader, found, policies, **options)
 
-    def plot(self, *which: RunLike, **options: Unpack[PlotOptions]) -> Figure:
+    def plot(self, *which: Runs, **options: Unpack[PlotOptions]) -> Figure:
         """Draw runs or an experiment, by default the latest."""
         from banditlog.report.plots import plot
 
-        return plot(self._reader, which, **options)
+        return plot(self._reader, _flat(which), **options)
 
     def report(self, out: PathLike, subject: RunLike | None = None, **options: Unpack[ReportOptions]) -> Report:
         """Write one self-contained HTML page about an experiment or a run, by default the latest."""

@@ -1,5 +1,6 @@
 """Anchors: each run's length and digest, kept somewhere that the log's holder cannot reach."""
 
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,11 +25,16 @@ def anchor_text(store: Store) -> str:
     return f"# banditlog anchor: run, events, digest\n{marks}"
 
 
-def read_anchor(path: Path) -> list[Mark]:
+def read_anchor(anchor: Path | str) -> list[Mark]:
+    """From a file, or from the text itself. The JSON form has the same three values for each run."""
+    path = anchor if isinstance(anchor, Path) else "the anchor"
     try:
-        lines = path.read_text(encoding="utf-8-sig").lower().splitlines()
-    except (OSError, UnicodeError) as error:
-        raise BanditlogError(f"{path}: {getattr(error, 'strerror', 'not UTF-8 text')}") from None
+        text = anchor.read_text(encoding="utf-8-sig") if isinstance(anchor, Path) else anchor
+        if text.lstrip().startswith("["):
+            text = "\n".join(" ".join(str(each[field]) for field in Mark._fields) for each in json.loads(text))
+    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+        raise BanditlogError(f"{path}: {getattr(error, 'strerror', 'not an anchor in UTF-8 text')}") from None
+    lines = text.lower().splitlines()
     marks = []
     for number, line in enumerate(map(str.strip, lines), 1):
         if match := re.fullmatch(r"(\d{1,18})\s+(\d{1,18})\s+([0-9a-f]{64})", line):

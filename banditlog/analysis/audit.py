@@ -26,14 +26,17 @@ def replay(store: Store, run: RunLike, progress: Progress | None = None) -> Audi
 
 
 def audit(
-    store: Store, which: Sequence[RunLike] = (), anchor: Path | None = None, progress: Progress | None = None
+    store: Store, which: Sequence[RunLike] = (), anchor: Path | str | None = None, progress: Progress | None = None
 ) -> Audit:
     """Replay some or all runs, and check the file and that the log starts with what was anchored."""
     findings, anchored = Findings(progress), read_anchor(anchor) if anchor else []
     wanted: list[Run] = []
     with _damage(findings), Store(store.path) as second, ThreadPoolExecutor(1) as beside:
         wanted = sorted({runs.find(store, run) for run in which}, key=lambda run: run.run) or runs.listed(store)
-        anchored = [mark for mark in anchored if not which or mark.run in {run.run for run in wanted}]
+        numbers = {run.run for run in wanted}
+        if which and (skipped := sum(mark.run not in numbers for mark in anchored)):
+            findings.notes.append(f"{skipped} anchored run(s) were not asked for, and so not checked")
+            anchored = [mark for mark in anchored if mark.run in numbers]
         faults = beside.submit(list, checks.file_faults(second))
         try:
             with _damage(findings):
@@ -96,6 +99,7 @@ def _check_row(run: Run, spec: RunSpec, findings: Findings) -> None:
     simulated = spec.source == "simulated"
     length = run.events if spec.source == "live" else spec.events
     right = {
+        "run": max(1, run.run),
         "name": spec.run_name(run.repetition),
         "experiment": spec.name,
         "policy": spec.policy and spec.policy.name,

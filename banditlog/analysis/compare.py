@@ -15,7 +15,7 @@ from banditlog.spec.events import Array
 from banditlog.spec.run import RunSpec
 from banditlog.store import runs
 from banditlog.store.connection import Store
-from banditlog.store.runs import Run
+from banditlog.store.runs import Run, RunLike
 
 
 @attrs.frozen
@@ -76,7 +76,7 @@ class Curves:
     totals: Array
 
 
-def study_of(store: Store, experiment: str | int | Run | None = None) -> Study:
+def study_of(store: Store, experiment: RunLike | None = None) -> Study:
     """The latest experiment, the latest of that name, or the one that a run belongs to."""
     firsts = runs.first_simulations(store)
     if not firsts:

@@ -62,6 +62,11 @@ def _judge(store: Store, run: Run, policy: Policy, findings: Findings) -> int:
         findings.add(
             run.run, fit.alarm[0], "fit", f"the choices do not fit {policy.name}: by this step {fit.alarm[1]}; {rate}"
         )
+    if imported and (first or (fit and fit.alarm)):
+        findings.notes.append(
+            f"run {run.run} is imported, so the policy was shown each reward before the next decision. "
+            "A system that learnt late or in batches fails this check even if it followed the policy"
+        )
     return disallowed
 
 

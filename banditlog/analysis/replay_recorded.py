@@ -39,12 +39,8 @@ def replay_recorded(store: Store, run: Run, spec: RunSpec, findings: Findings) -
             if walker:
                 _follow(run, walker, block, findings)
         except TamperedError as error:
-            findings.add(
-                run.run,
-                live.step_of(store, run.run, (walker.seq if walker else start) if error.seq is None else error.seq),
-                "event",
-                str(error),
-            )
+            seq = error.seq if error.seq is not None else walker.seq if walker else start
+            findings.add(run.run, live.step_of(store, run.run, seq), "event", str(error))
         except (FormulaError, TypeError) as error:
             findings.add(run.run, step, "event", f"events {start} to {stop - 1} cannot be replayed: {error}")
         walker = walker if len(findings.found) == before else None

@@ -57,20 +57,23 @@ for module in (simulating, history, auditing, exchanging, rescoring, live, pictu
         cli.add_command(command)
 
 
-def _announce_once() -> None:
+def _show_remarks() -> None:
+    """Show on a terminal why the library waits, each remark once."""
     import logging
 
-    handler, logger = logging.StreamHandler(), logging.getLogger("banditlog")
-    logger.addHandler(handler)
+    said: dict[str, logging.LogRecord] = {}
+    logger = logging.getLogger("banditlog")
+    logger.addHandler(logging.StreamHandler())
+    logger.addFilter(lambda record: said.setdefault(record.getMessage(), record) is record)
     logger.setLevel(logging.INFO)
-    handler.addFilter(lambda _: logger.setLevel(logging.WARNING) or True)  # type: ignore[func-returns-value]
 
 
 def main() -> None:
     # Importing numba makes a great many objects and no garbage; looking through them again and again is slow.
     gc.set_threshold(200_000, 50, 100)
     if sys.stderr.isatty():
-        _announce_once()
+        _show_remarks()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         cli(prog_name="banditlog")
     finally:

@@ -45,7 +45,8 @@ def explain(log: Log, run: str, step: int, policy: str | None) -> None:
             output.say(f"With the same history, {found.other.policy} would choose arm {found.other.chosen}")
             _explanation(found.other)
     if not found.ok:
-        output.note(f"The log was changed at or before this step; see 'banditlog audit {found.run}'.")
+        doubt = "This decision is not the policy's" if found.sealed else "Events near this step do not match their seal"
+        output.note(f"{doubt}; see 'banditlog audit {found.run}'.")
         click.get_current_context().exit(FAILED)
 
 
@@ -82,7 +83,7 @@ def _columns(found: "Explanation") -> dict[str, Any]:
         columns["posterior"] = lambda arm: Figure(", ".join(rounded(each, 5) for each in arm.posterior or [None]))
     columns["draw" if found.select == "sample" else "score"] = lambda arm: arm.score
     columns["probability"] = lambda arm: rounded(arm.probability)
-    return columns | {"": lambda arm: "<-" if arm.arm == found.chosen else "" if arm.offered else "not offered"}
+    return columns | {"": lambda arm: Figure("<-" if arm.arm == found.chosen else "" if arm.offered else "out")}
 
 
 @click.command()

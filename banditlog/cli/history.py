@@ -10,7 +10,7 @@ import click
 
 from banditlog.cli import options, output
 from banditlog.cli.tables import Figure, interval, rounded, with_bar
-from banditlog.errors import TamperedError
+from banditlog.errors import TamperedError, unknown
 from banditlog.log import Log
 from banditlog.spec.events import excluded_actions
 from banditlog.store.runs import Run
@@ -33,9 +33,14 @@ def runs(log: Log, experiment: str | None, policy: str | None) -> None:
       banditlog runs --policy moss
     """
     short = {"regret": lambda run: rounded(run.regret), "digest": lambda run: run.digest[:12]}
-    output.show_records(
-        Run, log.runs(experiment=experiment, policy=policy), output.fields("run", "name", "pulls", "status") | short
-    )
+    found = log.runs(experiment=experiment, policy=policy)
+    output.show_records(Run, found, output.fields("run", "name", "pulls", "status") | short)
+    for field, name in {"experiment": experiment, "policy": policy}.items():
+        if name and not found and not log.runs(**{field: name}):
+            output.note(
+                f"No run has this {field}: "
+                + unknown(field, name, {getattr(run, field) or "": 0 for run in log.runs()})
+            )
 
 
 @click.command()

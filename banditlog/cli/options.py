@@ -77,4 +77,6 @@ class Listed(click.ParamType):  # type: ignore[type-arg]
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[Any]:
         parts = value.split(",") if isinstance(value, str) else value
+        if "" in parts:
+            self.fail(f"{value!r} has an empty entry; write the list without spaces, or in quotes", param, ctx)
         return [self.each.convert(part.strip() if isinstance(part, str) else part, param, ctx) for part in parts]

@@ -51,7 +51,11 @@ def run(
     """
     how = {name: given.pop(name) for name in ("keep", "jobs", "scheduler")}
     only_resume = resume and not (spec or bernoulli or policy) and set(given.values()) == {None}
-    if not only_resume and (bool(spec) == bool(bernoulli) or (bernoulli and not policy)):
+    if spec and bernoulli:
+        raise click.UsageError(
+            f"{spec!r} was taken for a SPEC, which --bernoulli replaces; give each policy its --policy"
+        )
+    if not (only_resume or spec or (bernoulli and policy)):
         raise click.UsageError("give a SPEC such as moss-vs-ucb1, or --bernoulli with at least one --policy")
     quick = {"name": "bernoulli", "horizon": 10_000, "environment": {"kind": "bernoulli", "probabilities": bernoulli}}
     worked: list[int] = []
@@ -68,7 +72,8 @@ def run(
                 else log.run(spec or quick, policies=policy, **given, **how, progress=progress)
             )
         except KeyboardInterrupt:
-            output.note("Stopped. What was committed is safe; 'banditlog run --resume' completes it.")
+            if log.path.exists():
+                output.note("Stopped. What was committed is safe; 'banditlog run --resume' completes it.")
             raise
     if not worked:
         output.note(f"No runs added: {log.path} has this experiment already." if made else "No run is unfinished.")
@@ -129,7 +134,7 @@ def compare(log: Log, experiment: str | None) -> None:
     study = log.study(experiment)
     _standings(study)
     if study.unfinished:
-        output.note(f"{study.unfinished} unfinished run(s) are left out; 'banditlog run --resume' completes them.")
+        output.note(f"{study.unfinished} unfinished run(s) are left out; 'run --resume' completes interrupted ones.")
     if study.left_out:
         output.note(
             f"{study.left_out} run(s) of this name have other settings and are left out; give one's number to see them."

@@ -80,7 +80,9 @@ def lines(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> Iterator[str]
             title = _line(names, widths, right)
             yield click.style(title, bold=True) if width_of() else title
         if simple and all(map(operator.le, needed, widths)):
-            template = "  ".join(f"%{width if flag else -width}s" for width, flag in zip(widths, right, strict=True))
+            template = _gap(widths).join(
+                f"%{width if flag else -width}s" for width, flag in zip(widths, right, strict=True)
+            )
             yield "".join([(template % row).rstrip() + "\n" for row in zip(*texts, strict=True)])
         else:
             yield "".join(_line(row, widths, right) for row in zip(*texts, strict=True))
@@ -114,13 +116,18 @@ def _fitted(widths: list[int], right: Sequence[bool]) -> list[int]:
     return widths
 
 
+def _gap(widths: Sequence[int]) -> str:
+    """Columns of numbers cannot be narrowed, so they close ranks."""
+    return " " if sum(widths) + 2 * len(widths) - 2 > (width_of() or math.inf) else "  "
+
+
 def _line(cells: Sequence[str], widths: Sequence[int], right: Sequence[bool]) -> str:
     room = [width - _length(cell) for cell, width in zip(cells, widths, strict=True)]
     if min(room) >= 0:
         padded = (
             " " * gap + cell if flag else cell + " " * gap for cell, gap, flag in zip(cells, room, right, strict=True)
         )
-        return "  ".join(padded).rstrip() + "\n"
+        return _gap(widths).join(padded).rstrip() + "\n"
     from rich.cells import chop_cells
 
     pieces = [

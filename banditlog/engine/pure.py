@@ -24,11 +24,14 @@ from banditlog.spec.reading import Entry
 from banditlog.spec.run import MAX_SEED, RunSpec, range_from
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class State:
     """What a policy has seen. A state never changes: `fold` returns a new one."""
 
-    _walker: Walker = attrs.field(repr=False)
+    _walker: Walker
+
+    def __repr__(self) -> str:
+        return f"State(step={self.step}, n={self.n}, mean={self.mean})"
 
     @property
     def arms(self) -> tuple[str, ...]:
@@ -88,7 +91,9 @@ def fold(state: State, actions: ArrayLike, rewards: ArrayLike, propensities: Arr
     """The state after one pull, or after arrays of them. Only formulas that read `weighted` need propensities."""
     walker = state._walker.twin()
     try:
-        given = np.array(np.broadcast_arrays(actions, rewards, 1 if propensities is None else propensities), float)
+        columns = [np.asarray(each, float) for each in (actions, rewards, 1 if propensities is None else propensities)]
+        shape = max(each.shape for each in columns)
+        given = np.array([np.full(shape, each) if each.ndim == 0 else each for each in columns])
     except (TypeError, ValueError):
         raise BanditlogError("actions, rewards and propensities must be numbers, or equally long arrays") from None
     action, reward, propensity = given.reshape(3, -1)

@@ -52,7 +52,7 @@ def start(store: Store, spec: RunSpec, any_seed: bool) -> Run:
                 return run
             field = next(name for name in attrs.fields_dict(RunSpec) if getattr(again, name) != getattr(before, name))
             raise BanditlogError(
-                f"run {run.run} is called {spec.name!r} already, with another {field}; open it, or choose another name"
+                f"run {run.run} is called {spec.name!r} already, and differs in {field}; open it, or rename this one"
             )
         return runs.of_spec(store, runs.register(store, spec))[0]
 

@@ -3,7 +3,10 @@
 import json
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from numbers import Integral
 from typing import Any
+from uuid import UUID
 
 import attrs
 
@@ -14,9 +17,17 @@ from banditlog.spec.environment import arms_from
 from banditlog.spec.reading import Entry
 from banditlog.spec.run import MAX_SEED, RunSpec, range_from
 
-_encode = json.JSONEncoder(
-    separators=(",", ":"), sort_keys=True, allow_nan=False, default=lambda value: value.tolist()
-).encode
+
+def _plain(value: Any) -> Any:
+    """What JSON lacks, but contexts often hold."""
+    if isinstance(value, UUID | date):
+        return value.isoformat() if isinstance(value, date) else str(value)
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"not a {type(value).__name__}")
+    return value.tolist()
+
+
+_encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True, allow_nan=False, default=_plain).encode
 
 
 def live_spec(
@@ -49,7 +60,7 @@ def live_spec(
 
 
 def checked_keys(keys: Iterable[str]) -> list[str]:
-    """Keys as text; a whole number stands for its digits."""
+    """Keys as text; a whole number or a UUID stands for its digits."""
     if isinstance(keys, str) or not isinstance(keys, Iterable):
         raise BanditlogError(f"keys: must be a list of keys, not {brief(keys)}")
     listed = list(keys)
@@ -58,7 +69,7 @@ def checked_keys(keys: Iterable[str]) -> list[str]:
     plain = set(map(type, listed)) == {str} and all(listed) and max(map(len, listed)) <= limits.NAME_LENGTH
     if plain and "".join(listed).isprintable():
         return listed
-    return [str(key) if hasattr(key, "__index__") else str(Entry(key, "", "key").name()) for key in listed]
+    return [str(key) if isinstance(key, Integral | UUID) else str(Entry(key, "", "key").name()) for key in listed]
 
 
 def checked_rewards(
@@ -83,8 +94,8 @@ def context_text(context: Mapping[str, Any] | None) -> str | None:
         return None
     try:
         text = _encode(dict(Entry(context, "", "context").table()))
-    except (TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise BanditlogError(f"context: must hold only text, finite numbers, lists and tables ({error})") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise BanditlogError(f"context: may hold text, finite numbers, dates, lists and tables ({error})") from None
     if len(text) > limits.CONTEXT_LENGTH:
         raise BanditlogError(f"context: may have at most {limits.CONTEXT_LENGTH:,} characters as JSON")
     return text

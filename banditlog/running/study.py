@@ -45,7 +45,7 @@ def run_experiment(store: Store, experiment: Experiment, options: Options) -> li
     numbers = [runs.spec_number(store, spec) if store.exists() else None for spec in specs]
     known = [runs.of_spec(store, number, repetitions) if number else [] for number in numbers]
     new = sum(_bytes(spec, keep) * (repetitions - len(there)) for spec, there in zip(specs, known, strict=True))
-    begun = _unfinished(run for there in known for run in there)
+    begun = _lacking((run for there in known for run in there), options.keep)
     _check_room(store, new + _bytes_left(_batches(store, begun, options.keep)))
     for spec in specs:  # most faults of a formula show in its first steps, before the log is touched
         warmup = len(spec.arms) if spec.policy and spec.policy.warmup else 0
@@ -54,12 +54,12 @@ def run_experiment(store: Store, experiment: Experiment, options: Options) -> li
         store.create()
         added = store.transact(lambda: [runs.register(store, spec, repetitions, keep) for spec in specs])
         wanted = (run for number in added for run in runs.of_spec(store, number, repetitions))
-        _simulate(store, _batches(store, _unfinished(wanted), options.keep), hired, options)
+        _simulate(store, _batches(store, _lacking(wanted, options.keep), options.keep), hired, options)
     return [run for number in added for run in runs.of_spec(store, number, repetitions)]
 
 
-def _unfinished(every: Iterable[Run]) -> Iterable[Run]:
-    return (run for run in every if run.status == "unfinished")
+def _lacking(every: Iterable[Run], keep: str | None) -> Iterable[Run]:
+    return (run for run in every if run.status == "unfinished" or (keep == "pulls" and run.stored < run.events))
 
 
 def complete(store: Store, wanted: Sequence[Run], options: Options) -> list[Run]:

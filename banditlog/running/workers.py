@@ -1,5 +1,6 @@
 """Where tasks run: on threads of this process, or on a Dask cluster."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
@@ -49,7 +50,10 @@ def cluster(scheduler: str) -> Iterator[Workers]:
 
     with client:
         try:
-            client.wait_for_workers(1, timeout=60)
+            if not client.nthreads():
+                logging.getLogger("banditlog").warning("Waiting up to a minute for a worker to join %s.", scheduler)
+                client.wait_for_workers(1, timeout=60)
             yield Workers(client.get_executor(pure=False), lambda: count_during(int(monotonic())))
         except (OSError, CancelledError, KilledWorker, ImportError) as error:
-            raise BanditlogError(f"the cluster at {scheduler} failed: {error!r}. Go on with 'run --resume'") from None
+            cause = str(error) or "its scheduler stopped"
+            raise BanditlogError(f"the cluster at {scheduler} failed: {cause}. Run again to go on") from None

@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from banditlog.errors import SpecError, unknown
+from banditlog.errors import SpecError, brief, unknown
 from banditlog.spec import limits
 from banditlog.spec.policy import KEYS, TABLES, Policy, number_text, policy_from
 from banditlog.spec.reading import Entry, built_in, locate, read_toml
@@ -54,7 +54,7 @@ def as_entry(policy: PolicyLike) -> Entry:
         return Entry(policy, "policy")
     if not isinstance(policy, str | PathLike):
         Entry(policy, "policy").expected("a name, a path or a table")
-    match = re.fullmatch(r"(.+?):([^/\\]*=[^/\\]*|[^/\\.]*)", str(policy))
+    match = re.fullmatch(r"(.+?):([^/\\]*=[^/\\]*|[^/\\.]*|[-\d.,]+)", str(policy))
     if not match:
         return Entry({"use": policy}, "")
     table: dict[str, Any] = {"use": match[1], "params": {}}
@@ -71,8 +71,10 @@ def as_entry(policy: PolicyLike) -> Entry:
 
 def expand(entry: Entry, beside: Path = Path()) -> list[Policy]:
     """The policies of one [[policies]] table: one for each point of its grid."""
-    own = dict(entry.table(("use", *KEYS, *TABLES)))
-    base = _used(entry["use"], beside) if own.pop("use", None) is not None else {}
+    base = _used(entry["use"], beside) if entry["use"] else {}
+    for name in entry.table().keys() & base.get("params", {}):
+        entry[name].refuse(f"is a param; write params = {{ {name} = {brief(entry[name].value)} }}")
+    own = {key: value for key, value in entry.table(("use", *KEYS, *TABLES)).items() if key != "use"}
     table = base | own
     for key in ("terms", "params"):
         table[key] = {**base.get(key, {}), **entry[key].otherwise({}).table()}

@@ -75,6 +75,8 @@ def environment_from(entry: Entry) -> Environment:
     """Check an [environment] table."""
     shared = ("kind", "arms", "changes", "walk", "delay", "batch")
     entry.table((*shared, "probabilities", "means", "trials", "sd"))
+    if str(entry["kind"].value).lower() == "normal":
+        entry["kind"].refuse("normal rewards are called 'gaussian' here")
     kind = entry["kind"].choice(MEANS_KEY)
     key = MEANS_KEY[kind]
     for stray in entry.table().keys() - {*shared, key, *OWN_KEYS[kind]}:

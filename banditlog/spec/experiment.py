@@ -14,7 +14,7 @@ from banditlog.spec import limits
 from banditlog.spec.catalogue import PolicyLike, as_entry, expand
 from banditlog.spec.environment import Environment, environment_from
 from banditlog.spec.policy import Policy
-from banditlog.spec.reading import Entry, locate, read_toml
+from banditlog.spec.reading import TOP_KEYS, Entry, locate, read_toml
 from banditlog.spec.run import MAX_SEED, RunSpec
 
 
@@ -52,11 +52,13 @@ def load_experiment(
     entry, beside = _entry(experiment)
     if entry["select"] or entry["score"] or entry["posterior"]:
         entry.refuse("this is a policy, not an experiment; try run --bernoulli 0.1,0.5 --policy with this file")
-    entry.table(("name", "about", "horizon", "repetitions", "seed", "environment", "policies"))
+    entry.table(("name", "about", *TOP_KEYS, "environment", "policies"))
 
     def given(key: str, value: int | None) -> Entry:
         return entry[key] if value is None else Entry(value, "", key)
 
+    if isinstance(policies, str | PathLike | Mapping | Policy):
+        policies = [policies]
     if policies:
         found = (policy for each in policies for policy in expand(as_entry(each)))
     else:

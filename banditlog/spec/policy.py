@@ -108,7 +108,11 @@ def _named(entry: Entry, taken: Collection[str]) -> dict[str, Entry]:
             each.refuse("cannot be used in a formula; choose a name of letters, digits and _ that is no keyword")
         if name != (read_as := unicodedata.normalize("NFKC", name)):
             each.refuse(f"a formula reads this name as {read_as!r}, which is another character; write that here")
-        if name in formula.RESERVED or name in taken or name in ("score", "explore"):
+        if name in KEYS:
+            each.refuse(
+                "this name is taken by a key of the policy itself; if that is meant, move it above this [table]"
+            )
+        if name in formula.RESERVED or name in taken:
             each.refuse("this name is taken; choose another")
     return entries
 
@@ -127,6 +131,8 @@ def _param(entry: Entry) -> Param:
 def _formula(entry: Entry, names: Collection[str], posterior: bool = False) -> str:
     if not entry:
         entry.expected('a posterior such as "beta(1 + total, 1 + n - total)"' if posterior else "a formula")
+    if isinstance(entry.value, list):
+        entry.refuse("only params can be a grid; name a param here, and list its values under params")
     text = number_text(entry.number()) if entry.is_number() else entry.text()
     try:
         tree = formula.tree_of(text)

@@ -34,7 +34,7 @@ def seal_of(events: int, pulls: int, digest: bytes, snapshot: bytes) -> Seal:
 
 
 def spec_digest(text: str) -> bytes:
-    return sha256(text.encode()).digest()
+    return sha256(text.encode(errors="surrogateescape")).digest()
 
 
 def origin(spec: bytes, repetition: int) -> bytes:

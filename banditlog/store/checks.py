@@ -7,11 +7,17 @@ from banditlog.store.connection import Row, Store
 
 
 def file_faults(store: Store) -> Iterator[str]:
-    """Tables, indexes and views that are not as they were made, and pages that SQLite finds unsound."""
-    found = store.fetch(schema.OBJECTS, (), dict)
-    for name, sql in schema.expected_objects().items():
-        if found.get(name) != sql:
-            yield f"the definition of {name} " + ("was changed" if name in found else "is missing")
+    """Parts of the schema that are not as they were made, and pages that SQLite finds unsound.
+
+    A guard may be dropped, and tables, indexes and views added, since that changes no event. An added trigger could.
+    """
+    found, expected = store.fetch(schema.OBJECTS, (), dict), schema.expected_objects()
+    for name in expected | found:
+        harmless = name not in (found if name.startswith("trigger") else expected)
+        if found.get(name) != expected.get(name) and not harmless:
+            yield f"{name[:100]} was " + (
+                "added" if name not in expected else "changed" if name in found else "dropped"
+            )
     for (message,) in store.rows("PRAGMA integrity_check(5)"):
         if message != "ok":
             yield "SQLite's integrity check: " + " ".join(message.split())[:200]

@@ -6,6 +6,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
@@ -41,7 +42,7 @@ class Store:
         with self.mutex:
             try:
                 return into((self._connection or self.connect()).execute(sql, parameters))
-            except (sqlite3.Error, UnicodeDecodeError) as error:
+            except (sqlite3.Error, UnicodeError) as error:
                 raise self.explain(error) from None
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
@@ -93,7 +94,7 @@ class Store:
         with self.mutex:
             try:
                 self._connection = self._connection or (self._open_writer() if self.write else self._open_reader())
-            except (sqlite3.Error, UnicodeDecodeError) as error:
+            except (sqlite3.Error, UnicodeError) as error:
                 raise self.explain(error) from None
             except OSError as error:
                 raise BanditlogError(f"{self.path}: cannot open the log: {error.strerror}") from None
@@ -130,7 +131,9 @@ class Store:
         if file.exists() and not file.is_file():
             raise BanditlogError(f"{self.path} is not a file; a log is one file, such as banditlog.db")
         if not self.exists():
-            raise BanditlogError(f"{self.path}: no log here; make one with 'banditlog run', or name another with --log")
+            raise BanditlogError(
+                f"{self.path}: no log here; name another with --log, or make one with run, import or start"
+            )
         has = {suffix: Path(f"{file}{suffix}").exists() for suffix in ("-wal", "-shm")}
         if has["-wal"]:  # without its index, and with no way to make one, the journal is indexed in memory
             options = "mode=ro" if has["-shm"] or os.access(file.parent, os.W_OK) else "mode=ro&vfs=unix-none"
@@ -147,6 +150,8 @@ class Store:
     def _open(self, options: str, *pragmas: str) -> sqlite3.Connection:
         uri = f"{self._file.as_uri()}?{options}"
         connection = sqlite3.connect(uri, uri=True, timeout=60, isolation_level=None, check_same_thread=False)
+        # Text that is not UTF-8 then fails its digest like any other edit, instead of failing the whole read.
+        connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
         try:
             for pragma in ("trusted_schema = OFF", *pragmas):
                 connection.execute(f"PRAGMA {pragma}")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from itertools import starmap
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 
@@ -39,7 +39,12 @@ class Run:
     best: float | None
 
 
-RunLike = int | str | Run
+class Numbered(Protocol):
+    @property
+    def run(self) -> int: ...
+
+
+RunLike = int | str | Numbered  # a Run, or a LiveRun
 SELECT = f"SELECT {', '.join(attrs.fields_dict(Run))} FROM runs LEFT JOIN results USING (run)"
 
 
@@ -72,7 +77,7 @@ def named(store: Store, name: str) -> list[Run]:
 
 def find(store: Store, run: RunLike) -> Run:
     """A run, as it is now, by its number or name. Its policy or experiment will do where only one run has it."""
-    text = str(run.run if isinstance(run, Run) else run).encode(errors="replace").decode()
+    text = str(getattr(run, "run", run)).encode(errors="replace").decode()
     if text.isascii() and text.isdigit() and len(text) < 19 and (found := _where(store, "run = ?", int(text))):
         return found[0]
     found = named(store, text) or _where(store, "policy = ? OR experiment = ?", text, text)
@@ -86,6 +91,8 @@ def find(store: Store, run: RunLike) -> Run:
         raise BanditlogError(
             f"{store.path} has no run {text}; " + (f"its runs are 1 to {last}" if last else "it is empty")
         )
+    if text.endswith((".db", ".sqlite")):
+        raise BanditlogError(f"{store.path} has no run {text!r}; to read that file, give --log {text}")
     names = [name for (name,) in store.rows("SELECT name FROM runs WHERE repetition = 0")]
     raise BanditlogError(f"{store.path}: {unknown('run', text, names)}")
 

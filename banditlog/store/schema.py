@@ -16,7 +16,7 @@ CREATE TABLE specs (
 ) STRICT;
 
 CREATE TABLE arms (
-    spec INTEGER NOT NULL REFERENCES specs,
+    spec INTEGER NOT NULL REFERENCES specs (spec),
     action INTEGER NOT NULL,
     name TEXT NOT NULL,
     PRIMARY KEY (spec, action)
@@ -29,7 +29,7 @@ CREATE TABLE runs (
     policy TEXT,
     repetition INTEGER NOT NULL,
     source TEXT NOT NULL,
-    spec INTEGER NOT NULL REFERENCES specs,
+    spec INTEGER NOT NULL REFERENCES specs (spec),
     keep TEXT NOT NULL,
     status TEXT NOT NULL,
     pulls INTEGER NOT NULL,
@@ -40,7 +40,7 @@ CREATE TABLE runs (
 ) STRICT;
 
 CREATE TABLE events (
-    run INTEGER NOT NULL REFERENCES runs,
+    run INTEGER NOT NULL REFERENCES runs (run),
     seq INTEGER NOT NULL,
     action INTEGER,
     reward REAL,
@@ -57,7 +57,7 @@ CREATE UNIQUE INDEX events_by_key ON events (run, key) WHERE key IS NOT NULL;
 CREATE UNIQUE INDEX rewards_by_step ON events (run, step, kind) WHERE kind > 2;
 
 CREATE TABLE seals (
-    run INTEGER NOT NULL REFERENCES runs,
+    run INTEGER NOT NULL REFERENCES runs (run),
     events INTEGER NOT NULL,
     pulls INTEGER NOT NULL,
     digest BLOB NOT NULL,
@@ -68,7 +68,7 @@ CREATE TABLE seals (
 CREATE INDEX seals_by_pulls ON seals (run, pulls, events);
 
 CREATE TABLE results (
-    run INTEGER PRIMARY KEY REFERENCES runs,
+    run INTEGER PRIMARY KEY REFERENCES runs (run),
     reward REAL NOT NULL,
     regret REAL NOT NULL,
     best REAL NOT NULL,
@@ -100,7 +100,7 @@ TRIGGERS = "".join(
     for table, change in GUARDS
 )
 
-OBJECTS = "SELECT name, sql FROM sqlite_schema WHERE type != 'trigger' AND sql IS NOT NULL"
+OBJECTS = "SELECT type || ' ' || name, sql FROM sqlite_schema WHERE sql IS NOT NULL"
 
 
 def create(path: Path) -> None:
@@ -122,7 +122,7 @@ def create(path: Path) -> None:
 
 
 def expected_objects() -> dict[str, str]:
-    """The SQL of each table, index and view of an untouched log."""
+    """The SQL of each table, index, view and trigger of an untouched log."""
     with closing(sqlite3.connect(":memory:")) as connection:
-        connection.executescript(TABLES)
+        connection.executescript(TABLES + TRIGGERS)
         return dict(connection.execute(OBJECTS))

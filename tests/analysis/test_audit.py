@@ -167,11 +167,21 @@ def test_any_single_change_of_another_table_is_caught(honest, audit_after, data)
         ("UPDATE events SET reward = 1 - reward WHERE run = 5 AND seq = 4150", 5, 4096, "digest"),
         ("DELETE FROM runs WHERE run = 3", None, None, "missing"),
         ("DROP VIEW pulls", None, None, "file"),
+        ("CREATE TRIGGER mine BEFORE INSERT ON events BEGIN SELECT RAISE(IGNORE); END", None, None, "file"),
+        ("UPDATE events SET context = CAST(x'ff' AS TEXT) WHERE run = 1 AND seq = 5", 1, 5, "event"),
+        ("UPDATE events SET context = CAST(x'ff' AS TEXT) WHERE run = 5 AND seq = 5", 5, 0, "digest"),
+        ("UPDATE specs SET json = CAST(x'ff' AS TEXT) WHERE spec = 2", 2, 0, "spec"),
     ],
 )
 def test_a_finding_names_its_run_step_and_kind(audit_after, change, run, step, kind):
     first = audit_after(change).findings[0]
     assert (first.run, first.step, first.kind) == (run, step, kind)
+
+
+def test_a_renumbered_run_is_caught_but_a_readers_own_view_is_no_finding(audit_after):
+    renumbering = [f"UPDATE {table} SET run = 0 WHERE run = 5" for table in ("runs", "events", "seals")]
+    assert [(each.run, each.kind) for each in audit_after(*renumbering).findings] == [(0, "run")]
+    assert audit_after("CREATE VIEW mine AS SELECT * FROM pulls").ok
 
 
 def test_findings_come_earliest_first(audit_after):
@@ -291,7 +301,16 @@ def test_honest_appends_pass_an_earlier_anchor(copy, anchor):
     assert (report.ok, report.anchored, report.notes) == (True, 5, ["1 run(s) are not in the anchor"])
 
 
-@pytest.mark.parametrize(("text", "message"), [("", "anchors no run"), ("# x\n1 5 abc\n", "line 2")])
+def test_an_anchor_may_be_its_text_or_json_and_says_what_it_skipped(copy, anchor, run_cli):
+    assert copy.audit(anchor=copy.anchor()).anchored == 5
+    anchor.write_text(run_cli("anchor", "--json").stdout)
+    report = copy.audit(copy.runs()[:2], anchor=anchor)
+    assert (report.anchored, report.notes) == (2, ["3 anchored run(s) were not asked for, and so not checked"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("", "anchors no run"), ("[1]", "not an anchor"), ("# x\n1 5 abc\n", "line 2")]
+)
 def test_a_file_that_is_no_anchor_is_refused(copy, anchor, text, message):
     anchor.write_text(text)
     with pytest.raises(banditlog.BanditlogError, match=message):

@@ -52,7 +52,8 @@ def test_another_programs_warm_up_and_rounding_are_allowed(log):
 
     log.import_data(their_log(ucb1, 0), name="theirs")
     assert log.audit("theirs", policy="ucb1").ok
-    assert not log.audit("theirs", policy="moss").ok
+    report = log.audit("theirs", policy="moss")
+    assert not report.ok and "in batches" in report.notes[0]
 
 
 def test_choices_are_tested_against_a_random_policy(log):

@@ -177,3 +177,8 @@ def test_an_impossible_pull_is_refused(pull, message):
 def test_importance_weights_are_never_guessed():
     with pytest.raises(banditlog.BanditlogError, match="needs propensities"):
         fold(initial_state("exp3", 3), 0, 1)
+
+
+def test_a_short_list_of_rewards_is_not_stretched_to_fit():
+    with pytest.raises(banditlog.BanditlogError, match="equally long"):
+        banditlog.fold(banditlog.initial_state("greedy", 2), [0, 1], [1])

@@ -1,3 +1,4 @@
+import datetime
 import math
 import multiprocessing
 import os
@@ -5,6 +6,7 @@ import random
 import signal
 import tempfile
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -245,6 +247,13 @@ def test_a_clock_that_goes_back_does_no_harm(log, shop, clock):
     assert log.audit().ok
 
 
+def test_uuids_and_dates_are_taken_as_text(log, shop):
+    key = uuid.UUID(int=7)
+    assert shop.decide(key, context={"at": datetime.date(2030, 1, 2)}).key == str(key)
+    assert shop.reward(key, 1) == "recorded"
+    assert log.events(shop).context[0] == '{"at":"2030-01-02"}'
+
+
 def test_an_override_is_logged_and_counts_for_no_arm(log, shop):
     shop.reward(shop.decide("staff", force="b").key, 1)
     assert [(arm.n, arm.pending) for arm in log.state("shop")] == [(0, 0)] * 3
@@ -286,7 +295,7 @@ def test_opening_a_long_run_reads_only_its_last_block(log, shop):
 
 def test_starting_again_opens_the_run_unless_something_differs(log, shop):
     assert log.start("shop", policy="thompson", arms=["a", "b", "c"], wait=WAIT) is shop
-    with pytest.raises(BanditlogError, match="with another wait"):
+    with pytest.raises(BanditlogError, match="differs in wait"):
         log.start("shop", policy="thompson", arms=["a", "b", "c"], wait=None)
     seeds = {log.spec(log.start(name, policy="uniform", arms=2, wait=None).run).seed for name in ("x", "y")}
     assert len(seeds) == 2

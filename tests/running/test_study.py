@@ -63,6 +63,14 @@ def test_replay_store_writes_the_pulls_that_were_not_kept(log, tmp_path):
             assert full.sql(f"SELECT * FROM {table}") == log.sql(f"SELECT * FROM {table}")
 
 
+def test_asking_for_the_pulls_again_stores_them(log):
+    light = log.run(experiment(), repetitions=3, keep="digests")
+    assert log.run(experiment(), repetitions=3) == light
+    full = log.run(experiment(), repetitions=3, keep="pulls")
+    assert (digests(full), [run.stored for run in full]) == (digests(light), [300] * 3)
+    assert log.audit().ok
+
+
 def test_a_study_too_large_for_the_disk_is_refused_up_front(log, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(10**7))
     with pytest.raises(banditlog.BanditlogError, match="--keep digests"):

@@ -34,7 +34,7 @@ GOOD = "horizon = 10\n" + REST
         (GOOD.replace("epsilon-greedy", "tompson"), "policies[0].use: unknown policy 'tompson'; did you mean"),
         (GOOD + "params.epsilon = 1.1", "policies[0].params.epsilon: must be a number from 0 to 1, not 1.1"),
         (GOOD + "params.eps = 0.2", "policies[0].params: unknown param 'eps'; did you mean 'epsilon'?"),
-        (GOOD + "epsilon = 0.2", "policies[0]: unknown key 'epsilon'"),
+        (GOOD + "epsilon = 0.2", "policies[0].epsilon: is a param"),
         (GOOD + "score = \"__import__('os')\"", "policies[0].score: unknown function '__import__'"),
         (
             'horizon = 10\npolicies = ["thompson"]\nenvironment = { kind = "gaussian", means = [0, 1] }',
