@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -48,12 +49,20 @@ class Contexts:
         values = [default if (value := table.get(name)) is None else value for table in self.tables]
         numbers = np.fromiter(map(_number, values), float, len(values))
         for row in np.flatnonzero(~np.isfinite(numbers))[:1]:
-            if name not in self.tables[row]:
-                problem = unknown("context column", name, self.tables[row])
-            else:
-                problem = f"context column {brief(name)} is {brief(values[row])}, not a number"
+            if values[row] is None:
+                raise BanditlogError(
+                    f"step {self.steps[row]} has no {brief(name)} in its context; {self._remedy(name)}"
+                )
+            problem = f"context column {brief(name)} is {brief(values[row])}, not a number"
             raise BanditlogError(f"step {self.steps[row]}: {problem}")
         return numbers
+
+    def _remedy(self, name: str) -> str:
+        """These are only some rows of the run, so a column that none of them has may still be in others."""
+        columns = dict.fromkeys(chain.from_iterable(self.tables))
+        if name in columns or not columns:
+            return "every decision that is scored needs a number there"
+        return "if the name is wrong, " + unknown("", name, columns).split(f"{brief(name)}; ", 1)[1]
 
 
 def _number(value: Any) -> float:

@@ -62,6 +62,7 @@ class Evidence:
         self.spec, self.arms = runs.spec_of(store, run), runs.arm_names(store, run)
         self.warmup = self.overrides = 0
         self.open: int | None = None
+        self.open_key: str | None = None
         self.walker = None if run.source == "imported" else Walker(self.spec, run.repetition)
         self.arrivals = Arrivals(store, run, 0) if self.spec.environment and run.events > run.pulls else None
 
@@ -82,8 +83,8 @@ class Evidence:
                 exact = np.where(np.isnan(rows.propensity), derived.verdicts["propensity"][at], rows.propensity)
                 rows = attrs.evolve(rows, propensity=exact, probabilities=derived.probabilities[at])
                 warming = derived.verdicts["warming"][at]
-                for step in rows.step[np.isnan(rows.reward) & ~forced & ~warming][:1]:
-                    self.open = int(step)
+                for row in np.flatnonzero(np.isnan(rows.reward) & ~forced & ~warming)[:1]:
+                    self.open, self.open_key = int(rows.step[row]), next(iter(_noted(part, at[[row]], 2)), None)
             elif contexts.mentions("_override"):
                 forced |= contexts.numbers("_override", 0) != 0
             closed = rows.step < (self.run.pulls if self.open is None else self.open)

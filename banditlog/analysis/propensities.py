@@ -13,6 +13,7 @@ import numpy as np
 from banditlog.analysis.bounds import MOST, RUN, STAKES
 from banditlog.analysis.evidence import Evidence, Rows
 from banditlog.engine.compiling import compiled
+from banditlog.spec import limits
 from banditlog.spec.events import Array
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
@@ -20,6 +21,7 @@ from banditlog.store.runs import Run
 FALSE_ALARMS = 0.001  # for each run
 ROUNDING = 0.025  # how far a propensity may be off, relatively: 0.14 for 1/7 passes
 PAIR_ROUNDING = 0.005  # the same for one of two arms, absolutely
+DECIMALS = 6  # a propensity with as many is not suspected of being rounded
 
 CHANNEL = np.dtype(
     [
@@ -40,33 +42,59 @@ def check_propensities(store: Store, run: Run) -> tuple[int, str] | None:
 
 
 class PropensityCheck:
-    def __init__(self, arms: tuple[str, ...]) -> None:
+    """More arms than `most` share that many channels, which bounds the memory of many checks at once."""
+
+    def __init__(self, arms: tuple[str, ...], most: int = limits.ARMS) -> None:
         self.arms, self.count, self.last = arms, 0, 0
-        self.channels = channels = np.zeros(len(arms) + 3, CHANNEL)
-        channels["claim"] = [1 + ROUNDING] * (len(arms) + 1) + [1 + PAIR_ROUNDING] * 2
+        self.decimals, self.least = 1, 1.0  # of the propensities
+        self.likelihood = 0.0  # the logarithm of their product
+        self.width = width = min(len(arms), most)
+        self.channels = channels = np.zeros(width + 3, CHANNEL)
+        channels["claim"] = [1 + ROUNDING] * (width + 1) + [1 + PAIR_ROUNDING] * 2
         # A third of the false alarms each for the arms, the pool and the pair.
-        channels["threshold"] = np.log(3 * len(STAKES) / FALSE_ALARMS * np.array([len(arms)] * len(arms) + [1, 2, 2]))
+        channels["threshold"] = np.log(3 * len(STAKES) / FALSE_ALARMS * np.array([width] * width + [1, 2, 2]))
         channels["alarm"], channels["products"] = -1, 1
 
     def add(self, rows: Rows) -> None:
         if not len(rows := rows[np.flatnonzero(rows.propensity > 0)]):
             return
         inverse = 1 / np.maximum(rows.propensity, 1 / MOST)
-        self._bet(rows, rows.action, inverse)
+        self._bet(rows, rows.action % self.width, inverse / math.ceil(len(self.arms) / self.width))
         self._bet(rows, np.full(len(rows), POOLED), inverse / rows.choices)
         if len(self.arms) == 2:
             surplus = (1 - rows.propensity) * (1 - 2 * rows.action)  # 1{the first arm} less its probability
             self._bet(rows, np.full(len(rows), FIRST), 1 + surplus)
             self._bet(rows, np.full(len(rows), SECOND), 1 - surplus)
         self.count, self.last = self.count + len(rows), int(rows.step[-1])
+        self.likelihood -= np.log(inverse).sum()
+        self.least = min(self.least, rows.propensity.min())
+        while self.decimals < DECIMALS and not np.allclose(
+            rows.propensity.round(self.decimals), rows.propensity, 1e-6, 0
+        ):
+            self.decimals += 1
 
     def _bet(self, rows: Rows, channel: Array, x: Array) -> None:
         _bet(self.channels, channel, x, rows.step, self.count, np.zeros((2, len(STAKES))))
 
-    def finding(self) -> tuple[int, str] | None:
+    def excess(self) -> Array:
+        """The logarithm of each channel's winnings over those that raise an alarm."""
         channels = self.channels
         stakes = self.count * np.log1p(-np.outer(channels["claim"], STAKES))
-        excess = (channels["gains"] + np.log(channels["products"]) + stakes).max(axis=1) - channels["threshold"]
+        return (channels["gains"] + np.log(channels["products"]) + stakes).max(axis=1) - channels["threshold"]  # type: ignore[no-any-return]
+
+    def foresight(self) -> float:
+        """Log winnings of guessing each arm from the earlier ones (Krichevsky and Trofimov), against the logger.
+
+        Those of several checks may be added. It sees at once that the rows hold only some of the arms.
+        """
+        counts, half = self.channels["hits"][: self.width].tolist(), self.width / 2
+        guessed = sum(math.lgamma(count + 0.5) - math.lgamma(0.5) for count in counts)
+        guessed += math.lgamma(half) - math.lgamma(half + self.count)
+        slack = math.log((1 + ROUNDING) * math.ceil(len(self.arms) / self.width))
+        return guessed - self.likelihood - self.count * slack
+
+    def finding(self) -> tuple[int, str] | None:
+        channels, excess = self.channels, self.excess()
         if excess.max() < 0:
             return None
         worst = int(excess.argmax())
@@ -81,6 +109,10 @@ class PropensityCheck:
         hint = ". If the column is the probability of one arm, chosen or not, import it with --propensity-of"
         rate = f"chance alone does this in at most 1 of {1 / FALSE_ALARMS:,.0f} logs"
         message = f"the propensities do not fit the choices: {what} ({rate})" + hint * (len(self.arms) == 2)
+        # One in the last digit, against the least propensity; for the pair, whose claim is absolute, against 1.
+        error = 10.0**-self.decimals / (self.least if worst <= len(self.arms) else 1)
+        if self.decimals < DECIMALS and mean - 1 < 2 * error:
+            message += f". Rounding is a likely cause: they have only {self.decimals} decimal(s), so log more digits"
         return self.last if alarm < 0 else alarm, message
 
 

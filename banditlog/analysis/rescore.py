@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 import attrs
@@ -14,7 +14,7 @@ from banditlog.analysis.evidence import Evidence, Rows
 from banditlog.analysis.findings import Progress
 from banditlog.analysis.intervals import ALPHA
 from banditlog.analysis.learners import Replay, on_same_luck
-from banditlog.analysis.propensities import ROUNDING, PropensityCheck
+from banditlog.analysis.propensities import FALSE_ALARMS, ROUNDING, PropensityCheck
 from banditlog.analysis.scores import HeavyRow, Score, Terms
 from banditlog.analysis.targets import Fixed, target_of
 from banditlog.analysis.verdicts import judged
@@ -31,6 +31,7 @@ from banditlog.store.runs import Run
 __all__ = ["HeavyRow", "RescoreOptions", "Score", "rescore"]
 
 GROUPS = 1_000
+CHANNELS = 256  # for the arms, in the check of one group
 
 
 class RescoreOptions(TypedDict, total=False):
@@ -58,13 +59,16 @@ def rescore(store: Store, run: Run, policies: Sequence[Any], **options: Unpack[R
             for each in targets
         ]
     )
+    checks: defaultdict[str, PropensityCheck] = defaultdict(lambda: PropensityCheck(evidence.arms, CHANNELS))
     for group, rows, contexts in _groups(_checked(evidence, terms, check, options), options.get("by")):
+        if group is not None:
+            checks[group].add(rows)
         for tally in tallies[group]:
             tally.add(rows, contexts)
-    misfit = check.finding()
+    misfit = _misfit(check, checks, options.get("by"))
     known = [{} if options.get("reward") else _known(evidence, target) for target in targets]
     return [
-        _with_omissions(attrs.evolve(judged(tally, misfit and misfit[1]), group=group, **extra), evidence)
+        _with_omissions(attrs.evolve(judged(tally, misfit), group=group, **extra), evidence)
         for group in sorted(tallies, key=_natural) or [None]
         for tally, extra in zip(tallies[group], known, strict=True)
     ]
@@ -137,6 +141,26 @@ def _groups(parts: Iterator[tuple[Rows, Contexts]], by: str | None) -> Iterator[
         raise BanditlogError(unknown("context column", by, columns))
 
 
+def _misfit(whole: PropensityCheck, groups: Mapping[str, PropensityCheck], by: str | None) -> str | None:
+    """True propensities also hold within each group of a column that was known before the choice.
+
+    One group in which they fail condemns the column, and so the groups that are too small to show it too.
+    """
+    if finding := whole.finding():
+        return f"{finding[1]}. Each must be the probability that the chosen arm had."
+    if len(groups) < 2:
+        return None
+    # A third of the false alarms each for the groups' bets, for their guesses, and for those guesses together.
+    guesses, alarm = {group: check.foresight() for group, check in groups.items()}, -math.log(FALSE_ALARMS)
+    excess, group = max((max(check.excess().max(), guesses[group] - alarm), group) for group, check in groups.items())
+    if max(excess - math.log(len(groups)), sum(guesses.values()) - alarm) < math.log(3):
+        return None
+    return (
+        f"column {brief(by)} depends on the chosen arm, or the propensities do not allow for it: in group "
+        f"{brief(group)} the arms do not come up as they say. Split by a column that was known before the choice."
+    )
+
+
 def _natural(group: str | None) -> tuple[float, str]:
     """Numbers in their order, and then text."""
     text = group or ""
@@ -159,10 +183,19 @@ def _known(evidence: Evidence, target: Fixed | Policy) -> dict[str, Any]:
 def _with_omissions(score: Score, evidence: Evidence) -> Score:
     verdict = score.verdict
     if evidence.unscored:
+        key = f" (key {evidence.open_key!r})" if evidence.open_key else ""
         verdict += (
-            f" Step {evidence.open} still awaits its reward, which leaves {evidence.unscored:,} decision(s) unscored"
+            f" Step {evidence.open} still awaits its reward{key}, "
+            f"which leaves {evidence.unscored:,} decision(s) unscored"
         )
-        verdict += "; 'banditlog expire' closes those whose time is up." if evidence.spec.wait else "."
+        if evidence.spec.wait is not None:
+            verdict += "; 'banditlog expire' closes those whose time is up"
+        elif evidence.run.source == "live":
+            verdict += (
+                ". This run waits for ever, so report that reward with 'banditlog reward'; "
+                "in a run started with a waiting time (--wait), a lost one gets the default"
+            )
+        verdict += "."
     return attrs.evolve(
         score, verdict=verdict, warmup=evidence.warmup, overrides=evidence.overrides, unscored=evidence.unscored
     )

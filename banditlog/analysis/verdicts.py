@@ -17,7 +17,7 @@ EXPLORE = "Log with an explore floor, as in thompson:explore=0.05."
 
 
 def judged(tally: Weighing | Replay, misfit: str | None) -> Score:
-    """The score with its verdict. `misfit` is what the check of the propensities found."""
+    """The score with its verdict. `misfit` is why the propensities do not hold for these rows, if they do not."""
     score, terms = tally.score(), tally.terms
     world = terms.spec.environment
     drifting = isinstance(tally, Replay) and world and not world.stationary
@@ -28,7 +28,7 @@ def judged(tally: Weighing | Replay, misfit: str | None) -> Score:
     reasons = list(islice(chain(_unusable(tally), own), 1))
     if misfit:  # which explains any other reason, unless one row is behind both
         reasons = reasons * bool(score.heaviest and score.heaviest[0].share > HEAVY)
-        reasons.append(f"{misfit}. Each must be the probability that the chosen arm had.")
+        reasons.append(misfit)
     elif crossed:
         reasons.append("the bounds cross, so the propensities, the floor or the policy's probabilities are wrong.")
     if score.scored and not terms.reward_range:

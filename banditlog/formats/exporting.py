@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -21,12 +22,14 @@ from banditlog.formats.parquet import METADATA
 from banditlog.formats.source import SUFFIXES, suffix_of
 from banditlog.formats.times import UTC
 from banditlog.spec.events import excluded_actions
+from banditlog.spec.lineup import Lineup
 from banditlog.spec.reading import Entry
-from banditlog.store import outputs, runs
+from banditlog.store import live, outputs, runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
 Columns = dict[str, Cells]
+LISTED = 1_000_000  # excluded arms spelled out at a time
 
 
 class ExportOptions(TypedDict, total=False):
@@ -51,8 +54,8 @@ def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Un
     progress = options.get("progress") or (lambda done, total: None)
 
     def parts() -> Iterator[Columns]:
-        for pulls in select(store, run, Filter()):
-            yield _columns(pulls)
+        for pulls, absent in _by_lineup(store, run):
+            yield _columns(pulls, absent)
             progress(int(pulls.step[-1]) + 1 if len(pulls) else 0, run.pulls)
 
     with _opened(name, store.path) as file:
@@ -79,10 +82,30 @@ def _opened(name: str, log: Path) -> Iterator[Any]:
             yield file
 
 
-def _columns(pulls: Pulls) -> Columns:
-    def names(actions: str) -> str:
-        return context.encode([pulls.arms[action] for action in excluded_actions(actions, len(pulls.arms))])
+def _by_lineup(store: Store, run: Run) -> Iterator[tuple[Pulls, set[int]]]:
+    """The pulls, after an empty part, each time with the arms that were retired or not yet added."""
+    parts = select(store, run, Filter())
+    yield (pulls := next(parts)), set()
+    lineups = live.lineups(store, run, runs.spec_of(store, run))
+    for (start, lineup), (stop, _) in pairwise(chain(lineups, [(run.pulls, Lineup((), None))])):
+        active = set(lineup.arms) - lineup.retired
+        absent = {action for action, arm in enumerate(pulls.arms) if arm not in active}
+        while start < stop:
+            pulls = pulls if len(pulls) else next(parts)
+            count = min(len(pulls), stop - start, LISTED // (len(absent) + 1))
+            yield pulls[:count], absent
+            pulls, start = pulls[count:], start + count
 
+
+def _excluded(pulls: Pulls, absent: set[int]) -> Cells:
+    def names(text: str) -> str | None:
+        actions = sorted(absent.union(excluded_actions(text, len(pulls.arms))))
+        return context.encode([pulls.arms[action] for action in actions]) if actions else None
+
+    return each_distinct(pa.array(pulls.excluded, pa.string()).fill_null("[]"), names)
+
+
+def _columns(pulls: Pulls, absent: set[int]) -> Columns:
     columns = {"step": pa.array(pulls.step), "arm": pa.array(pulls.arms).take(pulls.action)}
     columns |= {name: pa.array(getattr(pulls, name), from_pandas=True) for name in ("reward", "propensity")}
     if pulls.time is None:
@@ -94,7 +117,7 @@ def _columns(pulls: Pulls) -> Columns:
     return columns | {
         "time": pa.array(pulls.time, pa.int64()).cast(UTC),
         "key": pa.array(pulls.key, pa.string()),
-        "excluded": each_distinct(pa.array(pulls.excluded, pa.string()), names),
+        "excluded": _excluded(pulls, absent),
         "context": contexts,
     }
 

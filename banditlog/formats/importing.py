@@ -15,7 +15,7 @@ from banditlog.formats import delimited, jsonlines, parquet, vowpal
 from banditlog.formats.intake import Intake
 from banditlog.formats.layout import Layout
 from banditlog.formats.options import ImportOptions, Settings, settings_from
-from banditlog.formats.source import Source, copy_in, format_of, sha256_of
+from banditlog.formats.source import Source, copy_in, format_of, refuse_packed, sha256_of
 from banditlog.formats.spool import Spool
 from banditlog.spec.reading import CONTROL
 from banditlog.spec.run import RunSpec
@@ -76,6 +76,7 @@ def _copy(source: Any, path: Path, settings: Settings) -> tuple[Source, dict[str
     if settings.format in VOWPAL and (settings.named or settings.propensity_of):
         raise BanditlogError(f"--format {settings.format} fixes what each field means; leave out the column options")
     hashes = copy_in(file, path)
+    refuse_packed(file, path)
     name, form = "standard input" if file == "-" else file, settings.format or format_of(file, path)
     origin = {"file": CONTROL.sub("_", Path(file).name)} | hashes
     return Source(name, path, form, settings.encoding or "utf-8-sig", settings.named), origin

@@ -15,7 +15,7 @@ from banditlog.formats.options import Settings
 from banditlog.formats.rows import Rows
 from banditlog.formats.source import Source
 from banditlog.formats.spelling import TOTAL, Reader, Spelling
-from banditlog.formats.spool import Spool, ahead, in_order
+from banditlog.formats.spool import Spool, ahead
 from banditlog.spec import limits
 from banditlog.spec.events import Array
 from banditlog.spec.reading import CONTROL
@@ -176,24 +176,8 @@ class Intake:
         rest = self.total - self.last_reward
         paid = self.count - self.zeros - self.missing["reward"] * (self.settings.default_reward is None)
         summed = bool(self.source.delimiter) and paid > 3 and math.isclose(self.last_reward, rest, rel_tol=1e-6)
-        if summed or TOTAL.fullmatch(name):
+        # "All" is what pandas calls its margins, but may be an arm too: then it is paid like one.
+        ordinary = name.casefold() == "all" and self.last_reward in (0, 1) and self.last_reward != rest
+        if summed or (TOTAL.fullmatch(name) and not ordinary):
             problem = f"{brief(name)} looks like a totals row; delete it or, if it is an arm, name it with --arms"
             self.source.refuse(self.last_line, problem)
-
-    def distinct_keys(self) -> bool:
-        """Whether the keys can be the events' own, found by sorting their hashes so that memory stays flat."""
-
-        def hashed(table: Any) -> Any:
-            keys = table["key"].drop_null().to_pylist()
-            lines = table["line"].filter(table["key"].is_valid())
-            return pa.table({"hash": np.fromiter(map(hash, keys), np.int64, len(keys)), "line": lines})
-
-        if "key" not in self.spool[0].column_names or not self.fit_keys:
-            return False
-        before = np.zeros(0, np.int64)
-        for table in in_order(map(hashed, self.spool), "hash"):
-            hashes = np.concatenate([before, np.asarray(table["hash"])])
-            if (hashes[1:] == hashes[:-1]).any():
-                return False
-            before = hashes[-1:]
-        return True

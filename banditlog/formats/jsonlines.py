@@ -7,7 +7,7 @@ from typing import Any
 
 from banditlog.formats import context
 from banditlog.formats.rows import NAMES, Record, Rows, gathered, require_columns, roles_of
-from banditlog.formats.source import Source
+from banditlog.formats.source import RECORDS, Source
 
 
 def objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -23,12 +23,18 @@ def objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
                 source.refuse(line, f"not valid JSON ({cause}); each line must hold one whole object")
             value = []
         if not isinstance(value, dict):
-            source.refuse(line, "not a JSON object; write one object a line, with no array around them")
+            source.refuse(line, f"not a JSON object; {RECORDS}, with no array around them")
         yield line, value
 
 
 def read(source: Source) -> Iterator[Rows]:
     return gathered(source, _records(source), list(NAMES))
+
+
+def _is_table(members: dict[str, Any]) -> bool:
+    """Whether it is laid out as pandas does it: by column, by index, or as "data" beside its description."""
+    kinds = set(map(type, members.values()))
+    return kinds == {dict} or ("data" in members and kinds <= {dict, list})
 
 
 def _records(source: Source) -> Iterator[tuple[int, Record]]:
@@ -43,6 +49,8 @@ def _records(source: Source) -> Iterator[tuple[int, Record]]:
         return {role: names[index] for role, index in roles.items()}
 
     for line, members in objects(source):
+        if not source.columns and _is_table(members):
+            source.refuse(line, f"this is a whole table in one object; {RECORDS}")
         keys = keys_of(tuple(members))
         record = {role: members[key] for role, key in keys.items()}
         for role, fits in (

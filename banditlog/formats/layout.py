@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from banditlog.errors import brief, unknown
-from banditlog.formats import context, times
-from banditlog.formats.cells import Cells, each_distinct
+from banditlog.formats import context, survey, times
+from banditlog.formats.cells import Cells, each_distinct, flags
 from banditlog.formats.intake import Intake
 from banditlog.formats.spool import ahead, in_order
 from banditlog.spec import limits
@@ -21,6 +22,7 @@ from banditlog.spec.events import EVENT, Array, Events, Kind
 BATCH = 32_768  # rows laid out at a time
 LISTED = 1_000_000  # arms in their lists of candidates
 NOTED = 1024  # notes alive at a time: with many more, the garbage collector does most of the work
+ESCAPED = 12  # characters of JSON that one byte of a cell can become, at most
 EXCLUSIONS = 2_000_000_000  # arms not on offer, summed over the rows
 
 
@@ -58,7 +60,25 @@ class Layout:
                 "has no time, and the other rows are not in order; fill it in, or give --time '' to keep the order"
             )
             source.refuse(intake.untimed, problem)
-        self.keyed = intake.distinct_keys()
+        has_keys = "key" in intake.spool[0].column_names
+        self.on_keys, self.on_dates = survey.on_keys(intake) if has_keys else None, survey.on_dates(intake)
+        self.keyed = has_keys and not self.on_keys
+        self._check_contexts()
+
+    def _check_contexts(self) -> None:
+        """Contexts are put together twice only where their cells are long enough to pass the limit."""
+        source = self.intake.source
+        for table in self.intake.spool:
+            texts = [cells for cells in table.columns if pa.types.is_string(cells.type)]
+            size = sum(pc.max(pc.binary_length(cells)).as_py() or 0 for cells in texts)
+            size += sum(len(context.encode(name)) for name in (*table.column_names, *source.columns.values()))
+            if size * ESCAPED <= limits.CONTEXT_LENGTH:
+                continue
+            contexts = self._contexts({name: table[name].combine_chunks() for name in table.column_names})
+            if contexts is not None:
+                for row in np.flatnonzero(flags(pc.greater(pc.utf8_length(contexts), limits.CONTEXT_LENGTH)))[:1]:
+                    problem = f"a context may have at most {limits.CONTEXT_LENGTH:,} characters as JSON"
+                    source.refuse(table["line"][row].as_py(), f"{problem}; shorten or drop the longest column")
 
     def _arms(self) -> tuple[str, ...]:
         intake, source, settings = self.intake, self.intake.source, self.intake.settings
@@ -149,8 +169,7 @@ class Layout:
             )
         elif absent:
             yield f"{absent:,} pull(s) have no propensity."
-        if "key" in source.columns and not self.keyed:
-            yield "The keys are not all distinct names, so they are kept as context."
+        yield from filter(None, (self.on_keys, self.on_dates))
         alike: dict[str, str] = {}
         for arm in self.arms:
             if (twin := alike.setdefault(unicodedata.normalize("NFKC", arm).casefold().strip(" ."), arm)) != arm:

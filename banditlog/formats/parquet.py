@@ -61,9 +61,19 @@ def save(frame: Any, path: Path) -> None:
         raise BanditlogError(f"cannot import a {type(frame).__name__}; give a path, a data frame or a dict of arrays")
     try:
         table = _table(frame) if isinstance(frame, Mapping) else pa.table(frame)
-        pq.write_table(table.replace_schema_metadata(), path)
+        pq.write_table(pa.table(list(map(_storable, table.columns)), names=table.column_names), path)
     except FAILURES as error:
         raise BanditlogError(f"data: {'; '.join(map(str, error.args))[:300]}") from None
+
+
+def _storable(cells: Cells) -> Cells:
+    """The intervals and periods of pandas, such as the bins of pd.cut, as the text that it shows for them."""
+    coded = pa.types.is_dictionary(cells.type)
+    if not getattr(cells.type.value_type if coded else cells.type, "extension_name", "").startswith("pandas."):
+        return cells
+    if coded:
+        return pa.chunked_array([_storable(each.dictionary).take(each.indices) for each in cells.chunks], pa.string())
+    return pa.array(list(map(str, cells.to_pandas())), pa.string(), mask=np.asarray(cells.is_null()))
 
 
 def _table(columns: Mapping[Any, Any]) -> Any:

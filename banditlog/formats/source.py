@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import os
+import re
 import shutil
 import sys
 import zlib
@@ -19,6 +20,8 @@ from banditlog.errors import BanditlogError
 BLOCK = 1_000_000  # characters read at a time
 LINE_LENGTH = 16_000_000
 SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
+PACKED = {"bzip2": rb"BZh\d1AY&SY", "xz": rb"\xfd7zXZ", "zstd": rb"\x28\xb5\x2f\xfd", "7-Zip": rb"7z\xbc\xaf"}
+RECORDS = 'write one object a line (in pandas, to_json with orient="records", lines=True)'
 
 
 @attrs.define
@@ -57,7 +60,8 @@ class Source:
                     text += "" if text.endswith("\n") else "\n"
                     first, self.lines = self.lines + 1, self.lines + text.count("\n")
                     if len(rest) == LINE_LENGTH:
-                        self.refuse(self.lines, f"a line may have at most {LINE_LENGTH:,} characters")
+                        hint = f"; {RECORDS}" * (self.format == "jsonl")
+                        self.refuse(self.lines, f"a line may have at most {LINE_LENGTH:,} characters{hint}")
                     text.encode()
                     yield first, text
         except UnicodeError as error:
@@ -99,11 +103,24 @@ def suffix_of(file: str | os.PathLike[str]) -> str:
     return Path(os.fspath(file).lower().removesuffix(".gz")).suffix
 
 
+def refuse_packed(file: str, copy: Path) -> None:
+    """Say what a file is that holds its table in a form that is not read."""
+    head = _head(copy)
+    zipped, named = head.startswith(b"PK\x03\x04"), suffix_of(file) in (".xlsx", ".xlsm", ".xlsb", ".ods")
+    if (zipped and named) or head.startswith(b"\xd0\xcf\x11\xe0"):
+        raise BanditlogError(f"{file}: a workbook cannot be imported; save the sheet as CSV")
+    if zipped:
+        raise BanditlogError(
+            f"{file}: a zip archive cannot be imported; unzip it, or if it is a workbook, save the table as CSV"
+        )
+    for kind, start in PACKED.items():
+        if re.match(start, head):
+            raise BanditlogError(f"{file}: this is compressed with {kind}, and only gzip is read; unpack it first")
+
+
 def format_of(file: str, copy: Path) -> str:
     """Vowpal Wabbit's formats look too much like one another to be told apart, so they are never the answer."""
     head, suffix = _head(copy), suffix_of(file)
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise BanditlogError(f"{file}: a workbook or a zip archive cannot be imported; save the table as CSV")
     if suffix == ".vw":
         raise BanditlogError(f"{file}: give --format vw (a decision a line) or --format vw-adf (a block of lines each)")
     if head.startswith(b"PAR1"):

@@ -14,7 +14,7 @@ from banditlog.formats.source import Source
 from banditlog.spec.events import Array
 
 Reader = Callable[[Source], Iterator[Rows]]
-TOTAL = re.compile(r"(grand |sub)?(total[es]?|totaal|sum|summe|gesamt\w*|average|mean|итого|合计|合計):?", re.I)
+TOTAL = re.compile(r"(grand |sub)?(total[es]?|all|totaal|sum|summe|gesamt\w*|average|mean|итого|合计|合計):?", re.I)
 
 
 class Spelling:

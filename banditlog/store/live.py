@@ -2,9 +2,10 @@
 
 import json
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from banditlog.spec.events import Kind
+from banditlog.spec.lineup import Lineup
 from banditlog.spec.run import RunSpec
 from banditlog.store.connection import Row, Store
 from banditlog.store.runs import Run
@@ -53,6 +54,17 @@ def step_of(store: Store, run: int, seq: int) -> int:
     """How many decisions come before an event."""
     sql = "SELECT ifnull(step, seq) + 1 FROM events WHERE run = ? AND seq < ? AND kind <= 2 ORDER BY seq DESC LIMIT 1"
     return store.value(sql, (run, seq)) or 0
+
+
+def lineups(store: Store, run: Run, spec: RunSpec) -> Iterator[tuple[int, Lineup]]:
+    """The first lineup and the one after each change, with the step from which it holds."""
+    yield 0, (lineup := Lineup(spec.arms, spec.policy))
+    sql = (
+        "SELECT seq, context FROM events INDEXED BY rewards_by_step "
+        f"WHERE run = ? AND kind > 2 AND step IS NULL AND kind = {Kind.CHANGE:d} AND seq < ? ORDER BY seq"
+    )
+    for seq, change in store.rows(sql, (run.run, run.events)):
+        yield step_of(store, run.run, seq), (lineup := lineup.changed(change or ""))
 
 
 def broken_promises(store: Store, run: Run, spec: RunSpec) -> list[Row]:

@@ -78,3 +78,12 @@ def test_real_traffic_raises_no_alarm(check, public_logs, name):
     assert (
         check(public_logs / "open-bandit" / name, arm="item_id", reward="click", propensity="propensity_score") is None
     )
+
+
+def test_rounding_is_named_only_where_it_could_explain_the_misfit(check):
+    columns = drawn(np.full((20_000, 30), 1 / 30))
+    assert (
+        "Rounding is a likely cause: they have only 2 decimal(s)" in check(columns | {"propensity": [0.03] * 20_000})[1]
+    )
+    for wrong in (0.0301234, 0.005):
+        assert "Rounding" not in check(columns | {"propensity": [wrong] * 20_000})[1]

@@ -338,3 +338,60 @@ def test_the_open_bandit_logs_have_their_known_values(log, public_logs, name, ip
 def test_vowpal_wabbits_logs_have_the_values_that_it_gives(log, public_logs, name, form, decisions, ips):
     [score] = log.rescore(log.import_data(public_logs / "vw" / name, format=form).run, "uniform")
     assert (score.scored, score.ips) == (decisions, pytest.approx(ips, abs=5e-7))
+
+
+@pytest.mark.parametrize("policy", ["uniform", "always:c", "thompson"])
+def test_no_group_of_a_column_that_follows_from_the_arm_gets_an_estimate(log, policy):
+    table = columns()
+    table["cost"] = np.where(table["arm"] == "c", 0, 1 + (np.arange(3000) < 4))
+    scores = scored(log, table, policy, by="cost", floor=0.1)
+    assert [(score.estimate, score.low) for score in scores] == [(None, None)] * 3
+    assert all("column 'cost' depends on the chosen arm" in score.verdict for score in scores)
+
+
+def test_a_column_that_follows_from_one_of_very_many_arms_is_caught(log):
+    arm = np.random.default_rng(0).integers(0, 600, 20_000)
+    table = {"arm": arm, "reward": arm % 2, "propensity": np.full(20_000, 1 / 600), "shelf": arm % 8}
+    assert all("depends on the chosen arm" in score.verdict for score in scored(log, table, "uniform", by="shelf"))
+
+
+def test_a_live_context_that_gives_the_arm_away_is_caught(log):
+    twin, live = (log.start(name, policy="uniform", arms=2, wait=None, seed=1) for name in ("twin", "x"))
+    contexts = [{"foreseen": made.arm, "slot": step % 2} for step, made in enumerate(twin.decide_many(300))]
+    live.reward_many({made.key: 1 for made in live.decide_many(300, contexts=contexts)})
+    assert all("depends on the chosen arm" in score.verdict for score in log.rescore("x", "uniform", by="foreseen"))
+    assert [score.estimate for score in log.rescore("x", "uniform", by="slot")] == [1, 1]
+
+
+def test_columns_known_before_the_choice_split_a_log_however_small_the_groups(log):
+    phone, desk = columns(shares=(0.7, 0.2, 0.1)), columns(shares=(0.1, 0.3, 0.6), seed=1)
+    table = {name: np.concatenate([phone[name], desk[name]]) for name in phone}
+    run = log.import_data(table | {"device": np.repeat(["phone", "desk"], 3000), "shop": np.arange(6000) // 10}).run
+    assert [score.estimate for score in log.rescore(run, "uniform", by="device")] == pytest.approx([0.5] * 2, abs=0.04)
+    assert not any("depends on" in score.verdict for score in log.rescore(run, "uniform", by="shop"))
+
+
+@pytest.mark.parametrize(("policy", "reward"), [("uniform", "reward * age"), ("column:age", None)])
+def test_a_step_that_lacks_a_column_is_named(log, policy, reward):
+    with pytest.raises(BanditlogError, match="step 2 has no 'age' in its context; every decision"):
+        scored(log, columns(4) | {"age": [1, 1, None, 1]}, policy, reward=reward)
+
+
+def test_a_lost_reward_is_named_by_its_key_with_the_remedy(log):
+    live = log.start("x", policy="uniform", arms=2, wait=None)
+    live.reward_many({made.key: 1 for made in live.decide_many(list("abcde")) if made.key != "c"})
+    [score] = log.rescore("x", "uniform")
+    assert "Step 2 still awaits its reward (key 'c')" in score.verdict
+    assert "'banditlog reward'" in score.verdict and "--wait" in score.verdict
+    live.reward("c", 0)
+    assert log.rescore("x", "uniform")[0].scored == 5
+
+
+@pytest.mark.parametrize(("arms", "count", "values"), [(3, 30, 3), (30, 400, 2), (3, 3000, 600)])
+def test_a_column_that_follows_from_the_arm_is_caught_in_small_logs_and_small_groups(log, arms, count, values):
+    draws = np.random.default_rng(0)
+    arm, other = draws.integers(0, arms, count), draws.integers(0, values, count)
+    table = {"arm": arm, "reward": arm % 2, "propensity": np.full(count, 1 / arms), "before": other}
+    run = log.import_data(table | {"after": (other // arms * arms + arm) % values}).run
+    assert all("depends on the chosen arm" in score.verdict for score in log.rescore(run, "uniform", by="after"))
+    assert not any("depends on" in score.verdict for score in log.rescore(run, "uniform", by="before"))

@@ -48,7 +48,9 @@ def test_a_live_run_imports_back_with_its_notes_and_overrides(log, read, tmp_pat
     run = busy_live_run(log, waves=11, size=10).run
     log.export(run, tmp_path / file)
     back = log.import_data(tmp_path / file)
-    assert read(back, *CORE, "time", "key", "excluded") == read(run, *CORE, "time", "key", "excluded")
+    assert read(back, *CORE, "time", "key") == read(run, *CORE, "time", "key")
+    for step, (exported, own) in enumerate(zip(read(back, "excluded"), read(run, "excluded"), strict=True)):
+        assert set(exported or ()) == set(own or ()) | {"d" if step <= 50 else "a"}  # d replaces a
     assert read(back, "context") == [
         {"_override": True} if forced else c for c, forced in read(run, "context", "override")
     ]
@@ -121,3 +123,20 @@ def test_the_command_writes_to_standard_output_or_says_what_is_wrong(run_cli, lo
     assert "1 pulls" in run_cli("import", "-", input=piped).stderr
     assert "or give --format" in run_cli("export", 2, "out.xlsx", status=1).stderr
     assert "no/out.csv: there is no folder no" in run_cli("export", 2, "no/out.csv", status=1).stderr
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_arms_retired_or_not_yet_added_are_exported_as_excluded(log, read, tmp_path, file):
+    live = log.start("x", policy="uniform", arms=["a", "b"], wait=None, seed=1)
+    for change, exclude in [({"add": ["c"], "retire": ["a"]}, []), ({"add": ["a"]}, []), (None, ["b"])]:
+        live.reward_many({made.key: made.arm == "b" for made in live.decide_many(200, exclude=exclude)})
+        if change:
+            live.change(policy="uniform")
+            live.change(**change)
+    live.change(retire=["c"])
+    log.export("x", tmp_path / file)
+    back = log.import_data(tmp_path / file).run
+    assert read(back, "excluded") == [["c"]] * 200 + [["a"]] * 200 + [["b"]] * 200
+    assert log.audit(back, policy="uniform").ok
+    [before], [after] = log.rescore("x", "always:c"), log.rescore(back, "always:c")
+    assert (after.scored, after.estimate) == (before.scored, before.estimate) == (400, 0)

@@ -280,3 +280,49 @@ def test_the_command_prints_runs_and_gives_its_account_on_standard_error(run_cli
     again = run_cli("import", "-", "--arms", "c,d", input=f"Clicks\n{CLEAN}\n")
     assert "already in the log, as run 1" in again.stderr
     assert "nowhere.csv: No such file" in run_cli("import", "nowhere.csv", status=1).stderr
+
+
+@pytest.mark.parametrize("how", ["sum", "mean", "count"])
+@pytest.mark.parametrize("index", [["arm"], ["arm", "device"]])
+def test_the_margins_of_pandas_are_a_totals_row(refusal, how, index):
+    frame = pd.DataFrame({"arm": list("aabbb"), "device": list("xyxyy"), "reward": [1, 0, 0, 1, 1]})
+    table = frame.pivot_table("reward", index, aggfunc=how, margins=True)
+    assert f"line {len(table) + 1}: 'All' looks like a totals row" in refusal(table.to_csv())
+
+
+def test_an_arm_called_all_that_is_paid_like_the_others_is_an_arm(load, read):
+    assert read(load("arm,reward\na,1\nb,1\nAll,1\n"), "arm") == ["a", "b", "All"]
+
+
+def test_bins_and_periods_of_a_frame_become_text(log, read):
+    frame = pd.DataFrame({"arm": ["a", "b"], "reward": 1, "bin": pd.cut([1, 9], [0, 5]), "month": pd.Period("2024-01")})
+    expected = [{"bin": "(0, 5]", "month": "2024-01"}, {"month": "2024-01"}]
+    assert read(log.import_data(frame), "context") == read(log.import_data(dict(frame.items())), "context") == expected
+
+
+@pytest.mark.parametrize("form", [None, "csv"])
+@pytest.mark.parametrize(
+    ("file", "said"),
+    [("x.csv.bz2", "bzip2"), ("x.csv.xz", "with xz"), ("x.csv.zip", "unzip it"), ("x.xlsx", "save the sheet as CSV")],
+)
+def test_a_packed_file_is_called_what_it_is(refusal, tmp_path, file, said, form):
+    pd.DataFrame({"arm": ["a"], "reward": [1]}).to_csv(
+        tmp_path / file, compression="zip" if "xlsx" in file else "infer"
+    )
+    assert said in refusal((tmp_path / file).read_bytes(), file, format=form)
+
+
+@pytest.mark.parametrize("orient", [None, "index", "split", "table", "records", "values"])
+def test_a_frame_saved_as_one_json_value_is_told_how_to_be_saved(refusal, orient):
+    text = pd.DataFrame({"arm": ["a", "b"], "reward": [1, 0]}).to_json(orient=orient)
+    assert 'orient="records", lines=True' in refusal(text, "x.json")
+
+
+def test_a_context_may_reach_its_limit_but_not_pass_it(refusal, load, read):
+    def table(length):
+        return f"arm,reward,x,y\na,1,,\na,1,{'x' * 500_000},{'y' * (length - 500_000 - 15)}\n"
+
+    limit = "a context may have at most 1,000,000 characters"
+    assert f"line 3: {limit}" in refusal(table(1_000_001))
+    assert f"line 1: {limit}" in refusal(json.dumps({"arm": "a", "reward": 1, "x": "é" * 200_000}), "x.jsonl")
+    assert len(json.dumps(read(load(table(1_000_000)), "context")[1], separators=",:")) == 1_000_000
