@@ -102,7 +102,7 @@ def _parts(
         "scores": attempt("the re-scores", sections.scores, store, subject, policies, progress),
         "standings": attempt("the comparison", sections.standings, subject),
         "arms": attempt("the arms", sections.arms, series, subject),
-        "changes": attempt("the changes", sections.changes, series, subject),
+        "changes": attempt("the changes", sections.changes, store, subject),
         "digests": attempt("the digests", sections.digests, store, subject),
         "worlds": sections.worlds(subject),
         "pictures": [attempt(f"the {kind} plot", _picture, series, subject, kind) for kind in _kinds(subject)],

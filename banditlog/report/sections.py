@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from banditlog.analysis.compare import Standing
@@ -11,9 +12,8 @@ from banditlog.analysis.rescore import Score, rescore
 from banditlog.report.series import Series, truth_of
 from banditlog.report.subject import Subject
 from banditlog.spec.environment import Draw
-from banditlog.spec.lineup import Lineup
 from banditlog.spec.policy import number_text
-from banditlog.store import runs
+from banditlog.store import live, runs
 from banditlog.store.chain import spec_digest
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
@@ -51,18 +51,16 @@ def arms(series: Series, subject: Subject) -> dict[str, Any] | None:
     }
 
 
-def changes(series: Series, subject: Subject) -> list[dict[str, Any]]:
+def changes(store: Store, subject: Subject) -> list[dict[str, Any]]:
     """How the arms and the policy of a live run changed."""
     group, found = subject.groups[0], []
-    before = Lineup(group.spec.arms, group.spec.policy)
-    for step, change in series.reading(group).changes if group.spec.source == "live" and group.first.pulls else ():
-        after = before.changed(change)
+    lineups = live.lineups(store, group.first, group.spec) if group.spec.source == "live" else ()
+    for (_, before), (step, after) in pairwise(lineups):
         added = [*after.arms[len(before.arms) :], *sorted(before.retired - after.retired)]
         policy = after.policy if after.policy != before.policy else None
         found.append(
             {"step": step, "added": added, "retired": sorted(after.retired - before.retired), "policy": policy}
         )
-        before = after
     return found
 
 

@@ -45,11 +45,10 @@ class Summary:
 
 @attrs.frozen(eq=False)
 class Reading(Summary):
-    """One run's own events. `windows` counts pulls by window and arm, and `changes` are a step and its JSON."""
+    """One run's own events. `windows` counts pulls by window and arm."""
 
     edges: Array
     windows: Array
-    changes: list[tuple[int, str]]
 
 
 class Series:
@@ -145,15 +144,7 @@ def _read(store: Store, run: Run, arms: int, edges: Array, truth: Array | None, 
     spaced = (np.linspace(1, run.pulls, POINTS), np.geomspace(1, run.pulls, POINTS // 2))
     steps = np.unique(np.concatenate(spaced).round().astype(int))
     sums, windows = np.zeros((4, len(steps))), np.zeros((len(edges) - 1, arms), np.uint32)
-    changes, done = [], 0
     for part in stretches(store, run):
-        made = done + np.cumsum(decisions(part.numbers))
-        changed = part.numbers["kind"] == Kind.CHANGE
-        notes = part.notes if changed.any() else ()
-        changes += [
-            (int(made[seq - part.start]), text or "") for seq, _, _, text, _ in notes if changed[seq - part.start]
-        ]
-        done = int(made[-1])
         events = part.numbers[(part.numbers["action"] != NO_ACTION) & ~np.isin(part.numbers["kind"], IGNORED)]
         if (events["action"] >= arms).any() or (events["step"] >= run.pulls).any():
             raise TamperedError(f"run {run.run} has an event outside its arms or steps; see 'banditlog audit'")
@@ -172,4 +163,4 @@ def _read(store: Store, run: Run, arms: int, edges: Array, truth: Array | None, 
     if truth is not None:
         known = {"regret": regret, "best": best / steps, "ceiling": np.full(len(steps), truth.max())}
         lines |= {kind: Line(steps, value) for kind, value in known.items()}
-    return Reading(lines, windows.sum(axis=0), edges, windows, changes)
+    return Reading(lines, windows.sum(axis=0), edges, windows)

@@ -326,3 +326,15 @@ def test_commands_do_not_build_on_an_edit(copy, tamper):
     for attempt in (lambda: copy.state(1), lambda: copy.state(5), lambda: copy.events(3), copy.live("shop").decide):
         with pytest.raises(banditlog.TamperedError):
             attempt()
+
+
+def test_a_plausible_snapshot_that_its_seal_does_not_cover_is_not_believed(copy, tamper):
+    [(snapshot,)] = rows(copy.path, "SELECT snapshot FROM seals WHERE run = 1")
+    total = np.float64(round(copy.state(1, at=4096)[2].mean * copy.state(1, at=4096)[2].n))
+    assert tamper(
+        copy.path,
+        "UPDATE seals SET snapshot = ? WHERE run = 1",
+        snapshot.replace(total.tobytes(), (total - 1).tobytes()),
+    )
+    with pytest.raises(banditlog.TamperedError, match="does not match its seal"):
+        copy.state(1)
