@@ -29,10 +29,14 @@ def committed(log):
         return sum(run.events for run in runs) if (runs := reader.runs()) else None
 
 
-def stopped_at_random(log, luck, how):
+def stopped_at_random(log, luck, how, *more):
     """Stop a run at some moment after it began to write. Return what was seen committed, and its last words."""
     process = subprocess.Popen(
-        command(*RUN, "--log", log.path), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        command(*RUN, *more, "--log", log.path),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits that it is ignored
     )
     target = luck.randrange(-100_000, 600_000)
     while (seen := committed(log)) is None or seen < target:
@@ -61,9 +65,11 @@ def test_a_kill_loses_no_committed_event_and_the_run_resumes(log, whole, trial):
 
 
 def test_ctrl_c_says_how_to_go_on(log, whole):
-    _, said = stopped_at_random(log, random.Random(1), signal.SIGINT)
+    _, said = stopped_at_random(log, random.Random(1), signal.SIGINT, "--repetitions", 20)
     assert "run --resume" in said and "Traceback" not in said
-    check_and_resume(log, whole)
+    assert log.audit().ok and "unfinished" in {run.status for run in log.runs()}
+    log.resume(keep="digests")
+    assert [run.digest for run in log.runs() if not run.repetition] == whole
 
 
 def test_a_full_disk_gets_a_message_and_the_run_resumes(log, whole, tmp_path):
