@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from hashlib import sha256
+from operator import itemgetter
 from typing import NamedTuple
 
 from banditlog.spec.events import Array, Events, Note
@@ -53,7 +54,8 @@ class Chain:
 
     def add(self, events: Events) -> None:
         for part in events.split(BLOCK):
-            self.extend(part.numbers, [note for note in part.notes if note[1] or note[1:] != BLANK])
+            timed = all(map(itemgetter(1), part.notes))  # then none is blank, and this is the quicker way to know
+            self.extend(part.numbers, part.notes if timed else [note for note in part.notes if note[1:] != BLANK])
             if part.stop % BLOCK == 0:
                 self._begin(self.digest)
 

@@ -18,27 +18,31 @@ def bare_connection(path):
     return connection
 
 
-def bare_insert(path, count):
+def bare_insert(path, count, noted=False):
     """Multi-row VALUES from arrays of epsilon-greedy's pulls, keyed like the log and as durable."""
     size, luck = 100_000, np.random.default_rng(0)
     chances = np.array([0.2 / 3, 0.2 / 3, 0.8 + 0.2 / 3])
     action = luck.choice(3, size, p=chances)
-    columns = [action, 1.0 * (luck.random(size) < np.array(W1)[action]), chances[action]]
-    sql = "INSERT INTO events VALUES " + ",".join(["(?, ?, ?, ?, ?)"] * 200)
+    columns = {
+        "action INTEGER": action,
+        "reward REAL": 1.0 * (luck.random(size) < np.array(W1)[action]),
+        "propensity REAL": chances[action],
+    }
+    if noted:
+        contexts = np.array([f'{{"country":"NO","age":{18 + row % 60}}}' for row in range(size)], object)
+        columns |= {"time INTEGER": np.arange(size) + 1_800_000_000_000_000, "context TEXT": contexts}
+    width = 2 + len(columns)
+    sql = "INSERT INTO events VALUES " + ",".join([f"({','.join('?' * width)})"] * 200)
     start = time.perf_counter()
     with closing(bare_connection(path)) as connection:
-        connection.execute(
-            "CREATE TABLE events (run INTEGER, seq INTEGER, action INTEGER, reward REAL, propensity REAL, "
-            "PRIMARY KEY (run, seq)) WITHOUT ROWID"
-        )
+        declared = ", ".join(["run INTEGER", "seq INTEGER", *columns, "PRIMARY KEY (run, seq)"])
+        connection.execute(f"CREATE TABLE events ({declared}) WITHOUT ROWID")
         for first in range(0, count, size):
-            cells = [1] * (5 * size)
-            cells[1::5], cells[2::5], cells[3::5], cells[4::5] = (
-                range(first, first + size),
-                *map(np.ndarray.tolist, columns),
-            )
+            cells = [1] * (width * size)
+            for offset, column in enumerate([np.arange(first, first + size), *columns.values()], 1):
+                cells[offset::width] = column.tolist()
             connection.execute("BEGIN")
-            connection.executemany(sql, (cells[at : at + 1000] for at in range(0, len(cells), 1000)))
+            connection.executemany(sql, (cells[at : at + 200 * width] for at in range(0, len(cells), 200 * width)))
             connection.execute("COMMIT")
     return count / (time.perf_counter() - start)
 

@@ -24,7 +24,7 @@ connection.close()
 def store_every_pull(folder):
     one, several, bare, gittins = in_turn(
         partial(simulate, folder, "epsilon-greedy:epsilon=0.2", peers.W1, 3_000_000),
-        partial(simulate, folder, "moss", peers.W1, 750_000, 4),
+        partial(simulate, folder, "epsilon-greedy:epsilon=0.2", peers.W1, 750_000, 4),
         lambda: peers.bare_insert(fresh(folder), 3_000_000),
         lambda: peers.gittins_logged(fresh(folder), 50_000),
     )
@@ -41,14 +41,17 @@ def start_up(folder):
     yield row("`run moss-vs-ucb1`", ours, "import numba and insert", bare, "s", at_most=2)
 
 
-def write_csv(path, count):
+def write_csv(path, count, noted=False):
+    """Arm, reward and propensity; if `noted`, also a time and two columns of context."""
     luck = np.random.default_rng(0)
     with path.open("w") as file:
-        file.write("arm,reward,propensity\n")
-        for _ in range(count // 100_000):
+        file.write("arm,reward,propensity" + ",time,country,age" * noted + "\n")
+        for first in range(0, count, 100_000):
             arms = luck.choice(3, 100_000, p=[0.1, 0.2, 0.7]).tolist()
-            rows = zip(arms, luck.random(100_000).tolist(), strict=True)
-            file.writelines(f"{'abc'[arm]},{draw < peers.W1[arm]:d},{(0.1, 0.2, 0.7)[arm]}\n" for arm, draw in rows)
+            times = (np.datetime64("2026-01-01T00:00:00") + np.arange(first, first + 100_000)).astype(str).tolist()
+            for arm, draw, time in zip(arms, luck.random(100_000).tolist(), times, strict=True):
+                notes = f",{time},{'NO' if time[-1] < '5' else 'SE'},{18 + int(time[-2:])}" if noted else ""
+                file.write(f"{'abc'[arm]},{draw < peers.W1[arm]:d},{(0.1, 0.2, 0.7)[arm]}{notes}\n")
     return path
 
 
@@ -57,9 +60,11 @@ def import_csv(folder):
         with banditlog.Log(fresh(folder)) as log:
             return count / seconds(log.import_data, path)
 
-    for count in (1_000_000, 10_000_000):
-        path = write_csv(folder / "theirs.csv", count)
-        ours, bare = in_turn(
-            partial(imported, path, count), lambda count=count: peers.bare_insert(fresh(folder), count), rounds=3
-        )
-        yield row(f"Import {count // 10**6} million CSV rows", ours, "bare insert", bare, "/s", at_least=0.5)
+    def inserted(count, noted):
+        return peers.bare_insert(fresh(folder), count, noted)
+
+    for count, noted in ((1_000_000, False), (10_000_000, False), (1_000_000, True)):
+        path = write_csv(folder / "theirs.csv", count, noted)
+        ours, bare = in_turn(partial(imported, path, count), partial(inserted, count, noted), rounds=3)
+        job = f"Import {count // 10**6} million CSV rows" + " with time and context" * noted
+        yield row(job, ours, "bare insert", bare, "/s", at_least=0.5)
