@@ -18,6 +18,7 @@ JOBS = {
     "start-up": writing.start_up,
     "import": writing.import_csv,
     "audit": reading.audit,
+    "live-audit": live.audit,
     "rescore": reading.rescore,
     "live": live.one_at_a_time,
     "batches": live.batches,

@@ -57,3 +57,10 @@ def after_ten_million(folder):
         in_batches(runs[0], 5_000_000)
         late, early = in_turn(*(partial(one_by_one, run) for run in runs))
     yield row("Live, after 10 million events", late, "a new run", early, "s", at_most=1.1)
+
+
+def audit(folder):
+    with banditlog.Log(folder / "live.db") as log:
+        in_batches(log.start("shop", policy=EPSILON, arms=list(RATES), wait=600), 300_000)
+        ours, bare = in_turn(lambda: 600_000 / seconds(log.audit), partial(peers.bare_scan, log.path))
+    yield row("Audit of a live run", ours, "bare scan", bare, "/s", at_least=0.8)

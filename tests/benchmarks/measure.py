@@ -1,7 +1,7 @@
 """Timing things in turn, so that a busy moment of the machine hits each alike, and printing the ratio."""
 
-import os
 import subprocess
+import sys
 import time
 from itertools import count
 from statistics import median
@@ -29,13 +29,19 @@ def in_turn(*contenders, rounds=ROUNDS):
 
 
 def process(line):
-    """Wall seconds and peak megabytes of a command."""
-    start = time.perf_counter()
-    child = subprocess.Popen(list(map(str, line)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    assert child.returncode == 0, line
-    return time.perf_counter() - start, usage.ru_maxrss / 1000
+    """Wall seconds of a command."""
+    return seconds(
+        subprocess.run, list(map(str, line)), check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+
+
+def peak(line):
+    """Peak megabytes of a command. A child's figure starts at its parent's, so a small process starts it."""
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000)"
+    )
+    return float(subprocess.check_output([sys.executable, "-c", script, *map(str, line)]))
 
 
 def figure(value, unit):

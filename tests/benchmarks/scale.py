@@ -4,7 +4,7 @@ from functools import partial
 import numpy as np
 
 import banditlog
-from tests.benchmarks.measure import fresh, in_turn, process, row
+from tests.benchmarks.measure import fresh, in_turn, peak, process, row
 from tests.benchmarks.simulating import simulate
 from tests.benchmarks.writing import write_csv
 from tests.samples import command
@@ -18,7 +18,7 @@ def fifty_million(folder):
     sizes = {"small": 1000, "middle": 5_000_000, "large": 50_000_000}
     paths = {name: folder / f"{name}.db" for name in sizes}
     peaks = {
-        name: (process(run_line(paths[name], pulls))[1], process(command("audit", "--log", paths[name]))[1])
+        name: (peak(run_line(paths[name], pulls)), peak(command("audit", "--log", paths[name])))
         for name, pulls in sizes.items()
     }
     for index, job in enumerate(("run", "audit")):
@@ -32,7 +32,7 @@ def fifty_million(folder):
         )
 
     def timed(words, name):
-        return process(command(*words.format(sizes[name] * 9 // 10).split(), "--log", paths[name]))[0]
+        return process(command(*words.format(sizes[name] * 9 // 10).split(), "--log", paths[name]))
 
     for words in ("runs", "events 1 --from {} --limit 20", "state 1 --at {}", "explain 1 {}"):
         large, small = in_turn(partial(timed, words, "large"), partial(timed, words, "small"))
@@ -42,18 +42,18 @@ def fifty_million(folder):
         ("events 1 --from {} --limit 20 --json", "SELECT * FROM events WHERE run = 1 AND seq >= 45000000 LIMIT 20"),
     ):
         theirs = [sys.executable, "-m", "sqlite_utils", "query", paths["large"], query]
-        ours, other = in_turn(partial(timed, words, "large"), lambda theirs=theirs: process(theirs)[0], rounds=11)
+        ours, other = in_turn(partial(timed, words, "large"), lambda theirs=theirs: process(theirs), rounds=11)
         yield row(f"`{words.split()[0]}` on 50 million events", ours, "sqlite-utils query", other, "s", at_most=1.2)
 
 
 def memory(folder):
-    few, billion = (process(run_line(fresh(folder), pulls, "--keep", "digests"))[1] for pulls in (10**7, 10**9))
+    few, billion = (peak(run_line(fresh(folder), pulls, "--keep", "digests")) for pulls in (10**7, 10**9))
     yield row("Peak memory of a billion pulls, digests kept", [billion], "10 million", [few], "MB", at_most=1.1)
     peaks = []
     for count in (100_000, 1_000_000, 10_000_000):  # the first fills the compile cache
         lines = (["import", write_csv(folder / "theirs.csv", count)], ["rescore", 1, "--policy", "uniform"])
         path = fresh(folder)
-        peaks.append([process(command(*line, "--log", path))[1] for line in lines])
+        peaks.append([peak(command(*line, "--log", path)) for line in lines])
     for job, _, small, large in zip(("import", "rescore"), *peaks, strict=True):
         yield row(f"Peak memory of `{job}`, 10 million rows", [large], "1 million", [small], "MB", at_most=1.25)
 
@@ -71,10 +71,7 @@ def shapes(folder):
             policies=["thompson:explore=0.1", "epsilon-greedy"],
         )
     sampled, plain = in_turn(
-        *(
-            lambda run=run: process(command("rescore", run, "--policy", "uniform", "--log", log.path))[0]
-            for run in (1, 2)
-        ),
+        *(lambda run=run: process(command("rescore", run, "--policy", "uniform", "--log", log.path)) for run in (1, 2)),
         rounds=3,
     )
     yield row("`rescore` of 100,000 Thompson pulls", sampled, "epsilon-greedy", plain, "s")

@@ -35,8 +35,8 @@ def store_every_pull(folder):
 
 def start_up(folder):
     ours, bare = in_turn(
-        lambda: process(command("run", "moss-vs-ucb1", "--log", fresh(folder)))[0],
-        lambda: process([sys.executable, "-c", BARE_SCRIPT, fresh(folder)])[0],
+        lambda: process(command("run", "moss-vs-ucb1", "--log", fresh(folder))),
+        lambda: process([sys.executable, "-c", BARE_SCRIPT, fresh(folder)]),
     )
     yield row("`run moss-vs-ucb1`", ours, "import numba and insert", bare, "s", at_most=2)
 
