@@ -8,9 +8,10 @@ from pathlib import Path
 
 from banditlog.analysis.anchor import check_anchor, read_anchor
 from banditlog.analysis.findings import Audit, Findings, Progress
+from banditlog.analysis.propensities import check_propensities
 from banditlog.analysis.replay_recorded import replay_recorded
 from banditlog.analysis.replay_simulated import replay_simulated
-from banditlog.errors import DamagedError, SpecError, TamperedError
+from banditlog.errors import BanditlogError, DamagedError, SpecError, TamperedError
 from banditlog.spec.run import RunSpec, run_spec_from
 from banditlog.store import checks, runs
 from banditlog.store.connection import Store
@@ -92,6 +93,19 @@ def _check_runs(store: Store, wanted: Sequence[Run], findings: Findings) -> None
         if found := by_number.get(number):
             step = position if table == "events" and found.events == found.pulls else found.pulls
             findings.add(number, step, "extra", f"table {table} has a row outside the run, at {position}")
+    in_doubt = {finding.run for finding in findings.found}
+    for run in wanted:
+        if run.source == "imported" and run.run not in in_doubt:
+            _test_propensities(store, run, findings)
+
+
+def _test_propensities(store: Store, run: Run, findings: Findings) -> None:
+    """This reads the derived tables, so it is only for a run in which all else is sound."""
+    try:
+        if alarm := check_propensities(store, run):
+            findings.add(run.run, alarm[0], "fit", alarm[1])
+    except BanditlogError as error:
+        findings.notes.append(f"the propensities of run {run.run} could not be tested: {error}")
 
 
 def _check_row(run: Run, spec: RunSpec, findings: Findings) -> None:

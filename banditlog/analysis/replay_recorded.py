@@ -3,10 +3,9 @@
 import numpy as np
 
 from banditlog.analysis.findings import Findings
-from banditlog.analysis.propensities import check_propensities
 from banditlog.analysis.replay_simulated import compare_seals
 from banditlog.engine.walker import Walker
-from banditlog.errors import BanditlogError, FormulaError, TamperedError
+from banditlog.errors import FormulaError, TamperedError
 from banditlog.spec.events import Events, Kind
 from banditlog.spec.run import RunSpec
 from banditlog.store import events, live, seals
@@ -61,17 +60,7 @@ def replay_recorded(store: Store, run: Run, spec: RunSpec, findings: Findings) -
     if walker and spec.source == "live":
         for step, problem in live.broken_promises(store, run, spec):
             findings.add(run.run, step, "reward", problem)
-    if walker and spec.source == "imported":
-        _test_propensities(store, run, findings)
     return walker.lineup.arms if walker else None
-
-
-def _test_propensities(store: Store, run: Run, findings: Findings) -> None:
-    try:
-        if alarm := check_propensities(store, run):
-            findings.add(run.run, alarm[0], "fit", alarm[1])
-    except BanditlogError as error:  # whatever is wrong with the log itself has a finding of its own
-        findings.notes.append(f"the propensities of run {run.run} could not be tested: {error}")
 
 
 def _follow(run: Run, walker: Walker, block: Events, findings: Findings) -> None:

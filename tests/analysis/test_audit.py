@@ -164,6 +164,7 @@ def test_any_single_change_of_another_table_is_caught(honest, audit_after, data)
         ("UPDATE arms SET name = 'x' WHERE spec = 1 AND action = 0", 1, None, "arms"),
         ("UPDATE seals SET snapshot = zeroblob(length(snapshot)) WHERE run = 1", 1, 4096, "snapshot"),
         ("DELETE FROM arms WHERE spec = 5 AND action = 0", 5, None, "arms"),
+        ("UPDATE runs SET source = 'live' WHERE run = 5", 5, None, "run"),
         ("UPDATE results SET regret = 0 WHERE run = 3", 3, None, "results"),
         ("UPDATE events SET reward = 1 - reward WHERE run = 5 AND seq = 4150", 5, 4096, "digest"),
         ("DELETE FROM runs WHERE run = 3", None, None, "missing"),
