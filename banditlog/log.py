@@ -6,7 +6,7 @@ Each method imports what it needs when it is called, so that a plain query never
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from banditlog.analysis.compare import Curves, Standing, Study
     from banditlog.analysis.explain import Explanation
-    from banditlog.analysis.findings import Audit
+    from banditlog.analysis.findings import Audit, Progress
     from banditlog.analysis.pulls import Pulls
     from banditlog.analysis.rescore import RescoreOptions
     from banditlog.analysis.scores import Score
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
     from banditlog.spec.run import RunSpec
 
 PathLike = str | os.PathLike[str]
-Progress = Callable[[int, int], None]
 Runs = RunLike | Sequence[RunLike]
 
 

@@ -88,15 +88,19 @@ def _check_runs(store: Store, wanted: Sequence[Run], findings: Findings) -> None
         if arms and listed != list(enumerate(arms)):
             findings.add(same[0].run, None, "arms", "table arms does not have the names that its spec and events give")
     replay_simulated(store, simulated, findings)
+    _check_strays(store, wanted, findings)
+    in_doubt = {finding.run for finding in findings.found}
+    for run in wanted:
+        if run.source == "imported" and run.run not in in_doubt:
+            _test_propensities(store, run, findings)
+
+
+def _check_strays(store: Store, wanted: Sequence[Run], findings: Findings) -> None:
     by_number = {run.run: run for run in wanted}
     for number, table, position in checks.strays(store, min(by_number, default=0), max(by_number, default=0)):
         if found := by_number.get(number):
             step = position if table == "events" and found.events == found.pulls else found.pulls
             findings.add(number, step, "extra", f"table {table} has a row outside the run, at {position}")
-    in_doubt = {finding.run for finding in findings.found}
-    for run in wanted:
-        if run.source == "imported" and run.run not in in_doubt:
-            _test_propensities(store, run, findings)
 
 
 def _test_propensities(store: Store, run: Run, findings: Findings) -> None:

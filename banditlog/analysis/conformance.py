@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
+from banditlog.analysis.bounds import STAKES
+from banditlog.analysis.evidence import CELLS
 from banditlog.analysis.findings import Audit, Findings, Progress
 from banditlog.analysis.history import stretches
 from banditlog.engine.walker import Walker
@@ -17,8 +19,6 @@ from banditlog.store.runs import Run, RunLike
 
 NEAR_TIE = 1e-9  # relative; another program rounds its scores in its own way
 FALSE_ALARMS = 0.001  # for each run
-BETS = 0.9 * 0.5 ** np.arange(16)
-CELLS = 1 << 21  # probabilities in memory at a time
 
 
 def conformance(store: Store, which: Sequence[RunLike], policy: Policy, progress: Progress | None = None) -> Audit:
@@ -89,7 +89,7 @@ class _Fit:
     def __init__(self, arms: int) -> None:
         self.arms = arms
         self.counts, self.sums, self.squares = np.zeros((3, arms + 1))
-        self.thresholds = np.log(4 * len(BETS) / FALSE_ALARMS * np.array([*[arms] * arms, 1]))
+        self.thresholds = np.log(4 * len(STAKES) / FALSE_ALARMS * np.array([*[arms] * arms, 1]))
         self.alarm: tuple[int, str] | None = None
 
     def add(self, actions: Array, probabilities: Array, walker: Walker) -> None:
@@ -99,7 +99,7 @@ class _Fit:
         self.counts += np.bincount(actions, minlength=self.arms + 1)
         self.sums += y.sum(axis=0)
         self.squares += (y**2).sum(axis=0)
-        gains = (np.outer(abs(self.sums), BETS) + np.outer(self.squares, np.log1p(-BETS) + BETS)).max(
+        gains = (np.outer(abs(self.sums), STAKES) + np.outer(self.squares, np.log1p(-STAKES) + STAKES)).max(
             axis=1
         ) - self.thresholds
         if self.alarm or gains.max() < 0:

@@ -16,8 +16,8 @@ import attrs
 import click
 
 from banditlog.cli import tables
+from banditlog.cli.tables import Row
 
-Row = Sequence[Any]
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?\Z)\s*[=+\-@]|[\t\r]")  # what a spreadsheet would evaluate
 
