@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     )
     from banditlog.errors import (
         BanditlogError as BanditlogError,
+        BusyError as BusyError,
         DamagedError as DamagedError,
         FormulaError as FormulaError,
         RefusedError as RefusedError,
@@ -47,7 +48,7 @@ _HOMES = {
     "analysis.scores": "HeavyRow Score",
     "analysis.state": "ArmState",
     "engine.pure": "Choice State check_policy choose fold initial_state probabilities",
-    "errors": "BanditlogError DamagedError FormulaError RefusedError SpecError TamperedError",
+    "errors": "BanditlogError BusyError DamagedError FormulaError RefusedError SpecError TamperedError",
     "formats.importing": "Imported",
     "log": "Log",
     "report.page": "Report",

@@ -21,6 +21,10 @@ class RefusedError(BanditlogError):
     """A request contradicts a live run: an unknown key or arm, or a retry that differs from the first try."""
 
 
+class BusyError(BanditlogError):
+    """Another writer held the log for longer than the time limit. Nothing was written, so the call may be repeated."""
+
+
 class DamagedError(BanditlogError):
     """The file is a log, but SQLite cannot read all of it."""
 

@@ -49,13 +49,19 @@ class Log:
     """A log file, by default `BANDITLOG_LOG` or banditlog.db. Only `run`, `start` and imports create it.
 
     Threads may share one, and it survives a fork. A run is given as its number, its name, a `Run` or a `LiveRun`.
+    A write waits for another writer for `timeout` seconds, by default `BANDITLOG_TIMEOUT` or 30.
     """
 
-    def __init__(self, path: PathLike | None = None) -> None:
+    def __init__(self, path: PathLike | None = None, *, timeout: float | None = None) -> None:
         self.path = Path(path or os.environ.get("BANDITLOG_LOG") or "banditlog.db").expanduser()
-        self._reader = Store(self.path)
-        self._writer = Store(self.path, write=True)
+        self._reading = Store(self.path, timeout=timeout)
+        self._writer = Store(self.path, write=True, timeout=timeout)
         self._live: dict[RunLike, LiveRun] = {}
+
+    @property
+    def _reader(self) -> Store:
+        self._reading.refresh()
+        return self._reading
 
     def __enter__(self) -> Self:
         return self
@@ -68,8 +74,9 @@ class Log:
 
     def close(self) -> None:
         """Let go of the file. A later call opens it again."""
-        self._reader.close()
+        self._reading.close()
         self._writer.close()
+        self._live.clear()
 
     def run(
         self,
@@ -230,13 +237,13 @@ class Log:
         """The column names of a read-only query, and then its rows one by one."""
         from banditlog.store.queries import query as rows
 
-        return rows(self.path, query, parameters)
+        return rows(self._reading.another(), query, parameters)
 
     def backup(self, target: PathLike) -> None:
         """Copy the whole log into one new file, also while others write."""
         from banditlog.store.queries import backup
 
-        backup(self.path, Path(target))
+        backup(self._reading.another(), Path(target).expanduser())
 
     def import_data(self, source: Any, **options: Unpack[ImportOptions]) -> Imported:
         """Add another system's log as a run: a path, "-" for standard input, a data frame or a dict of arrays."""
@@ -294,8 +301,8 @@ class Log:
     def live(self, run: RunLike) -> LiveRun:
         """Open a live run, from any process."""
         if run not in self._live:
-            found = runs.find(self._writer, run)
+            found = runs.find(self._reader, run)
             from banditlog.running.live import LiveRun
 
-            self._live[run] = self._live.setdefault(found.run, LiveRun(self._writer, found))
+            self._live[run] = self._live.setdefault(found.run, LiveRun(self._writer, found, self.spec(found)))
         return self._live[run]

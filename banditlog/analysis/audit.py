@@ -32,7 +32,7 @@ def audit(
     """Replay some or all runs, and check the file and that the log starts with what was anchored."""
     findings, anchored = Findings(progress), read_anchor(anchor) if anchor else []
     wanted: list[Run] = []
-    with _damage(findings), Store(store.path) as second, ThreadPoolExecutor(1) as beside:
+    with _damage(findings), store.another() as second, ThreadPoolExecutor(1) as beside:
         wanted = sorted({runs.find(store, run) for run in which}, key=lambda run: run.run) or runs.listed(store)
         numbers = {run.run for run in wanted}
         if which and (skipped := sum(mark.run not in numbers for mark in anchored)):
@@ -77,7 +77,7 @@ def _check_runs(store: Store, wanted: Sequence[Run], findings: Findings) -> None
             continue
         arms: tuple[str, ...] | None = spec.arms
         for run in same:
-            _check_row(run, spec, findings)
+            _check_row(runs.as_stored(store, run), spec, findings)
             if spec.source == "simulated":
                 simulated.append((run, spec))
             else:

@@ -76,9 +76,9 @@ def _opened(name: str, log: Path) -> Iterator[Any]:
         sys.stdout.flush()
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
-    else:  # a pipe or a device is written to, not replaced
-        special = path.is_fifo() or path.is_char_device()
-        with nullcontext(path) if special else outputs.drafted(path, log) as target, target.open("wb") as file:
+    else:
+        special = path.is_fifo() or path.is_char_device()  # is written to, not replaced
+        with path.open("wb") if special else outputs.drafted(path, log, private=True) as file:
             yield file
 
 

@@ -15,7 +15,7 @@ from banditlog.formats import delimited, jsonlines, parquet, vowpal
 from banditlog.formats.intake import Intake
 from banditlog.formats.layout import Layout
 from banditlog.formats.options import ImportOptions, Settings, settings_from
-from banditlog.formats.source import Source, copy_in, format_of, refuse_packed, sha256_of
+from banditlog.formats.source import Source, copy_in, format_of, refuse_packed, scratch_file, sha256_of
 from banditlog.formats.spool import Spool
 from banditlog.spec.reading import CONTROL
 from banditlog.spec.run import RunSpec
@@ -51,17 +51,20 @@ def import_data(store: Store, source: Any, **options: Unpack[ImportOptions]) -> 
     if store.exists():
         store.connect()  # so that a foreign file is refused before the work, not after
     try:
-        with tempfile.TemporaryDirectory(prefix="banditlog-") as folder, closing(Spool()) as spool:
-            copy, origin = _copy(source, Path(folder, "source"), settings)
+        with scratch_file() as scratch, closing(Spool()) as spool:
+            copy, origin = _copy(source, scratch, settings)
             if copy.format == "parquet":
                 given = {name: value for name, value in options.items() if value is not None}
                 settings = settings_from(parquet.declared(copy) | given)
             layout = Layout(Intake(copy, READERS[copy.format], settings, spool))
-            copy.path.unlink()
+            os.truncate(scratch, 0)
             account = {"pulls": layout.intake.count} | +copy.account
             spec = _spec(layout, origin | {"format": copy.format, "account": account})
+            from banditlog.running.recorder import compile_fold  # brings numba, for which a refusal need not wait
+
+            compile_fold()
             store.create()
-            run, already, earlier = store.transact(_record, store, spec, layout)
+            run, already, earlier = store.transact(lambda: _record(store, spec, layout))
     except OSError as error:
         raise BanditlogError(f"{error.filename or tempfile.gettempdir()}: {error.strerror or error}") from None
     remarks = [f"Run {other.run} is the same data, imported with other options." for other in earlier[-1:]]
@@ -108,7 +111,7 @@ def _record(store: Store, spec: RunSpec, layout: Layout) -> tuple[Run, bool, lis
             raise BanditlogError(f"run {taken[0].run} is called {spec.name!r} already; choose another name")
         names = (f"{spec.name}-{number}" for number in count(2))
         spec = attrs.evolve(spec, name=next(name for name in names if not runs.named(store, name)))
-    from banditlog.running.recorder import Recorder  # brings numba, for which a refusal need not wait
+    from banditlog.running.recorder import Recorder
 
     [run] = runs.of_spec(store, runs.register(store, spec))
     recorder = Recorder(store, run)

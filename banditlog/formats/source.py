@@ -6,10 +6,11 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NoReturn
 
@@ -76,6 +77,17 @@ class Source:
             yield from enumerate(text[:-1].split("\n"), first)
 
 
+@contextmanager
+def scratch_file() -> Iterator[Path]:
+    """An empty temporary file. Where it can be opened without a name, a killed process leaves nothing."""
+    if Path("/proc/self/fd").is_dir():
+        with tempfile.TemporaryFile() as nameless:
+            yield Path(f"/proc/self/fd/{nameless.fileno()}")
+    else:
+        with tempfile.NamedTemporaryFile(prefix="banditlog-") as named:
+            yield Path(named.name)
+
+
 def copy_in(file: str, copy: Path) -> dict[str, str]:
     """Copy a file or standard input, unpacked, and return its hashes. A file that still grows is thus read once."""
     opened = nullcontext(sys.stdin.buffer) if file == "-" else Path(file).expanduser().open("rb")
@@ -84,13 +96,13 @@ def copy_in(file: str, copy: Path) -> dict[str, str]:
     hashes = {"sha256": sha256_of(copy)}
     if not _head(copy).startswith(b"\x1f\x8b"):
         return hashes
-    packed = copy.rename(copy.with_suffix(".gz"))
     try:
-        with gzip.open(packed) as unpacked, copy.open("wb") as target:
-            shutil.copyfileobj(unpacked, target)
+        with scratch_file() as packed:
+            shutil.copyfile(copy, packed)
+            with gzip.open(packed) as unpacked, copy.open("wb") as target:
+                shutil.copyfileobj(unpacked, target)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise BanditlogError(f"{file}: the gzip file is damaged or cut short ({error})") from None
-    packed.unlink()
     return hashes | {"unpacked_sha256": sha256_of(copy)}
 
 

@@ -72,8 +72,8 @@ def report(
     verdict = audit(store, (), None if anchor is None else Path(anchor), progress)
     made = {"log": store.path.name, "version": version("banditlog"), "time": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"}
     html = _template().render(_parts(store, find, policies, verdict, progress), made=made, rows=sections.ROWS)
-    with outputs.drafted(out, store.path) as draft:
-        draft.write_text(html, "utf-8", "backslashreplace")
+    with outputs.drafted(out, store.path, private=False) as draft:
+        draft.write(html.encode(errors="backslashreplace"))
     return Report(out, verdict)
 
 

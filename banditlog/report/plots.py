@@ -63,8 +63,8 @@ def plot(
     subject = subject_of(store, which)
     figure = draw(Series(store, pictured(subject), log_x, progress), subject, kind, width, log_y)
     if target:
-        with outputs.drafted(target, store.path) as draft:
-            draft.write_bytes(rendered(figure, target.suffix[1:].lower()))
+        with outputs.drafted(target, store.path, private=False) as draft:
+            draft.write(rendered(figure, target.suffix[1:].lower()))
     return figure
 
 

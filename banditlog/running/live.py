@@ -5,28 +5,32 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import repeat
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
 
+from banditlog.engine.rule import rule_of
 from banditlog.engine.walker import Walker
-from banditlog.errors import BanditlogError, RefusedError, unknown
+from banditlog.errors import BanditlogError, BusyError, FormulaError, RefusedError, SpecError, unknown
 from banditlog.running import requests
-from banditlog.running.recorder import Recorder
+from banditlog.running.recorder import Recorder, compile_choice, compile_fold
 from banditlog.spec import limits
 from banditlog.spec.catalogue import PolicyLike, load_policy
 from banditlog.spec.events import EVENT, NO_ACTION, Array, Events, Kind
 from banditlog.spec.lineup import Lineup
+from banditlog.spec.policy import Policy
 from banditlog.spec.reading import Entry
 from banditlog.spec.run import RunSpec
 from banditlog.store import live, runs
 from banditlog.store.connection import Row, Store
 from banditlog.store.runs import Run
+from banditlog.store.waiting import Wait
 
 Result = TypeVar("Result")
 Context = Mapping[str, Any]
 REMEMBERED = 100_000  # open decisions
+FAR_BEHIND = 256  # events, past which it is quicker to search for overdue decisions than to look through them
 _, DECISION, OVERRIDE, REWARD, DEFAULT, LATE, CHANGE = map(int, Kind)
 
 
@@ -45,34 +49,55 @@ def start(store: Store, spec: RunSpec, any_seed: bool) -> Run:
     Walker(spec).next_action()  # a formula that cannot make a first decision fails before the log is touched
 
     def register() -> Run:
-        for run in runs.named(store, spec.name):
-            before = runs.spec_of(store, run)
-            again = attrs.evolve(spec, seed=before.seed) if any_seed else spec
-            if again == before:
-                return run
-            field = next(name for name in attrs.fields_dict(RunSpec) if getattr(again, name) != getattr(before, name))
-            raise BanditlogError(
-                f"run {run.run} is called {spec.name!r} already, and differs in {field}; open it, or rename this one"
-            )
+        if existing := runs.named(store, spec.name):
+            _check_same(store, existing[0], spec, any_seed)
+            return existing[0]
         return runs.of_spec(store, runs.register(store, spec))[0]
 
     store.create()
-    return store.transact(register)
+    return store.transact(register, store.wait())
+
+
+def _check_same(store: Store, run: Run, asked: RunSpec, any_seed: bool) -> None:
+    """The arms and the policy may be any that the run has had, since workers are updated before or after a change."""
+    stored = runs.spec_of(store, run)
+    excused = {"seed"} if any_seed else set()
+    if stored.source == "live":
+        for _, lineup in live.lineups(store, run, stored):
+            if asked.arms in (lineup.arms, tuple(arm for arm in lineup.arms if arm not in lineup.retired)):
+                excused.add("arms")
+            if _unlabelled(asked.policy) == _unlabelled(lineup.policy):
+                excused.add("policy")
+    for field in attrs.fields_dict(RunSpec):
+        if field not in excused and getattr(asked, field) != getattr(stored, field):
+            raise BanditlogError(
+                f"run {run.run} is called {asked.name!r} already, and differs in {field}; open it, or rename this one"
+            )
+
+
+def _unlabelled(policy: Policy | None) -> Policy | None:
+    return policy and attrs.evolve(policy, name="", about="")
+
+
+class _Outdated(Exception):
+    """The end of the run must be read again, outside the writer's lock: the policy or the connection is new."""
 
 
 class LiveRun:
     """Each call sees every event committed before it, and returns once its own are durable."""
 
-    def __init__(self, store: Store, run: Run) -> None:
+    def __init__(self, store: Store, run: Run, spec: RunSpec) -> None:
         if run.source != "live":
             raise BanditlogError(f"run {run.run} is {run.source}, not live; begin a live run with 'start'")
         self.run, self.name = run.run, run.name
-        self._store, self._spec, self._spec_number = store, runs.spec_of(store, run), run.spec
+        self._store, self._spec, self._spec_number = store, spec, run.spec
         self._end: Recorder | None = None
+        self._opening = 0  # of the store, through which `_end` was read
         self._now = 0  # the time of this call's events; never before that of the last event
         self._unexpired = 0  # every decision before this seq has a reward or the default
         self._next_expiry = 0
         self._appended = False
+        self._expired = 0  # by this call
         # Rows of `live.settled` for this handle's open decisions, so that their rewards need no lookup.
         self._open: dict[str, Row] = {}
 
@@ -101,6 +126,7 @@ class LiveRun:
         texts = [None] * count if contexts is None else list(map(requests.context_text, contexts))
         if len(texts) != count:
             raise BanditlogError(f"there are {count} decisions, but {len(texts)} contexts")
+        compile_choice()
         return self._write(self._decide, given, texts, requests.names(exclude), None if force is None else str(force))
 
     def reward(self, key: str, reward: float) -> str:
@@ -116,7 +142,7 @@ class LiveRun:
 
     def expire(self) -> int:
         """Give the default reward to each decision whose waiting time is over, as any write does. Returns how many."""
-        return int(self._write(lambda end, expired: expired))
+        return self._write(lambda _: self._expired)
 
     def change(
         self, *, add: Iterable[str] = (), retire: Iterable[str] = (), policy: PolicyLike | None = None
@@ -126,31 +152,71 @@ class LiveRun:
         if policy is not None:
             self._spec.check_fits(loaded := load_policy(policy))
             change["policy"] = loaded.to_table()
+            rule_of(loaded, self._spec.reward_range)
+        compile_choice()
         return self._write(self._change, json.dumps({key: value for key, value in change.items() if value}))
 
     def _write(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        with self._store.mutex:
-            self._appended = False
+        compile_fold()
+        wait = self._store.wait()
+
+        def write() -> Result:
             try:
-                return cast(Result, self._store.transact(self._in_turn, work, arguments))
+                return self._commit(lambda end: work(end, *arguments), wait)
+            except (RefusedError, SpecError, FormulaError):
+                if self._expired:  # or each refused call would expire them all again, only to roll that back
+                    self._commit(lambda _: None, wait)
+                raise
+
+        return self._store.in_turn(wait, write)
+
+    def _commit(self, work: Callable[[Recorder], Result], wait: Wait) -> Result:
+        while True:
+            self._appended, self._expired = False, 0
+            try:
+                if not self._end or self._opening != self._store.openings:
+                    self._find_end()
+                return self._store.transact(lambda: work(self._caught_up()), wait)
+            except _Outdated:
+                self._end = None
             except BaseException as error:
-                if self._appended or not isinstance(error, RefusedError):
+                if self._appended or not isinstance(error, RefusedError | BusyError):
                     self._end = None  # it may hold events that were rolled back
                 raise
 
-    def _in_turn(self, work: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
-        opened = not self._end
-        end = self._end = self._end or Recorder(self._store, runs.find(self._store, self.run))
-        if opened or end.catch_up():
-            self._open.clear()
-            last = live.time_of(self._store, self.run, end.walker.seq - 1)
-            self._now = last if opened else max(last, self._now)
-        if opened and self._spec.wait:  # the last write left nothing overdue
-            overdue = self._now - self._spec.wait_microseconds
-            self._unexpired, self._next_expiry = live.first_after(self._store, self.run, overdue, 0, end.walker.seq), 0
+    def _find_end(self) -> None:
+        """Read and compile all that can be before the writer's lock is taken."""
+        run = runs.find(self._store, self.run)
+        if runs.spec_of(self._store, run) != self._spec:
+            raise BanditlogError(f"{self._store.path} is now another log, without this run {self.name!r}")
+        self._end, self._opening = Recorder(self._store, run), self._store.openings
+        self._now = self._unexpired = self._next_expiry = 0
+        self._note_others(self._end, far=True)
+
+    def _caught_up(self) -> Recorder:
+        """Under the writer's lock, the end of the run after others' events and after this call's expiries."""
+        end = self._end
+        if not end or self._opening != self._store.openings:
+            raise _Outdated
+        length, digest = runs.head(self._store, self.run)
+        behind = length - end.walker.seq
+        if behind and live.policy_changed(self._store, self.run, end.walker.seq):
+            raise _Outdated
+        end.catch_up(length, digest)
+        if behind:
+            self._note_others(end, far=behind > FAR_BEHIND)
         self._now = max(self._now, time.time_ns() // 1000)
-        expired = self._expire(end) if self._spec.wait and self._now >= self._next_expiry else 0
-        return work(end, expired, *arguments)
+        if self._spec.wait and self._now >= self._next_expiry:
+            self._expired = self._expire(end)
+        return end
+
+    def _note_others(self, end: Recorder, far: bool) -> None:
+        self._open.clear()
+        last = live.time_of(self._store, self.run, end.walker.seq - 1)
+        self._now = max(self._now, last)
+        if far and self._spec.wait:  # the last write left nothing overdue
+            overdue = last - self._spec.wait_microseconds
+            self._unexpired = live.first_after(self._store, self.run, overdue, self._unexpired, end.walker.seq)
 
     def _append(self, end: Recorder, numbers: Array, *notes: Iterable[str | None], deciding: bool = False) -> None:
         """`notes` are the keys, contexts and exclusions, where there are any."""
@@ -177,7 +243,6 @@ class LiveRun:
     def _decide(
         self,
         end: Recorder,
-        _: int,
         keys: list[str] | None,
         contexts: list[str | None],
         exclude: list[str],
@@ -217,7 +282,7 @@ class LiveRun:
         self._open.update(zip(keys, rows, strict=True))
         return list(map(Decision, keys, map(lineup.arms.__getitem__, actions), propensities, steps))
 
-    def _reward(self, end: Recorder, _: int, keys: list[str], values: list[float]) -> list[str]:
+    def _reward(self, end: Recorder, keys: list[str], values: list[float]) -> list[str]:
         known = {key: row for key in keys if (row := self._open.pop(key, None))}
         if len(known) < len(keys):  # of a decision's rows, that of a late reward comes last
             known |= {row[0]: row for row in live.settled(self._store, self.run, list(set(keys) - known.keys()))}
@@ -240,7 +305,7 @@ class LiveRun:
             self._append(end, np.array(new, EVENT))
         return outcomes
 
-    def _change(self, end: Recorder, _: int, change: str) -> Lineup:
+    def _change(self, end: Recorder, change: str) -> Lineup:
         before = end.walker.lineup
         if (after := before.changed(change)) != before:
             self._append(end, np.array([(CHANGE, NO_ACTION, 0, math.nan, math.nan)], EVENT), [None], [change], [None])

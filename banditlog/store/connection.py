@@ -1,35 +1,48 @@
-"""Opening a log: to read without changing it, or to write in turn with other threads and processes."""
+"""Using a log: to read without changing it, or to write in turn with other threads and processes."""
 
 import atexit
-import os
+import ctypes
+import logging
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, suppress
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
-from weakref import WeakSet
 
-from banditlog.errors import BanditlogError, DamagedError
-from banditlog.store import schema
+from banditlog.errors import BanditlogError, BusyError, DamagedError
+from banditlog.store import forks, pins, schema
 from banditlog.store.lock import WriterLock
+from banditlog.store.logfile import LogFile
+from banditlog.store.waiting import GLANCE, Wait, timeout_from
 
 Result = TypeVar("Result")
 Row = tuple[Any, ...]
 
+CLOSING = 1.0  # seconds that closing waits for another writer, who can otherwise tidy up instead
+
+# Logs that this process may not open, because it was forked inside a transaction and SQLite believes it still is.
+_inherited: set[pins.Identity | None] = set()
+
 
 class Store:
-    """One connection, opened when first needed. Any thread may use it, and it survives a fork."""
+    """One connection, opened when first needed. Any thread may use it, and it survives a fork.
 
-    def __init__(self, path: Path, *, write: bool = False) -> None:
-        self.path, self.write = path, write
-        self.mutex = threading.RLock()
+    `openings` counts its connections. What was read through an earlier one may have come from another file.
+    """
+
+    def __init__(self, path: Path, *, write: bool = False, timeout: float | None = None) -> None:
+        self._open: LogFile | None = None
+        self.path, self.write, self.timeout, self.openings = path, write, timeout_from(timeout), 0
+        self.in_sqlite = threading.RLock()
+        self._turn = threading.RLock()
         self._file = path.resolve()
         self._lock = WriterLock(self._file)
-        self._connection: sqlite3.Connection | None = None
-        with _FORKING:
-            _STORES.add(self)
+        self._writing = False
+        self._cursor: sqlite3.Cursor | None = None
+        self._refusal: str | None = None  # of every call, since the log was taken from under this writer
+        forks.join(self)
 
     def __enter__(self) -> Self:
         return self
@@ -37,13 +50,21 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __del__(self) -> None:
+        if self._open:
+            self.close()
+
+    def another(self) -> "Store":
+        """A second reader of the same log, for a long statement. The working folder may have changed since."""
+        other = Store(self._file, timeout=self.timeout)
+        other.path = self.path
+        return other
+
+    # Reading
+
     def fetch(self, sql: str, parameters: Sequence[Any], into: Callable[[sqlite3.Cursor], Result]) -> Result:
         """Run one statement to its end. No read stays open, so that checkpoints are never held up."""
-        with self.mutex:
-            try:
-                return into((self._connection or self.connect()).execute(sql, parameters))
-            except (sqlite3.Error, UnicodeError) as error:
-                raise self.explain(error) from None
+        return self.read(lambda connection: into(connection.execute(sql, parameters)))
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         return self.fetch(sql, parameters, sqlite3.Cursor.fetchall)
@@ -53,145 +74,282 @@ class Store:
         rows = self.rows(sql, parameters)
         return rows[0][0] if rows else None
 
-    def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-        """Inside a transaction, run one statement for each row."""
-        (self._connection or self.connect()).executemany(sql, rows)
+    def read(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        """Call `work` with the connection, again if it met a lock or the log changed beneath it."""
+        with self._turn:
+            if self._writing and self._open:
+                return work(self._open.connection)
+            return self._persist(lambda: self._read(work))
 
-    def transact(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Call `work` as the only writer. All that it wrote is durable on return, or gone if it raises."""
-        with self.mutex:
-            connection = self._connection or self.connect()
-            with self._lock:
-                try:
-                    connection.execute("BEGIN IMMEDIATE")
-                    result = work(*arguments)
-                    connection.execute("COMMIT")
-                except sqlite3.Error as error:
-                    raise self.explain(error) from None
-                finally:
-                    if connection.in_transaction:
-                        connection.rollback()
-            return result
+    def _read(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        while (log := self._opened()).frozen:
+            try:
+                result = work(log.connection)
+                if not log.outdated():
+                    return result
+            except (sqlite3.Error, BanditlogError):
+                if not log.outdated():
+                    raise
+            self._drop()
+        return work(log.connection)
+
+    def keep(self, cursor: sqlite3.Cursor) -> sqlite3.Cursor:
+        """Note a statement that stays open between reads, so that it is ended before its connection is closed."""
+        self._cursor = cursor
+        return cursor
+
+    def connect(self) -> None:
+        self.read(lambda _: None)
 
     def exists(self) -> bool:
         return self._file.exists() and not (self._file.is_file() and self._file.stat().st_size == 0)
+
+    def refresh(self) -> None:
+        """Between a reader's tasks, turn to the file that has the log's name now."""
+        with self._turn, self.in_sqlite:
+            if self._open and self._open.outdated():
+                self._drop()
+
+    def interrupt(self) -> None:
+        """Stop the statement that another thread is running."""
+        if log := self._open:
+            with suppress(sqlite3.ProgrammingError):  # it was closed meanwhile
+                log.connection.interrupt()
+
+    # Writing
+
+    def wait(self, *, patient: bool = False) -> Wait:
+        """The time limit of one call. A patient one waits for as long as the writer in its way makes progress."""
+        return Wait(self.path, self.timeout, self._holder, self._journal_time if patient else None)
+
+    def in_turn(self, wait: Wait, work: Callable[[], Result]) -> Result:
+        """Call `work` while no other thread uses this store."""
+        turn = self._turn
+        while not turn.acquire(timeout=GLANCE):
+            wait.check()
+        try:
+            return work()
+        finally:
+            turn.release()
+
+    def transact(self, work: Callable[[], Result], wait: Wait | None = None) -> Result:
+        """Call `work` as the only writer. All that it wrote is durable on return, or gone if it raises."""
+        limit = wait or self.wait(patient=True)
+
+        def locked() -> Result:
+            if self._writing:
+                raise BanditlogError(f"{self.path} is in the middle of another write by this thread")
+            self._persist(self._opened, limit)  # refuses a foreign file before anything is put beside it
+            self._acquire(limit)
+            try:
+                return self._persist(lambda: self._commit(work), limit)
+            finally:
+                if self._refusal:
+                    self._lock.remove()
+                self._lock.release()
+
+        return self.in_turn(limit, locked)
+
+    def _acquire(self, wait: Wait) -> None:
+        try:
+            self._lock.acquire(wait)
+        except OSError as error:
+            self._persist(self._follow)  # its folder may have been moved
+            raise BanditlogError(f"{self.path}: cannot write to the log: {error.strerror}") from None
+
+    def _commit(self, work: Callable[[], Result]) -> Result:
+        self._follow()
+        while not (log := self._opened()).writer:
+            log.become_writer()
+            if not log.journaled:
+                self._drop()
+        log.connection.execute("BEGIN IMMEDIATE")
+        try:
+            self._writing = True
+            result = work()
+            self._opened().connection.execute("COMMIT")
+            return result
+        finally:
+            self._writing = False
+            if log is self._open and log.connection.in_transaction:  # in a forked child, it is the parent's
+                log.connection.rollback()
+
+    def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        """Inside a transaction, run one statement for each row."""
+        connection = self._opened().connection
+        assert connection.in_transaction
+        connection.executemany(sql, rows)
+
+    def _follow(self) -> None:
+        """If the log was taken from under this writer, put what it committed into the file, and write no more."""
+        log = self._open
+        if not log or not log.outdated():
+            return
+        if not log.writer:
+            self._drop()
+            return
+        fate = log.fate()
+        if fate != "overwritten" and not log.checkpoint():
+            raise BanditlogError(
+                f"{self.path} was {fate or 'parted from its journal'} while open, and a reader keeps its latest "
+                "events from being saved into it. End that reader and try again"
+            )
+        log.remove_journal()
+        self._drop()
+        if fate:
+            where = "are in the file under its new name" if fate == "renamed or moved" else "went with it"
+            self._refusal = f"{self.path} was {fate} while open. Its events {where}; close the log and open it again"
+            raise BanditlogError(self._refusal)
 
     def create(self) -> None:
         """Make the log, unless there is a file already."""
         if self.exists():
             return
-        try:
-            with self.mutex, self._lock:
-                try:
+        wait = self.wait(patient=True)
+
+        def make() -> None:
+            self._acquire(wait)
+            try:
+                with self.in_sqlite:
+                    self._follow()
+                    if self._refusal:
+                        raise BanditlogError(self._refusal)
                     if not self.exists():
                         schema.create(self._file)
-                finally:
-                    self._lock.remove()
-        except (OSError, sqlite3.Error) as error:
-            raise BanditlogError(f"{self.path}: cannot make the log: {getattr(error, 'strerror', error)}") from None
+            except (OSError, sqlite3.Error) as error:
+                cause = getattr(error, "strerror", error)
+                raise BanditlogError(f"{self.path}: cannot make the log: {cause}") from None
+            finally:
+                self._lock.remove()
 
-    def connect(self) -> sqlite3.Connection:
-        with self.mutex:
+        self.in_turn(wait, make)
+
+    def _holder(self) -> int | None:
+        log = self._open
+        return (log.writing_process() if log else None) or self._lock.holder()
+
+    def _journal_time(self) -> int | None:
+        with suppress(OSError):
+            return Path(f"{self._file}-wal").stat().st_mtime_ns
+        return None
+
+    # Opening and closing
+
+    def _persist(self, attempt: Callable[[], Result], wait: Wait | None = None) -> Result:
+        """Try until no other SQLite client is in the way. The pauses are ours, so that they never hold up a fork."""
+        while True:
             try:
-                self._connection = self._connection or (self._open_writer() if self.write else self._open_reader())
+                with self.in_sqlite:
+                    return attempt()
             except (sqlite3.Error, UnicodeError) as error:
-                raise self.explain(error) from None
-            except OSError as error:
-                raise BanditlogError(f"{self.path}: cannot open the log: {error.strerror}") from None
-            return self._connection
+                if not is_busy(error):
+                    raise self._explain(error) from None
+            except pins.LockedError:
+                pass
+            wait = wait or self.wait()
+            wait.check()
+            time.sleep(0.002)
 
-    def interrupt(self) -> None:
-        """Stop the statement that another thread is running."""
-        if connection := self._connection:
-            connection.interrupt()
+    def _opened(self) -> LogFile:
+        if self._open:
+            return self._open
+        if self._refusal:
+            raise BanditlogError(self._refusal)
+        try:
+            if self._file.exists() and not self._file.is_file():
+                raise BanditlogError(f"{self.path} is not a file; a log is one file, such as banditlog.db")
+            if not self.exists():
+                raise BanditlogError(
+                    f"{self.path}: no log here; name another with --log, or make one with run, import or start"
+                )
+            if pins.identity(self._file) in _inherited:
+                raise BanditlogError(
+                    f"{self.path} cannot be used here, because this process was forked in the middle of a write to "
+                    "it; fork before or after that call, or spawn"
+                )
+            self._open = LogFile(self._file, self.path)
+        except OSError as error:
+            raise BanditlogError(f"{error.filename or self.path}: cannot open the log: {error.strerror}") from None
+        self.openings += 1
+        return self._open
 
     def close(self) -> None:
-        with self.mutex:
-            connection, self._connection = self._connection, None
-            if connection and self.write:
-                with suppress(OSError), self._lock:  # its folder may be gone
-                    connection.close()
-                    self._lock.remove()
-            if connection:
-                connection.close()
+        """Only a writer empties the journal, and only under the writer's lock. A reader may delete an empty one."""
+        with self._turn:
+            if self._writing:  # called back from inside its own transaction
+                return
+            if self._open and (self._open.writer or self._lock.is_open):
+                self._close_writer(self._open)
+            with self.in_sqlite:
+                self._drop(tidy=bool(self._open and not self._open.outdated() and not self._open.journal_size()))
+            self._lock.close()
+            self._refusal = None
 
-    def explain(self, error: Exception) -> BanditlogError:
+    def _close_writer(self, log: LogFile) -> None:
+        try:
+            self._lock.acquire(Wait(self.path, CLOSING, self._holder))
+        except (BusyError, RuntimeError):  # no thread can queue once Python is shutting down
+            return
+        except OSError:  # its folder was moved, so there is no lock to take
+            pass
+        try:
+            with self.in_sqlite:
+                self._follow()
+                if self._open and log.writer and not log.has_other_writers():
+                    log.checkpoint()  # or an idle reader would keep the latest events in the journal
+                self._drop(tidy=True)
+        except (BanditlogError, sqlite3.Error) as error:
+            logging.getLogger("banditlog").warning("On closing %s: %s.", self.path, error)
+        finally:
+            self._lock.remove()
+
+    def _drop(self, *, tidy: bool = False) -> None:
+        log, cursor, self._open, self._cursor = self._open, self._cursor, None, None
+        if cursor:
+            cursor.close()
+        if log:
+            log.close(tidy=tidy)
+
+    def after_fork(self, *, paused: bool) -> None:
+        """In the child, forget the parent's connection and locks."""
+        log, cursor, self._open, self._cursor = self._open, self._cursor, None, None
+        if log and (self._writing or not paused):  # closing it would roll back the parent's transaction
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object((log, cursor)))
+            _inherited.add(log.identity)
+        elif log:
+            if cursor:
+                cursor.close()
+            log.connection.close()
+        if log:
+            log.leave_to_parent()
+        self._lock.close()
+        self._writing, self._turn, self.in_sqlite = False, threading.RLock(), threading.RLock()
+
+    def _explain(self, error: Exception) -> BanditlogError:
         """SQLite's error in the user's terms."""
-        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+        code = _code_of(error)
         if code == sqlite3.SQLITE_NOTADB:
             return BanditlogError(f"{self.path} is not a banditlog log, or its first bytes are damaged")
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
             return DamagedError(f"{self.path} is damaged or cut short: {str(error)[:200]}")
         if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) and self.write:
             return BanditlogError(f"{self.path}: {error}. What was committed is safe; free some space and try again")
+        if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
+            return BanditlogError(f"{self.path}: {error}; check the permissions of it, its folder, -wal and -shm")
         return BanditlogError(f"{self.path}: {error}")
 
-    def _open_reader(self) -> sqlite3.Connection:
-        file = self._file
-        if file.exists() and not file.is_file():
-            raise BanditlogError(f"{self.path} is not a file; a log is one file, such as banditlog.db")
-        if not self.exists():
-            raise BanditlogError(
-                f"{self.path}: no log here; name another with --log, or make one with run, import or start"
-            )
-        has = {suffix: Path(f"{file}{suffix}").exists() for suffix in ("-wal", "-shm")}
-        if has["-wal"]:  # without its index, and with no way to make one, the journal is indexed in memory
-            options = "mode=ro" if has["-shm"] or os.access(file.parent, os.W_OK) else "mode=ro&vfs=unix-none"
-        else:  # mode=ro would leave an empty journal behind; query_only forbids the writes
-            options = "mode=rw" if os.access(file, os.W_OK) and os.access(file.parent, os.W_OK) else "immutable=1"
-        return self._open(options, "query_only = ON", *["locking_mode = EXCLUSIVE"] * ("vfs" in options))
 
-    def _open_writer(self) -> sqlite3.Connection:
-        with closing(self._open_reader()):  # refuses a foreign file before anything is put beside it
-            pass
-        with self._lock:
-            return self._open("mode=rw", "journal_mode = WAL", "synchronous = FULL", "fullfsync = ON")
-
-    def _open(self, options: str, *pragmas: str) -> sqlite3.Connection:
-        uri = f"{self._file.as_uri()}?{options}"
-        connection = sqlite3.connect(uri, uri=True, timeout=60, isolation_level=None, check_same_thread=False)
-        # Text that is not UTF-8 then fails its digest like any other edit, instead of failing the whole read.
-        connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
-        try:
-            for pragma in ("trusted_schema = OFF", *pragmas):
-                connection.execute(f"PRAGMA {pragma}")
-            [(application,)], [(version,)] = (
-                connection.execute(f"PRAGMA {mark}") for mark in ("application_id", "user_version")
-            )
-            if application != schema.APPLICATION_ID:
-                raise BanditlogError(f"{self.path} is not a banditlog log")
-            if version != schema.FORMAT:
-                raise BanditlogError(
-                    f"{self.path} has format {version}, but this banditlog reads up to {schema.FORMAT}; upgrade it"
-                )
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+def _code_of(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
 
 
-# A connection that crosses a fork believes that it holds its parent's locks, and can lose commits. So every one is
-# closed just before a fork, and each side opens its own when it next needs it.
-_STORES: WeakSet[Store] = WeakSet()
-_FORKING = threading.RLock()
-_HELD: list[Store] = []
+def is_busy(error: Exception) -> bool:
+    return _code_of(error) == sqlite3.SQLITE_BUSY
 
 
+@atexit.register
 def _close_all() -> None:
-    _FORKING.acquire()
-    for store in sorted(_STORES, key=lambda store: not store.write):
-        store.mutex.acquire()
-        _HELD.append(store)
-    for store in reversed(_HELD):  # writers last, so that one of them tidies the journal away
+    stores = [member for member in forks.members() if isinstance(member, Store)]
+    for store in sorted(stores, key=lambda store: store.write):  # writers last, so that one of them tidies up
+        store.interrupt()
         store.close()
-
-
-def _release_all() -> None:
-    while _HELD:
-        _HELD.pop().mutex.release()
-    _FORKING.release()
-
-
-os.register_at_fork(before=_close_all, after_in_parent=_release_all, after_in_child=_release_all)
-atexit.register(_release_all)
-atexit.register(_close_all)

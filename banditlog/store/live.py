@@ -67,6 +67,15 @@ def lineups(store: Store, run: Run, spec: RunSpec) -> Iterator[tuple[int, Lineup
         yield step_of(store, run.run, seq), (lineup := lineup.changed(change or ""))
 
 
+def policy_changed(store: Store, run: int, seq: int) -> bool:
+    """Whether a change from `seq` on brings a policy."""
+    sql = (
+        "SELECT 1 FROM events INDEXED BY rewards_by_step WHERE run = ? AND kind > 2 AND step IS NULL "
+        f"AND kind = {Kind.CHANGE:d} AND seq >= ? AND instr(context, ?) LIMIT 1"
+    )
+    return bool(store.rows(sql, (run, seq, '"policy"')))
+
+
 def broken_promises(store: Store, run: Run, spec: RunSpec) -> list[Row]:
     """Step and description of each reward that does not fit its decision or the waiting time."""
     wait = "NULL" if spec.wait is None else spec.wait_microseconds

@@ -6,33 +6,97 @@ write and checkpoint at the same instant can corrupt a WAL file. A lock over com
 
 import fcntl
 import os
-from io import FileIO
+import threading
+from concurrent import futures
+from contextlib import suppress
 from pathlib import Path
+
+from banditlog.store import pins
+from banditlog.store.waiting import GLANCE, Wait
 
 
 class WriterLock:
-    """An flock on a file beside the log. The system releases it when its holder dies."""
+    """An flock on a file beside the log. The system releases it when its holder dies.
+
+    The holder also locks the byte at its process id, which tells waiters who it is without a write to the disk.
+    """
 
     def __init__(self, log: Path) -> None:
-        self.path = log.with_name(log.name + "-lock")
-        self.file: FileIO | None = None
+        self.log, self.path = log, log.with_name(log.name + "-lock")
+        self._descriptor: int | None = None
 
-    def __enter__(self) -> None:
+    @property
+    def is_open(self) -> bool:
+        return self._descriptor is not None
+
+    def acquire(self, wait: Wait) -> None:
         while True:
-            self.file = self.file or FileIO(os.open(self.path, os.O_RDONLY | os.O_CREAT, 0o666))
-            fcntl.flock(self.file, fcntl.LOCK_EX)
-            if os.fstat(self.file.fileno()).st_nlink:  # else another writer removed it while this one waited
+            if self._descriptor is None:
+                self._descriptor = self._open()
+            try:
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self._queue(self._descriptor, wait)
+            if os.fstat(self._descriptor).st_nlink:  # else another writer removed it while this one waited
+                pins.share(self._descriptor, os.getpid())
                 return
-            self.file.close()
-            self.file = None
+            self.close()
 
-    def __exit__(self, *_: object) -> None:
-        if self.file:
-            fcntl.flock(self.file, fcntl.LOCK_UN)
+    def release(self) -> None:
+        if self._descriptor is not None:
+            pins.unlock(self._descriptor)
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
     def remove(self) -> None:
         """Release a held lock and leave no file behind."""
-        if self.file:
-            self.path.unlink(missing_ok=True)
-            self.file.close()
-            self.file = None
+        with suppress(OSError):
+            if self._descriptor is not None and pins.identity(self.path) == pins.identity(self._descriptor):
+                self.path.unlink()
+        self.release()
+        self.close()
+
+    def close(self) -> None:
+        """In a forked child, this leaves the parent's lock as it is."""
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def holder(self) -> int | None:
+        with suppress(OSError), self.path.open("rb") as file:
+            lock = pins.held_by_others(file.fileno())
+            return lock.start if lock else None
+        return None
+
+    def _open(self) -> int:
+        """A new lock file is open to those who may open the log, as SQLite's journal is."""
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        with suppress(OSError):  # there is no log yet, or the lock file is another user's
+            log = self.log.stat()
+            os.fchmod(descriptor, log.st_mode & 0o666)
+            os.fchown(descriptor, log.st_uid if os.geteuid() == 0 else -1, log.st_gid)
+        return descriptor
+
+    def _queue(self, descriptor: int, wait: Wait) -> None:
+        """flock has no time limit, so a thread stands in the queue. If we give up, it hands the lock straight on."""
+        granted: futures.Future[None] = futures.Future()
+
+        def stand_in_line() -> None:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                granted.set_result(None)
+            except OSError as error:
+                granted.set_exception(error)
+
+        def hand_on(_: object) -> None:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
+
+        try:
+            threading.Thread(target=stand_in_line, daemon=True).start()
+            while not futures.wait([granted], GLANCE).done:
+                wait.check()
+            granted.result()
+        except BaseException:
+            self._descriptor = None
+            granted.add_done_callback(hand_on)
+            raise

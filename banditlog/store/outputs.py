@@ -1,10 +1,11 @@
-"""Files made from a log: written whole or not at all, never over the log, and no more open to others than it."""
+"""Files made from a log: written whole or not at all, and never over the log."""
 
 import os
-import tempfile
+import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from banditlog.errors import BanditlogError
 
@@ -24,17 +25,51 @@ def check_target(out: Path, log: Path, suffixes: Sequence[str] = ()) -> None:
 
 
 @contextmanager
-def drafted(out: Path, log: Path) -> Iterator[Path]:
-    """An empty file to fill, which takes the place of `out` if all goes well."""
+def drafted(out: Path, log: Path, *, private: bool, replace: bool = True) -> Iterator[IO[bytes]]:
+    """An empty file to fill, which becomes `out` if all goes well.
+
+    A `private` file may hold keys or contexts, so it is no more open to others than the log. The draft has no name
+    where the file system allows that, so that a killed process leaves nothing. Elsewhere its name ends in .partial.
+    """
     check_target(out, log)
     target = out.resolve()
+    named = target.with_name(f"{target.name[:100]}.{secrets.token_hex(4)}.partial")
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".banditlog-") as folder:
-            draft = Path(folder, "draft")
-            draft.touch((target if target.exists() else log).stat().st_mode & 0o666 | 0o600)
+        mode = target.stat().st_mode if target.exists() else 0o666
+        if private:
+            mode &= log.stat().st_mode
+        mode = mode & 0o666 | 0o600
+        nameless = _nameless(target.parent, mode)
+        descriptor = os.open(named, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode) if nameless is None else nameless
+        with os.fdopen(descriptor, "wb") as draft:
             yield draft
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
-            draft.replace(target)
+            draft.flush()
+            os.fsync(descriptor)
+            if nameless is not None:  # a link never replaces, so an existing file is replaced by way of a second name
+                first_name = named if replace and target.exists() else target
+                os.link(f"/proc/self/fd/{descriptor}", first_name, src_dir_fd=descriptor, follow_symlinks=True)
+        if named.exists():
+            named.replace(target)
+        _sync_folder(target.parent)
     except OSError as error:
         raise BanditlogError(f"{out}: {error.strerror or error}") from None
+    finally:
+        with suppress(OSError):
+            named.unlink()
+
+
+def _nameless(folder: Path, mode: int) -> int | None:
+    if hasattr(os, "O_TMPFILE") and Path("/proc/self/fd").is_dir():
+        with suppress(OSError):
+            return os.open(folder, os.O_RDWR | os.O_TMPFILE, mode)
+    return None
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a new name last through a power cut, where the folder can be read and the file system does that."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import attrs
 
 from banditlog.errors import BanditlogError, TamperedError, unknown
+from banditlog.spec.events import Kind
 from banditlog.spec.run import RunSpec, run_spec_from
 from banditlog.store.chain import origin, spec_digest
 from banditlog.store.connection import Row, Store
@@ -18,7 +19,7 @@ class Run:
     """One policy in one repetition, or one live or imported history.
 
     `stored` of its `events` are rows of the log. A finished simulation has an average `reward`, a `regret`, and the
-    share of its pulls that went to a `best` arm.
+    share of its pulls that went to a `best` arm. A live run's `policy` is the one that it follows now.
     """
 
     run: int
@@ -45,7 +46,14 @@ class Numbered(Protocol):
 
 
 RunLike = int | str | Numbered  # a Run, or a LiveRun
-SELECT = f"SELECT {', '.join(attrs.fields_dict(Run))} FROM runs LEFT JOIN results USING (run)"
+# Table runs has the policy that a live run began with, and its last change has the one that it follows now.
+LATEST_POLICY = f"""SELECT iif(json_valid(context), json_extract(context, '$.policy.name'), NULL) AS changed
+    FROM events INDEXED BY rewards_by_step
+    WHERE run = runs.run AND kind > 2 AND step IS NULL AND kind = {Kind.CHANGE:d}
+    AND typeof(changed) = 'text' ORDER BY seq DESC LIMIT 1"""
+POLICY_NOW = f"iif(source = 'live', ifnull(({LATEST_POLICY}), policy), policy)"
+FIELDS = [f"{POLICY_NOW} AS policy_now" if name == "policy" else name for name in attrs.fields_dict(Run)]
+SELECT = f"SELECT {', '.join(FIELDS)} FROM runs LEFT JOIN results USING (run)"
 
 
 def _where(store: Store, condition: str, *parameters: Any) -> list[Run]:
@@ -54,7 +62,7 @@ def _where(store: Store, condition: str, *parameters: Any) -> list[Run]:
 
 def listed(store: Store, experiment: str | None = None, policy: str | None = None) -> list[Run]:
     """All runs, or those of an experiment or policy. A bare policy name also matches it with any params."""
-    matches = "ifnull(experiment = ?, 1) AND (? IS NULL OR policy = ? OR instr(policy, ? || ':') = 1)"
+    matches = "ifnull(experiment = ?, 1) AND (? IS NULL OR policy_now = ? OR instr(policy_now, ? || ':') = 1)"
     return _where(store, matches, experiment, policy, policy, policy)
 
 
@@ -80,7 +88,7 @@ def find(store: Store, run: RunLike) -> Run:
     text = str(getattr(run, "run", run)).encode(errors="replace").decode()
     if text.isascii() and text.isdigit() and len(text) < 19 and (found := _where(store, "run = ?", int(text))):
         return found[0]
-    found = named(store, text) or _where(store, "policy = ? OR experiment = ?", text, text)
+    found = named(store, text) or _where(store, "policy_now = ? OR experiment = ?", text, text)
     if len(found) == 1:
         return found[0]
     if found:
@@ -95,6 +103,13 @@ def find(store: Store, run: RunLike) -> Run:
         raise BanditlogError(f"{store.path} has no run {text!r}; to read that file, give --log {text}")
     names = [name for (name,) in store.rows("SELECT name FROM runs WHERE repetition = 0")]
     raise BanditlogError(f"{store.path}: {unknown('run', text, names)}")
+
+
+def as_stored(store: Store, run: Run) -> Run:
+    """The run as table runs has it: with the policy that it began with."""
+    if run.source != "live":
+        return run
+    return attrs.evolve(run, policy=store.value("SELECT policy FROM runs WHERE run = ?", (run.run,)))
 
 
 def spec_of(store: Store, run: Run) -> RunSpec:

@@ -104,7 +104,10 @@ OBJECTS = "SELECT type || ' ' || name, sql FROM sqlite_schema WHERE sql IS NOT N
 
 
 def create(path: Path) -> None:
-    """Put an empty log at `path` in one step, so that a crash leaves a whole log or none."""
+    """Put an empty log at `path` in one step, so that a crash leaves a whole log or none.
+
+    It will hold keys, contexts and seeds, so it is its owner's alone, unless an empty file was there to say otherwise.
+    """
     from sqlite_utils import Database  # slow to import, and needed once in a log's life
 
     draft = path.with_name(path.name + "-new")
@@ -112,6 +115,7 @@ def create(path: Path) -> None:
     for stale in (f"{file}{suffix}" for file in (path, draft) for suffix in ("-wal", "-shm", "-journal")):
         Path(stale).unlink(missing_ok=True)
     draft.unlink(missing_ok=True)
+    draft.touch(0o600, exist_ok=False)
     with closing(Database(draft, execute_plugins=False)) as database:
         marks = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
         database.executescript(f"BEGIN; {marks} {TABLES} {TRIGGERS} COMMIT;")

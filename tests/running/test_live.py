@@ -106,7 +106,6 @@ class LiveModel(RuleBasedStateMachine):
         elif exclude - self.offered.keys() or not available or force not in (None, *available):
             with pytest.raises(banditlog.RefusedError):
                 self.run.decide(key, exclude=exclude, force=force)
-            return
         else:
             made = self.run.decide(key, exclude=exclude, force=force)
             self.expire_in_model()
@@ -121,11 +120,11 @@ class LiveModel(RuleBasedStateMachine):
     @rule(data=st.data(), value=st.sampled_from([0, 0.5, 1]))
     def reward(self, data, value):
         key = data.draw(st.sampled_from([*self.made, "nobody"]))
+        self.expire_in_model()
         if key not in self.made or self.reported.get(key, value) != value:
             with pytest.raises(banditlog.RefusedError, match=key):
                 self.run.reward(key, value)
             return
-        self.expire_in_model()
         assert self.run.reward(key, value) == (
             "repeated" if key in self.reported else "late" if key in self.counted else "recorded"
         )
@@ -146,10 +145,10 @@ class LiveModel(RuleBasedStateMachine):
         if any(after.values()) and (offered or arm in self.offered):
             self.run.change(**{"add" if offered else "retire": [arm]})
             self.offered = after
-            self.expire_in_model()
         else:
             with pytest.raises(BanditlogError):
                 self.run.change(retire=[arm])
+        self.expire_in_model()
 
     @rule(epsilon=st.sampled_from([0, 0.5, 1]))
     def change_policy(self, epsilon):
@@ -291,6 +290,40 @@ def test_opening_a_long_run_reads_only_its_last_block(log, shop):
     with banditlog.Log(log.path) as again, mock.patch.object(events, "read", wraps=events.read) as read:
         again.live("shop").decide()
     assert [call.args[2:] for call in read.call_args_list] == [(3 * 4096, 3 * 4096 + 5)]
+
+
+def test_a_handle_that_is_far_behind_reads_only_the_last_block(log, shop, clock):
+    shop.decide("first")
+    with banditlog.Log(log.path) as other:
+        other.live("shop").decide_many(3 * 4096 + 4)
+    with mock.patch.object(events, "read", wraps=events.read) as read:
+        assert shop.decide().step == 3 * 4096 + 5
+    assert [call.args[2:] for call in read.call_args_list] == [(3 * 4096, 3 * 4096 + 5)]
+    clock.seconds += WAIT
+    assert shop.reward("first", 1) == "late"
+    assert log.audit().ok
+
+
+def test_a_refused_call_keeps_the_defaults_that_were_due(log, shop, clock):
+    shop.decide_many(50)
+    clock.seconds += WAIT
+    with pytest.raises(banditlog.RefusedError):
+        shop.reward("nobody", 1)
+    assert log.find("shop").events == 100
+    assert log.audit().ok
+
+
+def test_start_opens_a_changed_run_by_its_old_or_new_settings_and_shows_the_new(log, shop, run_cli):
+    shop.change(policy="ucb1", add=["d"], retire=["a"])
+    shop.change(add=["e"])
+    for policy, names in (("thompson", "a,b,c"), ("ucb1", "a,b,c"), ("ucb1", "b,c,d,e"), ("ucb1", "a,b,c,d")):
+        shown = run_cli("start", "shop", "--policy", policy, "--arms", names, "--wait", WAIT).stdout
+        assert "ucb1" in shown and "thompson" not in shown
+    for policy, names, field in (("moss", "a,b,c", "policy"), ("ucb1", "a,z", "arms")):
+        refusal = run_cli("start", "shop", "--policy", policy, "--arms", names, "--wait", WAIT, status=1).stderr
+        assert f"differs in {field}" in refusal
+    assert [run.policy for run in log.runs(policy="ucb1")] == ["ucb1"]
+    assert log.find("shop").events == 2 and log.audit().ok
 
 
 def test_starting_again_opens_the_run_unless_something_differs(log, shop):

@@ -1,0 +1,231 @@
+"""One SQLite connection to a log, tied to the very files that it opened.
+
+SQLite finds a log's journal (`-wal`) and the journal's index (`-shm`) by name. A log that is renamed, replaced or
+linked while it is open is therefore parted from its latest commits, or paired with another file's.
+"""
+
+import os
+import sqlite3
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from banditlog.errors import BanditlogError
+from banditlog.store import pins, schema
+
+# The bytes that SQLite locks: of the log while it is open, and of the index while it is open and while one writes.
+LOG_IN_USE = (0x40000002, 510)
+INDEX_IN_USE = 128
+INDEX_WRITING = 120
+# Far beyond those, a lock says by its position which file goes with the locked one.
+PARTNERS = 1 << 60
+
+JOURNAL_BYTES = 8_000_000  # a journal that a long reader has let grow is cut back to this
+WAL_MODE = b"\x02\x02"  # at offset 18 of the file. A backup has \x01\x01 until it is written to
+
+
+class LogFile:
+    """`name` is the log's path as the user gave it. Where another process is in the way, this raises, and never waits.
+
+    A reader that may not write cannot make a journal, and so cannot follow one. It reads the log as `frozen`, which
+    holds only until a writer comes.
+    """
+
+    def __init__(self, file: Path, name: Path) -> None:
+        self.file, self.name = file, name
+        self._parts = (str(file), f"{file}-wal", f"{file}-shm")
+        self._writable = all(os.access(path, os.W_OK) for path in (file, file.parent))
+        self._index: int | None = None
+        self.writer = self.frozen = False
+        with pins.opening:
+            self._log = pins.open_descriptor(file)
+            self.identity = pins.identity(self._log)
+            try:
+                self._attach()
+            except BaseException:
+                self.close(tidy=hasattr(self, "connection") and not self.journal_size())
+                raise
+
+    def _attach(self) -> None:
+        self.journaled = self._in_wal_mode()
+        if self.journaled:  # from here on, no connection that closes can checkpoint or delete the journal
+            pins.share(self._log, *LOG_IN_USE)
+        self._check_partners()
+        before = self._identities()
+        self.connection = self._connect(self._mode())
+        self._check_format()
+        _, journal, index = before if self.frozen else self._identities()
+        self._opened = (self.identity, journal, index)
+        if self.journaled and not self.frozen:
+            self._pin_index()
+        self._size, self._schema_version = os.fstat(self._log).st_size, self._pragma("schema_version")
+
+    def _mode(self) -> str:
+        _, journal, index = map(Path, self._parts)
+        if self._writable or (index.exists() and journal.exists() and os.access(self.file, os.W_OK)):
+            return "mode=rw"
+        if not self.journaled or (index.exists() and journal.exists()):
+            return "mode=ro"
+        self.frozen = True
+        # Without its index, as in a copy, a journal is indexed in memory.
+        return "mode=ro&vfs=unix-none" if self.journal_size() else "immutable=1"
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        uri = f"{self.file.as_uri()}?{mode}"
+        connection = sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
+        # Text that is not UTF-8 then fails its digest like any other edit, instead of failing the whole read.
+        connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
+        for pragma in ("trusted_schema = OFF", "query_only = ON", "fullfsync = ON", "checkpoint_fullfsync = ON"):
+            connection.execute(f"PRAGMA {pragma}")
+        if "unix-none" in mode:
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+        return connection
+
+    def _check_format(self) -> None:
+        if self._pragma("application_id") != schema.APPLICATION_ID:
+            raise BanditlogError(f"{self.name} is not a banditlog log")
+        if (version := self._pragma("user_version")) != schema.FORMAT:
+            raise BanditlogError(
+                f"{self.name} has format {version}, but this banditlog reads up to {schema.FORMAT}; upgrade it"
+            )
+
+    def _check_partners(self) -> None:
+        """Refuse a log whose latest commits are in another journal, and a journal that is another log's."""
+        log, journal, index = self._parts
+        writer = pins.held_by_others(self._log, PARTNERS)
+        if writer and writer.start != _partner_byte(journal, index):
+            raise BanditlogError(
+                f"{self.name} is being written under another name, or with a journal that was deleted, so its latest "
+                "events are not here. It was renamed or linked while open; close it in that process first"
+            )
+        user = None
+        with suppress(FileNotFoundError):
+            descriptor = pins.open_descriptor(index)
+            user = pins.held_by_others(descriptor, PARTNERS)
+            pins.close_descriptors([descriptor])
+        if user and user.start != _partner_byte(log):
+            raise BanditlogError(
+                f"{self.name} has replaced a log that is still open, whose journal would damage it; "
+                "close the old log in that process first"
+            )
+        if self.journal_size() and not self._in_wal_mode():
+            raise BanditlogError(
+                f"{self.name}-wal holds events of the log that had this name before, and would damage this one; "
+                f"delete it and {self.name}-shm, or move them to that log's new name"
+            )
+
+    def _pin_index(self) -> None:
+        self._index = pins.open_descriptor(self._parts[2])
+        pins.share(self._index, _partner_byte(self._log))
+        if os.access(self._parts[2], os.W_OK):  # else SQLite has not checked the index, and we must not vouch for it
+            pins.share(self._index, INDEX_IN_USE)
+
+    def become_writer(self) -> None:
+        """Call this under the writer's lock. A log that was not `journaled` must then be opened again."""
+        if self.frozen or not os.access(self.file, os.W_OK):
+            raise BanditlogError(f"{self.name}: cannot write to the log: Permission denied")
+        if os.fstat(self._log).st_nlink > 1:
+            raise BanditlogError(
+                f"{self.name} has another name, a hard link, under which its latest events would be lost; "
+                "remove that name, or make it a symbolic link"
+            )
+        for pragma in ("query_only = OFF", "synchronous = FULL", f"journal_size_limit = {JOURNAL_BYTES}"):
+            self.connection.execute(f"PRAGMA {pragma}")
+        if not self.journaled:
+            self.connection.execute("PRAGMA journal_mode = WAL")
+            return
+        self._check_partners()
+        pins.share(self._log, _partner_byte(*self._parts[1:]))
+        self.writer = True
+
+    def outdated(self) -> bool:
+        """Whether its names stand for other files than when it was opened, or a frozen log has got a writer."""
+        return self._identities() != self._opened or self._in_wal_mode() != self.journaled or self._overwritten()
+
+    def fate(self) -> str | None:
+        """What was done to the log itself while it was open, if anything."""
+        if self._overwritten():
+            return "overwritten"
+        now = pins.identity(self.file)
+        if now == self.identity:
+            return None
+        if os.fstat(self._log).st_nlink:
+            return "renamed or moved"
+        return "replaced by another file" if now else "deleted"
+
+    def _overwritten(self) -> bool:
+        """A log never shrinks, but for VACUUM, which counts as a change of its schema."""
+        if self.journaled and not self._in_wal_mode():
+            return True
+        size = os.fstat(self._log).st_size
+        if size < self._size:
+            try:
+                version = self._pragma("schema_version")
+            except sqlite3.DatabaseError:
+                return True
+            if version == self._schema_version:
+                return True
+            self._schema_version = version
+        self._size = size
+        return False
+
+    def journal_size(self) -> int:
+        try:
+            return Path(self._parts[1]).stat().st_size
+        except FileNotFoundError:
+            return 0
+
+    def writing_process(self) -> int | None:
+        """The process that is in the middle of a transaction, by any SQLite client."""
+        lock = None if self._index is None else pins.held_by_others(self._index, INDEX_WRITING, 1)
+        return lock.pid if lock and lock.pid > 0 else None
+
+    def has_other_writers(self) -> bool:
+        return pins.held_by_others(self._log, PARTNERS) is not None
+
+    def checkpoint(self) -> bool:
+        """Under the writer's lock, empty the journal into the log, whatever its name is now. Say if that worked."""
+        self.connection.execute("PRAGMA busy_timeout = 100")  # milliseconds, for readers to finish
+        try:
+            return self._pragma("wal_checkpoint(TRUNCATE)") == 0
+        finally:
+            self.connection.execute("PRAGMA busy_timeout = 0")
+
+    def remove_journal(self) -> None:
+        """Keep the journal from the next file that has this name."""
+        for part, opened in zip(self._parts[1:], self._opened[1:], strict=True):
+            if opened and pins.identity(part) == opened:
+                Path(part).unlink()
+
+    def close(self, *, tidy: bool = False) -> None:
+        """With `tidy`, SQLite empties and deletes the journal if this is the last connection. Our lock stops that."""
+        if tidy:
+            pins.unlock(self._log)
+        if hasattr(self, "connection"):
+            self.connection.close()
+        pins.close_descriptors(self._descriptors())
+
+    def leave_to_parent(self) -> None:
+        """In a forked child, let go of the descriptors but not of their locks, which the parent shares."""
+        for descriptor in self._descriptors():
+            os.close(descriptor)
+
+    def _descriptors(self) -> list[int]:
+        return [self._log] if self._index is None else [self._log, self._index]
+
+    def _identities(self) -> tuple[pins.Identity | None, ...]:
+        return tuple(map(pins.identity, self._parts))
+
+    def _in_wal_mode(self) -> bool:
+        return os.pread(self._log, 2, 18) == WAL_MODE
+
+    def _pragma(self, name: str) -> int:
+        return int(self.connection.execute(f"PRAGMA {name}").fetchall()[0][0])
+
+
+def _partner_byte(*files: int | str) -> int:
+    position = 0
+    for file in files:
+        _, inode = pins.identity(file) or (0, 0)
+        position = position * 1_000_000_007 + inode
+    return PARTNERS + position % PARTNERS
