@@ -31,7 +31,8 @@ def test_the_wheel_runs_by_itself_with_nowhere_to_cache(tmp_path):
     } <= shipped
     empty.mkdir()
     before = sorted(site.rglob("*"))
-    settings = {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": "1", "BANDITLOG_CACHE": os.devnull}
+    settings = {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": "1"}
+    settings |= dict.fromkeys(["BANDITLOG_CACHE", "XDG_CACHE_HOME", "TMPDIR"], os.devnull)
     script = (
         f"import banditlog.cli as cli, banditlog.specs as specs; assert specs.__file__.startswith('{site}'); cli.main()"
     )

@@ -5,18 +5,15 @@ The source is written from the syntax tree alone: no character of the user's tex
 
 import ast
 import hashlib
-import importlib.util
 import sys
-import tempfile
-import threading
 from collections.abc import Mapping, Sequence
-from functools import cache, reduce
-from pathlib import Path
+from functools import reduce
+from types import ModuleType
 from typing import Any, NamedTuple
 
-import numba
+from numba.core.compiler_lock import global_compiler_lock
 
-from banditlog.engine.compiling import OPTIONS, cache_folder, cached
+from banditlog.engine.compiling import compiled_callback
 from banditlog.spec.formula import REDUCTIONS
 
 HEADER = """from math import inf, sqrt
@@ -131,26 +128,20 @@ def source(formulas: Sequence[tuple[str, ast.expr]], rows: Sequence[str], scalar
     return HEADER + "".join(f"    {line}\n" for line in writer.lines)
 
 
-_COMPILING = threading.Lock()
+_COMPILED: dict[str, Any] = {}  # by source, and never dropped: an address is good only while its function lives
 
 
 def address_of(text: str) -> int:
     """Compile what `source` wrote, once for each process and cached on disk. Call it with `compiling.call`."""
-    with _COMPILING:
-        return int(_native(text).address)
+    if text not in _COMPILED:
+        with global_compiler_lock:
+            if text not in _COMPILED:  # another thread may have compiled it meanwhile
+                _COMPILED[text] = _compile(text)
+    return int(_COMPILED[text].address)
 
 
-@cache
-def _native(text: str) -> Any:
+def _compile(text: str) -> Any:
     name = "banditlog_formulas_" + hashlib.sha256(text.encode()).hexdigest()[:32]
-    path = cache_folder() / f"{name}.py"  # numba caches only functions that have a file
-    if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-            file.write(text)
-        Path(file.name).replace(path)
-    found = importlib.util.spec_from_file_location(name, path)
-    assert found and found.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(found)
-    found.loader.exec_module(module)
-    table = numba.types.CPointer(numba.float64)
-    return cached(numba.cfunc(numba.void(table, table, table, numba.intp), cache=True, **OPTIONS), module.formulas)
+    module = sys.modules[name] = ModuleType(name)  # numba imports a cached function's module by its name
+    exec(compile(text, f"<{name}>", "exec"), vars(module))
+    return compiled_callback(module.formulas, identity=name)

@@ -1,22 +1,22 @@
-"""How engine code is compiled and cached, and the few machine operations that numba does not expose."""
+"""How engine code is compiled, and the few machine operations that numba does not expose."""
 
-import atexit
 import hashlib
 import logging
 import os
-import shutil
-import tempfile
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
 from llvmlite import ir
+from llvmlite.binding import ffi
 from numba import types
 from numba.core import event
+from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
+
+from banditlog.engine.cache import CodeCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,29 +25,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 
-@cache
-def cache_folder() -> Path:
-    """A folder for this exact engine source, since numba does not notice a changed callee in another file."""
-    engine = Path(__file__).parent
-    sources = [*sorted(engine.glob("*.py")), engine.parent / "spec" / "events.py"]
-    version = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]
-    folder = Path(os.environ.get("BANDITLOG_CACHE") or platformdirs.user_cache_dir("banditlog")) / version
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        folder = Path(tempfile.mkdtemp(prefix="banditlog-"))
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
+def _pause_compiling() -> None:
+    """A child forked in mid-compilation would inherit locks that nobody releases, so a fork waits for its end."""
+    global_compiler_lock.acquire()
+    ffi.lib._lock.__enter__()  # LLVM's lock, which any thread's garbage collection may take
 
 
-def cached(decorator: Callable[[Any], Any], function: Callable[..., Any]) -> Any:
-    """Apply a caching numba decorator, leaving the cache folder of the caller's own numba code as it was."""
-    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
-    try:
-        return decorator(function)
-    finally:
-        numba.config.CACHE_DIR = before
+def _resume_compiling() -> None:
+    ffi.lib._lock.__exit__(None, None, None)
+    global_compiler_lock.release()
+
+
+os.register_at_fork(before=_pause_compiling, after_in_parent=_resume_compiling, after_in_child=_resume_compiling)
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
@@ -67,7 +56,23 @@ event.register("numba:compile", _Announcer())
 
 def compiled(function: Function) -> Function:
     """Compile a function that Python calls. It runs without the GIL, and cannot allocate arrays."""
-    return cast(Function, cached(numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS), function))
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    dispatcher._cache = CodeCache(f"{function.__module__}.{function.__qualname__} {_file_hash(function)}")
+    return cast(Function, dispatcher)
+
+
+def _file_hash(function: Callable[..., Any]) -> str:
+    """A module that is imported after an upgrade is newer than the cache's version says."""
+    return hashlib.sha256(Path(function.__code__.co_filename).read_bytes()).hexdigest()
+
+
+def compiled_callback(function: Callable[..., None], identity: str) -> Any:
+    """Compile a function of three arrays of doubles and a size, whose `address` is for `call`."""
+    table = types.CPointer(types.float64)
+    callback = CFunc(function, ((table, table, table, types.intp), types.void), locals={}, options=dict(OPTIONS))
+    callback._cache = CodeCache(identity)
+    callback.compile()
+    return callback
 
 
 def inlined(function: Function) -> Function:

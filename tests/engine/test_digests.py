@@ -11,7 +11,6 @@ import tempfile
 from pathlib import Path
 
 import banditlog
-from banditlog.engine.compiling import cache_folder
 from banditlog.spec.run import ENGINE
 
 POLICIES = {
@@ -82,8 +81,7 @@ def test_engine_1_gives_its_golden_digests():
 
 def test_a_processor_without_fma_and_avx2_gives_the_same_digests():
     platform = {"GLIBC_TUNABLES": "glibc.cpu.hwcaps=-FMA,-AVX2,-FMA4", "NUMBA_CPU_NAME": "generic"}
-    cache = {"BANDITLOG_CACHE": str(cache_folder() / "generic")}  # its own, and warm the next time
-    printed = subprocess.check_output([sys.executable, __file__], env=os.environ | platform | cache)
+    printed = subprocess.check_output([sys.executable, __file__], env=os.environ | platform)
     assert json.loads(printed) == digests()
 
 
