@@ -108,7 +108,7 @@ def _write(name: str, data: bytes) -> None:
     with suppress(OSError):
         descriptor, draft = tempfile.mkstemp(dir=folder, suffix=".draft")
         try:
-            with open(descriptor, "wb") as file:
+            with os.fdopen(descriptor, "wb") as file:
                 file.write(_checksum(name, data) + data)
             Path(draft).replace(folder / name)
         finally:

@@ -69,7 +69,8 @@ def _file_hash(function: Callable[..., Any]) -> str:
 def compiled_callback(function: Callable[..., None], identity: str) -> Any:
     """Compile a function of three arrays of doubles and a size, whose `address` is for `call`."""
     table = types.CPointer(types.float64)
-    callback = CFunc(function, ((table, table, table, types.intp), types.void), locals={}, options=dict(OPTIONS))
+    arguments = (table, table, table, types.intp)
+    callback: Any = CFunc(function, (arguments, types.void), locals={}, options=dict(OPTIONS))
     callback._cache = CodeCache(identity)
     callback.compile()
     return callback
