@@ -1,8 +1,10 @@
 """Finding a policy by name or path, overriding its keys, and expanding a grid of params."""
 
+import ast
 import math
 import re
 from collections.abc import Mapping
+from functools import cache, lru_cache
 from itertools import product
 from os import PathLike
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import Any
 import attrs
 
 from banditlog.errors import SpecError, brief, unknown
-from banditlog.spec import limits
+from banditlog.spec import formula, limits
 from banditlog.spec.policy import KEYS, TABLES, Policy, number_text, policy_from
 from banditlog.spec.reading import Entry, built_in, locate, read_toml
 
@@ -71,7 +73,8 @@ def as_entry(policy: PolicyLike) -> Entry:
 
 def expand(entry: Entry, beside: Path = Path()) -> list[Policy]:
     """The policies of one [[policies]] table: one for each point of its grid."""
-    base = _used(entry["use"], beside) if entry["use"] else {}
+    used = _used(entry["use"], beside) if entry["use"] else None
+    base = used.to_table() if used else {}
     for name in entry.table().keys() & base.get("params", {}):
         entry[name].refuse(f"is a param; write params = {{ {name} = {brief(entry[name].value)} }}")
     own = {key: value for key, value in entry.table(("use", *KEYS, *TABLES)).items() if key != "use"}
@@ -92,7 +95,8 @@ def expand(entry: Entry, beside: Path = Path()) -> list[Policy]:
         for name, bounds in base.get("params", {}).items():
             params[name] = params[name] if isinstance(params[name], Mapping) else bounds | {"default": params[name]}
         policy = policy_from(attrs.evolve(entry, value={"name": "policy"} | table | {"params": params}))
-        found.append(_labelled(policy, {} if "name" in own else base, grid))
+        label = _label(policy, None if "name" in own else used, grid)
+        found.append(attrs.evolve(policy, name=label, about=_about(policy, None if "about" in own else used)))
     if base:
         _check_additions(found[0], base, entry)
     return found
@@ -107,25 +111,82 @@ def _check_additions(policy: Policy, base: Mapping[str, Any], entry: Entry) -> N
                 entry[f"{kind}s"].refuse(unknown(kind, name, base[f"{kind}s"]))
 
 
-def _used(entry: Entry, beside: Path) -> dict[str, Any]:
+def _used(entry: Entry, beside: Path) -> Policy:
     try:
         path = locate(entry.value if isinstance(entry.value, PathLike) else entry.text(), "policies", beside)
     except SpecError as error:
         if not entry.file or not isinstance(entry.value, str):
             raise
         entry.refuse(str(error))
+    return _read(path)
+
+
+def _read(path: Path) -> Policy:
     file = read_toml(path)
-    return policy_from(attrs.evolve(file, value={"name": path.stem, **file.table()})).to_table()
+    return policy_from(attrs.evolve(file, value={"name": path.stem, **file.table()}))
 
 
-def _labelled(policy: Policy, base: Mapping[str, Any], grid: Mapping[str, Any]) -> Policy:
-    """Add to the name each number that tells the policy from its base or from the rest of its grid."""
-    before = {name: param["default"] for name, param in base.get("params", {}).items()}
-    shown = {
-        name: param.default
-        for name, param in policy.params.items()
-        if param.default != before.get(name, param.default) or name in grid
-    }
-    shown |= {key: getattr(policy, key) for key in SETTINGS if base and getattr(policy, key) != base[key]}
+@lru_cache(maxsize=64)
+def _built_in_policy(name: str) -> Policy | None:
+    path = built_in("policies").get(name)
+    return _read(path) if path else None
+
+
+def _label(policy: Policy, base: Policy | None, grid: Mapping[str, Any]) -> str:
+    """The name, with all that tells the policy from its base, from a built-in of that name, or from its grid."""
+    namesake = _built_in_policy(policy.name)
+    if namesake and _rule_changes(policy, namesake):
+        base = namesake
+    base = base or policy
+    changes = _rule_changes(policy, base)
+    shown: dict[str, float | str] = {}
+    for name, param in policy.params.items():
+        differs = param.default != base.params[name].default if name in base.params else bool(changes)
+        if differs or name in grid:
+            shown[name] = param.default
+    shown |= {key: getattr(policy, key) for key in SETTINGS if getattr(policy, key) != getattr(base, key)}
+    shown |= changes
     label = ",".join(f"{key}={value if isinstance(value, str) else number_text(value)}" for key, value in shown.items())
-    return attrs.evolve(policy, name=f"{policy.name}:{label}"[: limits.NAME_LENGTH]) if label else policy
+    return f"{policy.name}:{label}"[: limits.NAME_LENGTH] if label else policy.name
+
+
+def _about(policy: Policy, base: Policy | None) -> str:
+    """A description that was inherited, or copied from a built-in, holds only for the rule that it was written for."""
+    source = _described_by(policy.about, policy.name, base) if policy.about else None
+    return f"A variant of {source.name}" if source and _rule_changes(policy, source) else policy.about
+
+
+def _described_by(about: str, name: str, base: Policy | None) -> Policy | None:
+    """The policy that a description was written for. The likeliest built-in comes first, which spares reading all."""
+    namesake = _built_in_policy(name)
+    if namesake and namesake.about == about:
+        return namesake
+    return _built_ins_by_about().get(about, base)
+
+
+@cache
+def _built_ins_by_about() -> dict[str, Policy]:
+    return {policy.about: policy for policy in map(_read, built_in("policies").values())}
+
+
+def _rule_changes(policy: Policy, base: Policy) -> dict[str, float | str]:
+    """What makes a policy another rule than its base, and not the same rule with other settings."""
+    changes: dict[str, float | str] = {}
+    if policy.select != base.select:
+        changes["select"] = policy.select
+    if not _same_formula(policy.formula, base.formula):
+        changes["posterior" if policy.posterior else "score"] = policy.formula
+    for name, text in policy.terms.items():
+        if name not in base.terms or not _same_formula(text, base.terms[name]):
+            changes[name] = text
+    if policy.rewards != base.rewards:
+        changes["rewards"] = policy.rewards
+    if policy.fold != base.fold:
+        changes |= {key: policy.setting(value) for key, value in policy.fold.items()}
+    if base.fold and not policy.fold:
+        changes["fold"] = "none"
+    return changes
+
+
+def _same_formula(first: str, second: str) -> bool:
+    return first == second or ast.dump(formula.tree_of(first)) == ast.dump(formula.tree_of(second))

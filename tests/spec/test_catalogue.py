@@ -1,9 +1,11 @@
 import re
 
+import attrs
 import numpy as np
 import pytest
 
 from banditlog import SpecError, load_experiment, load_policy, policy_text
+from banditlog.spec.run import RunSpec, run_spec_from
 
 
 def defaults(policy):
@@ -115,3 +117,57 @@ def test_a_grid_that_is_too_large_is_refused_before_it_is_expanded():
 def test_a_repeat_is_dropped_and_another_policy_of_the_same_name_is_numbered(name):
     found = policies_of(*({"name": name, "score": score} for score in ("mean", "mean", "total")))
     assert [(policy.name, policy.score) for policy in found] == [(name, "mean"), (name[:498] + "~2", "total")]
+
+
+@pytest.mark.parametrize(
+    ("table", "name"),
+    [
+        ({"use": "ucb1", "terms": {"bonus": "0"}}, "ucb1:bonus=0"),
+        ({"use": "ucb1", "score": "mean - bonus"}, "ucb1:score=mean - bonus"),
+        ({"use": "ucb1", "select": "softmax", "warmup": 2}, "ucb1:warmup=2,select=softmax"),
+        ({"use": "ucb1", "rewards": "any"}, "ucb1:rewards=any"),
+        ({"use": "ucb1", "terms": {"bonus": "c / n"}, "params": {"c": 3}}, "ucb1:c=3,bonus=c / n"),
+        ({"use": "thompson", "fold": {"window": 100}}, "thompson:window=100"),
+        ({"use": "thompson", "fold": {"window": "window"}, "params": {"window": 9}}, "thompson:window=9"),
+        ({"use": "thompson", "posterior": "beta(1, 1)"}, "thompson:posterior=beta(1, 1)"),
+        ({"use": "discounted-thompson", "fold": {}}, "discounted-thompson:fold=none"),
+    ],
+    ids=str,
+)
+def test_a_policy_with_another_rule_says_so_in_its_name_and_drops_the_citation(table, name):
+    policy = load_policy(table)
+    assert (policy.name, policy.about) == (name, f"A variant of {table['use']}")
+    assert load_policy(policy) == policy
+
+
+def test_a_variant_keeps_the_name_and_about_that_it_is_given():
+    variant = {"use": "ucb1", "terms": {"bonus": "0"}}
+    named, described = load_policy(variant | {"name": "mine"}), load_policy(variant | {"about": "No bonus"})
+    assert (named.name, named.about) == ("mine", "A variant of ucb1")
+    assert (described.name, described.about) == ("ucb1:bonus=0", "No bonus")
+
+
+def test_the_same_rule_keeps_its_name_and_citation():
+    respelt = load_policy({"use": "ucb1", "score": "(mean+bonus)", "rewards": "UNIT"})
+    assert (respelt.name, respelt.about) == ("ucb1", load_policy("ucb1").about)
+    assert load_policy("ucb:c=1,explore=0.1,warmup=2,initial=1").about == load_policy("ucb").about
+
+
+def test_an_edited_copy_of_a_built_in_does_not_pass_for_it(tmp_path):
+    path = tmp_path / "mine.toml"
+    edited = policy_text("ucb").replace("c * sqrt(log(step + 1) / n)", "c / n")
+    path.write_text(edited)
+    assert (load_policy(path).name, load_policy(path).about) == ("ucb:bonus=c / n", "A variant of ucb")
+    assert load_policy(f"{path}:c=1").name == "ucb:c=1,bonus=c / n"
+    path.write_text(edited.replace('name = "ucb"', 'name = "mine"'))
+    assert (load_policy(path).name, load_policy(path).about) == ("mine", "A variant of ucb")
+
+
+def test_a_copy_with_another_default_keeps_its_name(tmp_path):
+    (path := tmp_path / "mine.toml").write_text(policy_text("ucb").replace("default = 2", "default = 1"))
+    assert (load_policy(path).name, load_policy(path).about) == ("ucb", load_policy("ucb").about)
+
+
+def test_a_stored_spec_keeps_the_name_that_it_was_logged_with():
+    spec = RunSpec("live", "shop", ("a", "b"), (0, 1), attrs.evolve(load_policy("ucb1"), terms={"bonus": "0"}))
+    assert run_spec_from(spec.text).policy == spec.policy
