@@ -22,6 +22,7 @@ from banditlog.engine.fold import State, blank_state, fold
 from banditlog.engine.rule import Rule, Sheet, failure, rule_of, sheet_for
 from banditlog.engine.simulation import Simulation
 from banditlog.engine.streams import Stream, draw, stream_of, uniform
+from banditlog.engine.world import short_spans
 from banditlog.spec.events import EVENT, Array
 from banditlog.spec.policy import Policy
 from banditlog.spec.run import RunSpec
@@ -65,16 +66,24 @@ class Replay:
             return
         trial = Trial(rows.step, rows.action, rows.reward, floor / rows.propensity, rows.offer, rows.offers)
         self.barren += int(np.count_nonzero(trial.keep == 0))
-        means, blank = np.zeros(len(rows)), blank_state(self.policy, len(self.terms.arms))
-        done = _replay(
-            self.rule, self.sheet, self.state, blank, self.luck, trial, self.terms.horizon, np.zeros(1, EVENT), means
-        )
-        if done == FAILED:
-            raise failure(self.policy, self.rule, self.sheet, self.terms.arms)
-        unit = (means[:done] - self.terms.bottom) / self.terms.span
-        self.episodes, self.earned = self.episodes + done, self.earned + unit.sum()
+        unit = (self._episode_means(trial) - self.terms.bottom) / self.terms.span
+        self.episodes, self.earned = self.episodes + len(unit), self.earned + unit.sum()
         if self.terms.reward_range:
             self.value.add(unit.clip(0, 1), 1 - unit.clip(0, 1))
+
+    def _episode_means(self, trial: Trial) -> Array:
+        """Go through the rows, and return the mean reward of each episode that ends among them."""
+        arms, horizon = self.terms.arms, self.terms.horizon
+        blank, scratch = blank_state(self.policy, len(arms)), np.zeros(1, EVENT)
+        means, done = np.zeros(len(trial.step)), 0
+        for span in short_spans(len(trial.step), len(arms)):
+            ended = _replay(
+                self.rule, self.sheet, self.state, blank, self.luck, trial, span, horizon, scratch, means[done:]
+            )
+            if ended == FAILED:
+                raise failure(self.policy, self.rule, self.sheet, arms)
+            done += ended
+        return means[:done]
 
     @property
     def stopped(self) -> bool:
@@ -114,14 +123,15 @@ def _replay(
     blank: State,
     luck: tuple[Stream, int],
     trial: Trial,
+    span: tuple[int, int],
     horizon: int,
     scratch: Array,
     means: Array,
 ) -> int:
-    """Write down the mean reward of each episode that ends, and return how many did."""
+    """Write down the mean reward of each episode that ends in a span of rows, and return how many did."""
     stream, event = stream_of(luck[0], luck[1], REPLAY), scratch[0]
     done, offered = 0, -1
-    for row in range(len(trial.step)):
+    for row in range(span[0], span[1]):
         fresh = draw(stream, trial.step[row])
         if not uniform(draw(fresh, 0)) < trial.keep[row]:
             continue

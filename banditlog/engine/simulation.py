@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from functools import lru_cache
+from threading import Event
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from banditlog.engine.compiling import compiled, inlined
 from banditlog.engine.fold import DECISION, PULL, REWARD, Record, State, blank_state, fold, snapshot_of
 from banditlog.engine.rule import BETA, Rule, Sheet, failure, rule_of, sheet_for
 from banditlog.engine.streams import CHOICES, REWARDS, stream_of
-from banditlog.engine.world import TRUTH, World, moves, reward_of, settle, world_of
+from banditlog.engine.world import TRUTH, World, moves, reward_of, settle, short_spans, world_of
 from banditlog.spec.curve import POINT, TALLY, curve_steps
 from banditlog.spec.events import EVENT, Array
 from banditlog.spec.run import RunSpec, run_spec_from
@@ -61,15 +63,18 @@ class Simulation:
     def bytes_per_run(self) -> int:
         return sum(part[0].nbytes for part in (*self.states, *self.outside))
 
-    def advance(self, count: int) -> Array:
-        """The next `count` events, with a row for each run."""
+    def advance(self, count: int, cancelled: Event | None = None) -> Array:
+        """The next `count` events, with a row for each run. Another thread can end this by setting `cancelled`."""
         spec = run_spec_from(self.spec)
         assert spec.policy
         rule, world = _compiled(self.spec)
         sheet = sheet_for(spec.policy, len(spec.arms), spec.horizon, padded=True)
         events = np.empty((len(self.outside.repetitions), count), EVENT)
-        if not _simulate(rule, sheet, world, self.states, self.outside, events):
-            raise failure(spec.policy, rule, sheet, spec.arms)
+        for span in short_spans(count, len(events) * len(spec.arms)):
+            if cancelled and cancelled.is_set():
+                raise CancelledError
+            if not _simulate(rule, sheet, world, self.states, self.outside, events, span):
+                raise failure(spec.policy, rule, sheet, spec.arms)
         return events
 
     def snapshot(self, index: int) -> bytes:
@@ -93,14 +98,17 @@ def _compiled(text: str) -> tuple[Rule, World]:
 
 
 @compiled
-def _simulate(rule: Rule, sheet: Sheet, world: World, states: State, outside: Outside, events: Array) -> bool:
+def _simulate(
+    rule: Rule, sheet: Sheet, world: World, states: State, outside: Outside, events: Array, span: tuple[int, int]
+) -> bool:
+    """Fill in a span of each run's row of `events`, and return whether every choice could be made."""
     for run in range(len(events)):
         state = State(states.clock[run], states.arms[run], states.window[run])
         repetition, truth, queue = outside.repetitions[run], outside.truth[run], outside.queue[run]
         choices, rewards = stream_of(world.seed, repetition, CHOICES), stream_of(world.seed, repetition, REWARDS)
         clock, account = state.clock[0], outside.accounts[run]
         prepare(rule, sheet, state)
-        for index in range(events.shape[1]):
+        for index in range(span[0], span[1]):
             event, step = events[run, index], clock.step
             if len(queue) and clock.t < _due(world, step, outside.curve_steps[-1]):
                 events[run, index] = queue[clock.t % len(queue)]

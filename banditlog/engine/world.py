@@ -1,6 +1,7 @@
 """A simulated environment as compiled code takes it: true means, their changes, and rewards."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from banditlog.engine.compiling import compiled, inlined
 from banditlog.engine.streams import MEANS, WALK, Stream, binomial, draw, normal, stream_of, uniform
 from banditlog.spec.environment import Draw, Environment
 from banditlog.spec.events import Array
+
+CALL_WORK = 1 << 20  # in one compiled call, as steps times arms: at most about a tenth of a second
 
 FIXED, UNIFORM, NORMAL = range(3)
 CHANGE = np.dtype([("at", "i8"), ("gradual", "?")])
@@ -28,6 +31,13 @@ class World(NamedTuple):
     walk: float
     delay: int
     batch: int
+
+
+def short_spans(steps: int, arms: int) -> Iterator[tuple[int, int]]:
+    """Cut steps into a start and a stop for each compiled call. Python sees Ctrl-C only between such calls."""
+    size = max(1, CALL_WORK // arms)
+    for start in range(0, steps, size):
+        yield start, min(start + size, steps)
 
 
 def world_of(environment: Environment, seed: int) -> World:
@@ -101,16 +111,20 @@ def reward_of(world: World, rewards: Stream, action: int, pull: int, mean: float
 
 
 @compiled
-def _sum_means(world: World, truth: Array, repetition: int, start: int, stop: int, sums: Array) -> None:
-    for step in range(stop):
+def _sum_means(world: World, truth: Array, repetition: int, span: tuple[int, int], start: int, sums: Array) -> None:
+    """Take `truth` through a span of steps, and add up the means of those from `start` on."""
+    for step in range(span[0], span[1]):
         settle(world, truth, repetition, step)
-        for action in range(len(truth) if step >= start else 0):
-            sums[action] += truth[action].mean
+        if step >= start:
+            for action in range(len(truth)):
+                sums[action] += truth[action].mean
 
 
 def true_means(environment: Environment, seed: int, repetition: int, start: int, stop: int) -> Array:
     """Each arm's expected reward, averaged over the steps from `start` up to `stop`."""
     start, stop = (0, 1) if environment.stationary else (start, stop)
     sums = np.zeros(len(environment.arms))
-    _sum_means(world_of(environment, seed), np.zeros(len(sums), TRUTH), repetition, start, stop, sums)
+    world, truth = world_of(environment, seed), np.zeros(len(sums), TRUTH)
+    for span in short_spans(stop, len(sums)):
+        _sum_means(world, truth, repetition, span, start, sums)
     return sums / (stop - start) * environment.trials
