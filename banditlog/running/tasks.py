@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from copy import deepcopy
 from itertools import islice
+from threading import Event
 
 import attrs
 import numpy as np
@@ -20,6 +22,7 @@ from banditlog.store.runs import Run
 WORK = 1 << 22  # in one task, as events times arms: some hundredths of a second
 COMMIT = 16 * BLOCK  # events in a piece that carries them; a live decision may have to wait for one such commit
 MEMORY = 1 << 23  # bytes of state in one task
+POLL_SECONDS = 0.25  # between looks at whether any worker is left
 
 
 @attrs.frozen
@@ -54,7 +57,10 @@ def plan(spec: RunSpec, runs: Sequence[Run], with_events: bool, stop: int | None
     """The first task of each long run, or one task for many short ones."""
     stop = spec.events if stop is None else stop
     size = max(BLOCK, min(WORK // (len(spec.arms) + 5), COMMIT if with_events else WORK) // BLOCK * BLOCK)
-    group = max(1, min(size // max(stop, 64), MEMORY // Simulation(spec, [0]).bytes_per_run))
+    sample = Simulation(spec, [0])
+    with suppress(FormulaError):  # the task will report it
+        sample.advance(1)  # compiles here, since Ctrl-C cannot stop a worker thread that compiles
+    group = max(1, min(size // max(stop, 64), MEMORY // sample.bytes_per_run))
     digest = spec_digest(spec.text)
     for first in range(0, len(runs), group):
         repetitions = [run.repetition for run in runs[first : first + group]]
@@ -65,7 +71,7 @@ def plan(spec: RunSpec, runs: Sequence[Run], with_events: bool, stop: int | None
         yield Task(numbers, Simulation(spec, repetitions), origins, 0, size, stop, with_events)
 
 
-def advance(task: Task) -> tuple[Piece, Task | None]:
+def advance(task: Task, cancelled: Event | None = None) -> tuple[Piece, Task | None]:
     """Do a task, without changing it, and return the one that goes on from there."""
     simulation, digests = deepcopy(task.simulation), list(task.digests)
     stop = min(task.start + task.size, task.stop)
@@ -73,7 +79,7 @@ def advance(task: Task) -> tuple[Piece, Task | None]:
     parts, seals = [], [list[Seal]() for _ in digests] if task.with_events else []
     for start in range(task.start, stop, stride):
         try:
-            events = simulation.advance(min(stride, stop - start))
+            events = simulation.advance(min(stride, stop - start), cancelled)
         except FormulaError as error:
             return Piece(task.runs, task.start, task.start, failure=str(error)), None
         for at in range(0, events.shape[1], BLOCK):
@@ -107,11 +113,14 @@ def pieces(tasks: Iterable[Task], workers: Workers) -> Iterator[Piece]:
     pending: list[Future[tuple[Piece, Task | None]]] = []
     while True:
         room = max(0, 2 * workers.threads() - len(pending))
-        pending += (workers.executor.submit(advance, task) for task in islice(waiting, room))
+        pending += (workers.submit(advance, task) for task in islice(waiting, room))
         if not pending:
             return
-        place = min(map(pending.index, wait(pending, return_when=FIRST_COMPLETED).done))
+        ready = wait(pending, POLL_SECONDS, FIRST_COMPLETED).done
+        if not ready:
+            continue
+        place = min(map(pending.index, ready))
         piece, rest = pending.pop(place).result()
         if rest:
-            pending.insert(place, workers.executor.submit(advance, rest))
+            pending.insert(place, workers.submit(advance, rest))
         yield piece

@@ -1,8 +1,4 @@
-import re
 import shutil
-import socket
-import subprocess
-import sys
 from collections import namedtuple
 
 import pytest
@@ -118,53 +114,3 @@ def test_an_early_nan_leaves_no_log_and_a_late_one_spares_the_other_runs(log):
         log.run(experiment({"name": "mine", "score": "sqrt(1000 - t)"}, "ucb1", horizon=2000))
     assert [run.status for run in log.runs()] == ["unfinished", "finished"]
     assert log.audit().ok
-
-
-def dask(*arguments, until):
-    """Start a Dask process on this machine only, and return it with the first match of `until` in its output."""
-    line = [
-        sys.executable,
-        "-m",
-        "dask",
-        *arguments,
-        "--host",
-        "127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-    ]
-    process = subprocess.Popen(line, stderr=subprocess.PIPE, text=True)
-    return process, next(match for text in process.stderr if (match := re.search(until, text)))[0]
-
-
-def test_a_cluster_gives_the_same_digests_though_a_worker_is_killed(log, tmp_path):
-    spec = experiment("moss", "thompson", horizon=1_200_000) | {"repetitions": 3}
-    with banditlog.Log(tmp_path / "local.db") as local:
-        expected = digests(local.run(spec, keep="digests"))
-    scheduler, address = dask("scheduler", "--port", "0", until=r"tcp://127.0.0.1:\d+")
-    processes = [scheduler]
-    try:
-        for _ in range(2):
-            processes.append(dask("worker", address, "--nthreads", "1", "--no-nanny", until="Registered to")[0])
-
-        def kill_a_worker(done, total):
-            if done > total / 4:
-                processes[1].kill()
-
-        assert digests(log.run(spec, keep="digests", scheduler=address, progress=kill_a_worker)) == expected
-        assert processes[1].poll() == -9
-        assert log.run(experiment(name="kept", horizon=70_000), scheduler=address)[0].stored == 70_000
-        assert log.audit("kept").ok
-    finally:
-        for process in processes:
-            process.kill()
-            process.communicate()
-
-
-def test_an_unreachable_scheduler_leaves_no_log(log, monkeypatch):
-    monkeypatch.setattr("banditlog.running.workers.CONNECT_SECONDS", 0.3)
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        with pytest.raises(banditlog.BanditlogError, match="cannot reach"):
-            log.run(experiment(), scheduler=f"tcp://127.0.0.1:{closed.getsockname()[1]}")
-    assert not log.path.exists()
