@@ -1,5 +1,6 @@
 """Rows in transit: read ahead, put by in a temporary file, and sorted even if memory cannot hold them."""
 
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,8 +17,10 @@ PIECES = 128  # into which a sorted run is cut; merging holds about one piece of
 
 
 class Spool:
+    """Tables in a temporary file. It never relies on the file's position, which a forked child shares."""
+
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._ends = [0]
 
     def close(self) -> None:
@@ -30,12 +33,15 @@ class Spool:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
-        self._file.seek(self._ends[-1])
-        self._ends.append(self._ends[-1] + self._file.write(sink.getvalue()))
+        rest, end = memoryview(sink.getvalue()), self._ends[-1]
+        while rest:
+            written = os.pwrite(self._file.fileno(), rest, end)
+            rest, end = rest[written:], end + written
+        self._ends.append(end)
 
     def __getitem__(self, index: int) -> Table:
-        self._file.seek(self._ends[index])
-        data = self._file.read(self._ends[index + 1] - self._ends[index])
+        start, stop = self._ends[index : index + 2]
+        data = os.pread(self._file.fileno(), stop - start, start)
         return pa.ipc.open_stream(data).read_all()
 
     def __iter__(self) -> Iterator[Table]:

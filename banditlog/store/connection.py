@@ -267,11 +267,34 @@ class Store:
                     f"{self.path} cannot be used here, because this process was forked in the middle of a write to "
                     "it; fork before or after that call, or spawn"
                 )
+            self._part_from_other_names()
             self._open = LogFile(self._file, self.path)
         except OSError as error:
             raise BanditlogError(f"{error.filename or self.path}: cannot open the log: {error.strerror}") from None
         self.openings += 1
         return self._open
+
+    def _part_from_other_names(self) -> None:
+        """SQLite gives all of a process's connections to a file one index: that of the first, under whatever name."""
+        identity, index = pins.identity(self._file), pins.identity(f"{self._file}-shm")
+        for other in _stores():
+            log = other._open
+            if log and log.identity == identity and log.index_identity not in (None, index) and not other._let_go():
+                raise BanditlogError(
+                    f"{self.path} is in use in this process under another name, or with a journal that was deleted; "
+                    "close it there first"
+                )
+
+    def _let_go(self) -> bool:
+        """Close an idle reader's connection. It opens another when it needs one."""
+        if not self._turn.acquire(blocking=False):
+            return False
+        try:
+            if not (self._cursor or (self._open and self._open.writer)):
+                self._drop()
+            return self._open is None
+        finally:
+            self._turn.release()
 
     def close(self) -> None:
         """Only a writer empties the journal, and only under the writer's lock. A reader may delete an empty one."""
@@ -347,9 +370,12 @@ def is_busy(error: Exception) -> bool:
     return _code_of(error) == sqlite3.SQLITE_BUSY
 
 
+def _stores() -> list[Store]:
+    return [member for member in forks.members() if isinstance(member, Store)]
+
+
 @atexit.register
 def _close_all() -> None:
-    stores = [member for member in forks.members() if isinstance(member, Store)]
-    for store in sorted(stores, key=lambda store: store.write):  # writers last, so that one of them tidies up
+    for store in sorted(_stores(), key=lambda store: store.write):  # writers last, so that one of them tidies up
         store.interrupt()
         store.close()

@@ -9,7 +9,9 @@ import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
 import os
 import threading
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Protocol
 from weakref import WeakSet
 
@@ -25,6 +27,7 @@ class Member(Protocol):
 _members: WeakSet[Member] = WeakSet()
 _joining = threading.RLock()
 _paused: dict[int, ExitStack] = {}  # by the thread that forks
+_drafts: set[int] = set()
 
 
 def join(member: Member) -> None:
@@ -35,6 +38,16 @@ def join(member: Member) -> None:
 def members() -> list[Member]:
     with _joining:
         return list(_members)
+
+
+@contextmanager
+def parent_only(descriptor: int) -> Iterator[None]:
+    """Keep a child, which flushes its copy of each buffer as it exits, from writing to this file."""
+    _drafts.add(descriptor)
+    try:
+        yield
+    finally:
+        _drafts.discard(descriptor)
 
 
 def _pause_all() -> None:
@@ -61,6 +74,9 @@ def _resume_in_child() -> None:
     paused = threading.get_ident() in _paused  # not so if Ctrl-C ended the wait
     for member in list(_members):
         member.after_fork(paused=paused)
+    for descriptor in _drafts:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), descriptor, inheritable=False)
     _resume()
 
 

@@ -56,6 +56,7 @@ class LogFile:
         self._check_format()
         _, journal, index = before if self.frozen else self._identities()
         self._opened = (self.identity, journal, index)
+        self.index_identity = None if self.frozen else index
         if self.journaled and not self.frozen:
             self._pin_index()
         self._size, self._schema_version = os.fstat(self._log).st_size, self._pragma("schema_version")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from banditlog.errors import BanditlogError
+from banditlog.store import forks
 
 
 def check_target(out: Path, log: Path, suffixes: Sequence[str] = ()) -> None:
@@ -41,7 +42,7 @@ def drafted(out: Path, log: Path, *, private: bool, replace: bool = True) -> Ite
         mode = mode & 0o666 | 0o600
         nameless = _nameless(target.parent, mode)
         descriptor = os.open(named, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode) if nameless is None else nameless
-        with os.fdopen(descriptor, "wb") as draft:
+        with os.fdopen(descriptor, "wb") as draft, forks.parent_only(descriptor):
             yield draft
             draft.flush()
             os.fsync(descriptor)

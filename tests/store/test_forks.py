@@ -1,5 +1,6 @@
 """A fork never disturbs the parent, and never waits for another process."""
 
+import gzip
 import multiprocessing
 import os
 import sqlite3
@@ -89,6 +90,7 @@ def progress(done, total):
 
 with banditlog.Log("banditlog.db") as log:
     log.import_data({"arm": np.arange(300_000) % 3, "reward": np.arange(300_000) % 2}, progress=progress)
+    log.export(1, "out.csv.gz", progress=progress)
 """
 
 
@@ -96,6 +98,7 @@ def test_a_child_that_unwinds_through_its_parents_transaction_does_not_end_it(lo
     done = subprocess.run([sys.executable, "-c", LEAVING_BY_AN_EXCEPTION], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "forked in the middle of a write" in done.stdout, done.stderr
     assert log.find(1).pulls == 300_000 and log.audit().ok
+    assert gzip.decompress((tmp_path / "out.csv.gz").read_bytes()).count(b"\n") == 300_001
 
 
 @pytest.mark.parametrize("meddling", ["close", "write"])

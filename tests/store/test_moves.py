@@ -84,6 +84,15 @@ def test_a_renamed_log_gets_all_that_was_acknowledged_and_takes_no_more(log, sho
     assert [file.name for file in tmp_path.iterdir()] == ["moved.db"]
 
 
+def test_a_renamed_log_is_written_under_its_new_name_though_this_process_read_it_under_the_old(log, shop, tmp_path):
+    log.close()
+    log.runs()
+    with banditlog.Log(log.path.rename(tmp_path / "moved.db")) as moved:
+        moved.live("shop").decide()
+        assert json.loads(banditlog_in(tmp_path, "decide", "shop", "--json", "--log", "moved.db").stdout)["step"] == 4
+        assert moved.live("shop").decide().step == 5
+
+
 def test_a_moved_folder_keeps_all_that_was_acknowledged(tmp_path):
     (tmp_path / "before").mkdir()
     with banditlog.Log(tmp_path / "before" / "log.db") as log:

@@ -161,7 +161,8 @@ def large(tmp_path_factory):
 def has_filled_a_file_in(folder, pid):
     try:
         return any(
-            str(folder) in str(each.readlink()) and each.stat().st_size for each in Path(f"/proc/{pid}/fd").iterdir()
+            str(folder) in str(each.readlink()) and each.stat().st_size > 1000
+            for each in Path(f"/proc/{pid}/fd").iterdir()
         )
     except FileNotFoundError:
         return False
