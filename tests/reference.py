@@ -31,6 +31,8 @@ def commands():
 
 - `RUN` is a number, or a name such as `moss-vs-ucb1/moss`; later repetitions end in `/1`, `/2` and so on. A policy or
   experiment name will do where only one run has it.
+- `--arm`, `--key` and `--policy` may be repeated where their help says so, and lists of arms add up. Any other option
+  that is given two values is a usage error, and so are two options of which one would override the other.
 - Results go to standard output; progress, remarks and errors to standard error. A command that reads never creates or
   changes a log.
 - `--json` and `--csv` have every field and every digit; tables are rounded. In JSON a missing number is `null`, and

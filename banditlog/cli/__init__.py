@@ -9,11 +9,20 @@ import click
 
 from banditlog.cli import auditing, exchanging, history, live, pictures, rescoring, simulating
 from banditlog.cli.output import printable
+from banditlog.cli.repeats import refuse_repeats
 from banditlog.errors import BanditlogError, TamperedError
 
 
 class Commands(click.Group):
-    """Turns the library's errors into one message and an exit status."""
+    """Refuses repeated options, and turns the library's errors into one message and an exit status."""
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:  # which is on while a shell completes a line
+            refuse_repeats(click.Context(command, ctx, name), arguments)
+        return name, command, arguments
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -28,6 +28,8 @@ def explain(log: Log, run: str, step: int, policy: str | None) -> None:
     Example:
       banditlog explain 1 5000 --policy ucb1
     """
+    if policy and output.form() == "csv":
+        raise click.UsageError("--csv lists the arms under the run's own policy only; use --json with --policy")
     found = log.explain(run, step, policy=policy)
     if output.form() == "json":
         output.show_json(found)

@@ -25,7 +25,7 @@ TABLES = ["csv", "tsv", "jsonl", "parquet"]
     help="csv, tsv, jsonl or parquet, which need not be named; or Vowpal Wabbit's vw, vw-adf or dsjson.",
 )
 @click.option("--name", metavar="NAME", help="The run's name.  [default: the file's]")
-@click.option("--arms", type=options.Listed(), metavar="A,B", help="Arms that were on offer but never chosen.")
+@options.arms_option("--arms", "Arms that were on offer but never chosen.")
 @click.option(
     "--reward-range",
     type=options.Listed(click.FLOAT),
@@ -38,7 +38,7 @@ TABLES = ["csv", "tsv", "jsonl", "parquet"]
 @click.option("--dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="The order, where 01/02/2024 is in doubt.")
 @click.option("--encoding", metavar="NAME", help="Of the text, such as cp1252.  [default: UTF-8]")
 @options.table_options
-def import_(log: Log, file: str, **given: Any) -> None:
+def import_(log: Log, file: str, arms: list[str], **given: Any) -> None:
     """Add another system's log as a run, whole or not at all.
 
     FILE may be gzipped, or - for standard input. Other columns are kept as context.
@@ -48,7 +48,7 @@ def import_(log: Log, file: str, **given: Any) -> None:
       banditlog import clicks.csv --arm item --reward click --propensity p
     """
     with output.progress("Importing") as progress:
-        imported = log.import_data(file, progress=progress, **given)
+        imported = log.import_data(file, arms=arms or None, progress=progress, **given)
     run = imported.run
     output.show_records(Run, [run], output.fields("run", "name", "pulls"))
     if imported.already:

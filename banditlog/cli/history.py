@@ -63,6 +63,8 @@ def events(log: Log, run: str, reward: float | None, **filters: Any) -> None:
       banditlog events 1 --arm 2 --reward 1 --tail 5
     """
     if reward is not None:
+        if filters["min_reward"] is not None or filters["max_reward"] is not None:
+            raise click.UsageError("give --reward, or a range with --min-reward and --max-reward, not both")
         filters |= {"min_reward": reward, "max_reward": reward}
     parts = log.stream(run, **filters)
     names = [name for name in next(parts).columns if name != "action"]

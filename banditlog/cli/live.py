@@ -16,6 +16,8 @@ SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 def _seconds(ctx: click.Context, option: click.Parameter, text: str) -> float | None:
     if text.strip().lower() == "never":
+        if isinstance(ctx.params.get("default_reward"), float):
+            raise click.UsageError("with --wait never, no decision gets the --default-reward; leave one of them out")
         return None
     if match := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(|s|m|min|h|d)\s*", text.lower()):
         return float(match[1]) * SECONDS[match[2]]
@@ -25,7 +27,7 @@ def _seconds(ctx: click.Context, option: click.Parameter, text: str) -> float | 
 @click.command()
 @click.argument("name")
 @options.policy_option("The policy, such as thompson:explore=0.05.", required=True)
-@click.option("--arms", type=options.Listed(), required=True, metavar="A,B,...", help="The names of the arms.")
+@options.arms_option("--arms", "The names of the arms.", required=True)
 @click.option(
     "--wait",
     required=True,
@@ -33,7 +35,12 @@ def _seconds(ctx: click.Context, option: click.Parameter, text: str) -> float | 
     metavar="TIME",
     help="How long a decision waits for its reward: 600, 10m, 2h, 7d or never.",
 )
-@click.option("--default-reward", type=float, help="What it gets after that.  [default: 0]")
+@click.option(
+    "--default-reward",
+    type=float,
+    is_eager=True,  # so that --wait can see it
+    help="What it gets after that.  [default: 0]",
+)
 @click.option(
     "--reward-range",
     type=options.Listed(click.FLOAT),
@@ -64,9 +71,7 @@ def _show_one(kind: type, record: Any, brief: dict[str, Any]) -> None:
 @options.run_argument
 @click.option("--key", multiple=True, help="Names the decision; the same key gives the same one. May be repeated.")
 @click.option("--count", type=int, help="Make this many decisions in one commit, with new keys.")
-@click.option(
-    "--exclude", multiple=True, type=options.Listed(), metavar="A,B,...", help="Arms that are not on offer this time."
-)
+@options.arms_option("--exclude", "Arms that are not on offer this time.")
 @click.option("--context", metavar="JSON", help="An object to record with the decision.")
 @click.option("--force", metavar="ARM", help="Give this arm, and log it as an override.")
 @options.table_options
@@ -75,7 +80,7 @@ def decide(
     run: str,
     key: tuple[str, ...],
     count: int | None,
-    exclude: tuple[list[str], ...],
+    exclude: list[str],
     context: str | None,
     force: str | None,
 ) -> None:
@@ -98,9 +103,7 @@ def decide(
     from banditlog.running.live import Decision
 
     contexts = None if table is None else [table] * min(wanted, 2**21)
-    made = live.decide_many(
-        key or wanted, exclude=[arm for arms in exclude for arm in arms], contexts=contexts, force=force
-    )
+    made = live.decide_many(key or wanted, exclude=exclude, contexts=contexts, force=force)
     brief = output.fields("key", "arm", "propensity", "step")
     _show_one(Decision, made[0], brief) if count is None and wanted == 1 else output.show_records(Decision, made, brief)
 
@@ -151,19 +154,11 @@ def expire(log: Log, run: str) -> None:
 
 @click.command()
 @options.run_argument
-@click.option(
-    "--add", multiple=True, type=options.Listed(), metavar="A,B,...", help="Add arms, or bring retired ones back."
-)
-@click.option(
-    "--retire",
-    multiple=True,
-    type=options.Listed(),
-    metavar="A,B,...",
-    help="Stop offering arms. What they earned is kept.",
-)
+@options.arms_option("--add", "Add arms, or bring retired ones back.")
+@options.arms_option("--retire", "Stop offering arms. What they earned is kept.")
 @options.policy_option("Go on with this policy.")
 @options.table_options
-def arms(log: Log, run: str, add: tuple[list[str], ...], retire: tuple[list[str], ...], policy: str | None) -> None:
+def arms(log: Log, run: str, add: list[str], retire: list[str], policy: str | None) -> None:
     """Show or change the arms and the policy of a live run.
 
     \b
@@ -171,10 +166,9 @@ def arms(log: Log, run: str, add: tuple[list[str], ...], retire: tuple[list[str]
       banditlog arms homepage --add c --retire a
       banditlog arms homepage --policy thompson:explore=0.1
     """
-    added, retired = ([arm for names in given for arm in names] for given in (add, retire))
-    lineup = (
-        log.live(run).change(add=added, retire=retired, policy=policy) if add or retire or policy else log.lineup(run)
-    )
+    if both := sorted(set(add) & set(retire)):
+        raise click.UsageError(f"arm {both[0]!r} is in both --add and --retire")
+    lineup = log.live(run).change(add=add, retire=retire, policy=policy) if add or retire or policy else log.lineup(run)
     if output.form() == "text" and lineup.policy:
         output.say(f"Policy: {lineup.policy.name}")
     output.show_rows(

@@ -67,6 +67,26 @@ def policy_option(help: str, **settings: Any) -> Callable[[Command], Command]:
     return click.option("--policy", metavar="P", shell_complete=complete_policies, help=help, **settings)
 
 
+def _distinct(ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(values))
+
+
+def policies_option(*names: str, help: str, **settings: Any) -> Callable[[Command], Command]:
+    """An option that names one more policy each time. The same one twice counts once."""
+    settings |= {"multiple": True, "callback": _distinct, "shell_complete": complete_policies}
+    return click.option(*names, metavar="P", help=f"{help} May be repeated.", **settings)
+
+
+def _added_up(ctx: click.Context, _: click.Parameter, lists: tuple[list[str], ...]) -> list[str]:
+    return [arm for arms in dict.fromkeys(map(tuple, lists)) for arm in arms]
+
+
+def arms_option(name: str, help: str, **settings: Any) -> Callable[[Command], Command]:
+    """An option whose lists of arms add up. The same list twice counts once."""
+    settings |= {"multiple": True, "callback": _added_up, "type": Listed()}
+    return click.option(name, metavar="A,B,...", help=help, **settings)
+
+
 class Listed(click.ParamType):  # type: ignore[type-arg]
     """Values separated by commas."""
 

@@ -46,14 +46,7 @@ def plot(log: Log, runs: tuple[str, ...], **given: Any) -> None:
 @click.command()
 @click.argument("subject", required=False, metavar="[EXPERIMENT|RUN]", shell_complete=options.complete_runs)
 @click.option("--out", "-o", required=True, type=click.Path(), metavar="FILE", help="The .html file to write.")
-@click.option(
-    "--rescore",
-    "--policy",
-    multiple=True,
-    metavar="P",
-    shell_complete=options.complete_policies,
-    help="Also estimate what this policy would have earned. May be repeated.",
-)
+@options.policies_option("--rescore", "--policy", help="Also estimate what this policy would have earned.")
 @click.option("--anchor", type=click.Path(), metavar="FILE", help="Also hold the log to this anchor.")
 @options.log_option
 @options.json_option

@@ -14,10 +14,8 @@ if TYPE_CHECKING:
 
 @click.command()
 @options.run_argument
-@options.policy_option(
-    "uniform, always:ARM, weights:a=0.2,b=0.8, column:NAME, or a policy that learns. May be repeated.",
-    multiple=True,
-    required=True,
+@options.policies_option(
+    "--policy", help="uniform, always:ARM, weights:a=0.2,b=0.8, column:NAME, or a policy that learns.", required=True
 )
 @click.option("--reward", metavar="FORMULA", help="Another reward, from reward, action, step and context columns.")
 @click.option(

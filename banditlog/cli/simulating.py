@@ -24,7 +24,7 @@ ARMS_SHOWN = 20
 @click.option(
     "--bernoulli", type=options.Listed(click.FLOAT), metavar="P,P,...", help="Arms to run on, in place of SPEC."
 )
-@options.policy_option("A policy to run, in place of those in SPEC. May be repeated.", multiple=True)
+@options.policies_option("--policy", help="A policy to run, in place of those in SPEC.")
 @click.option("--seed", type=int, help="In place of the spec's.")
 @click.option("--horizon", type=int, help="Pulls in each run.  [default with --bernoulli: 10000]")
 @click.option("--repetitions", type=int, help="Runs of each policy.")
@@ -51,6 +51,8 @@ def run(
     """
     how = {name: given.pop(name) for name in ("keep", "jobs", "scheduler")}
     only_resume = resume and not (spec or bernoulli or policy) and set(given.values()) == {None}
+    if how["jobs"] is not None and how["scheduler"]:
+        raise click.UsageError("give --jobs or --scheduler, not both; a cluster has its own number of workers")
     if spec and bernoulli:
         raise click.UsageError(
             f"{spec!r} was taken for a SPEC, which --bernoulli replaces; give each policy its --policy"
@@ -184,6 +186,10 @@ def policies(log: Log, name: str | None, check: str | None) -> None:
       banditlog policies moss > mine.toml
       banditlog policies --check mine.toml
     """
+    if name and check:
+        raise click.UsageError("give a NAME or --check, not both")
+    if check and output.form() == "csv":
+        raise click.UsageError("--check prints no table, so it does not go with --csv; use --json")
     if check:
         from banditlog.engine.pure import check_policy
 
