@@ -92,6 +92,8 @@ def study_of(store: Store, experiment: RunLike | None = None) -> Study:
             f"run {member.run} is {member.source}, so its regret is not known; see 'banditlog rescore'"
         )
     spec, named = runs.spec_of(store, member), runs.listed(store, member.experiment)
+    if spec.source != "simulated":  # a study shows its seed, and that of a live run is secret
+        raise TamperedError(f"run {member.run} is listed as simulated, but is {spec.source}; see 'banditlog audit'")
     alike = {
         run.spec
         for run in firsts

@@ -15,8 +15,19 @@ from banditlog.spec import formula
 from banditlog.spec.events import Array
 
 
+class MissingColumnError(BanditlogError):
+    """The message may list the columns that there are; `problem` is the part that tells nothing of any context."""
+
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        super().__init__(f"{problem}; {remedy}")
+        self.problem = problem
+
+
 class Contexts:
-    """The JSON contexts of some decisions. They are parsed only if a column is asked for."""
+    """The JSON contexts of some decisions. They are parsed only if a column is asked for.
+
+    An error names the step and never quotes a value, because it may end up in an audit's notes or in a report.
+    """
 
     def __init__(self, texts: Sequence[str | None], steps: Array) -> None:
         self.texts, self.steps = texts, steps
@@ -50,11 +61,9 @@ class Contexts:
         numbers = np.fromiter(map(_number, values), float, len(values))
         for row in np.flatnonzero(~np.isfinite(numbers))[:1]:
             if values[row] is None:
-                raise BanditlogError(
-                    f"step {self.steps[row]} has no {brief(name)} in its context; {self._remedy(name)}"
-                )
-            problem = f"context column {brief(name)} is {brief(values[row])}, not a number"
-            raise BanditlogError(f"step {self.steps[row]}: {problem}")
+                problem = f"step {self.steps[row]} has no {brief(name)} in its context"
+                raise MissingColumnError(problem, self._remedy(name))
+            raise BanditlogError(f"step {self.steps[row]}: context column {brief(name)} is not a number")
         return numbers
 
     def _remedy(self, name: str) -> str:

@@ -40,7 +40,7 @@ class Weighing:
         else:
             shares, chance = None, contexts.numbers(self.target.column)
             for row in np.flatnonzero((chance < 0) | (chance > 1))[:1]:
-                raise BanditlogError(f"step {rows.step[row]}: {self.target.name} is {chance[row]:g}, not from 0 to 1")
+                raise BanditlogError(f"step {rows.step[row]}: {self.target.name} is not from 0 to 1")
         if not len(rows):
             return
         unit, known = (rows.reward - self.terms.bottom) / self.terms.span, ~np.isnan(rows.reward)

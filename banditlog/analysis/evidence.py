@@ -62,7 +62,6 @@ class Evidence:
         self.spec, self.arms = runs.spec_of(store, run), runs.arm_names(store, run)
         self.warmup = self.overrides = 0
         self.open: int | None = None
-        self.open_key: str | None = None
         self.walker = None if run.source == "imported" else Walker(self.spec, run.repetition)
         self.arrivals = Arrivals(store, run, 0) if self.spec.environment and run.events > run.pulls else None
 
@@ -84,7 +83,7 @@ class Evidence:
                 rows = attrs.evolve(rows, propensity=exact, probabilities=derived.probabilities[at])
                 warming = derived.verdicts["warming"][at]
                 for row in np.flatnonzero(np.isnan(rows.reward) & ~forced & ~warming)[:1]:
-                    self.open, self.open_key = int(rows.step[row]), next(iter(_noted(part, at[[row]], 2)), None)
+                    self.open = int(rows.step[row])
             elif contexts.mentions("_override"):
                 forced |= contexts.numbers("_override", 0) != 0
             closed = rows.step < (self.run.pulls if self.open is None else self.open)
@@ -122,7 +121,7 @@ class Evidence:
         if not self.walker and contexts.mentions("_weight"):
             size = contexts.numbers("_weight", 1)
             for row in np.flatnonzero((size <= 0) | (size > 1e12))[:1]:
-                raise BanditlogError(f"step {step[row]}: _weight is {size[row]:g}, not above 0 and at most 1e12")
+                raise BanditlogError(f"step {step[row]}: _weight must be above 0 and at most 1e12")
         kinds = {text: index for index, text in enumerate(dict.fromkeys(excluded or [None]))}
         offer = np.array([kinds[text] for text in excluded]) if excluded else np.zeros(len(at), np.int64)
         offers = self._offers(list(kinds))

@@ -71,6 +71,8 @@ def _difference(spec: RunSpec, right: Row, row: Row | None) -> tuple[str, str]:
     if row is None:
         return "missing", f"event {right[0]} is not in the log"
     column, found, expected = next(each for each in zip(events.COLUMNS, row, right, strict=True) if each[1] != each[2])
+    if isinstance(found, str):
+        return "event", f"the log has text in column {column}, but a simulation writes none"
     if column == "action":
         logged = (
             f"arm {spec.arms[found]}" if isinstance(found, int) and 0 <= found < len(spec.arms) else f"action {found!r}"
@@ -78,7 +80,7 @@ def _difference(spec: RunSpec, right: Row, row: Row | None) -> tuple[str, str]:
         return "decision", f"the log has {logged}, but the policy chooses arm {spec.arms[expected]}"
     source = {"reward": "the environment pays", "propensity": "the policy gives"}.get(column, "it should be")
     kind = column if column in ("reward", "propensity") else "event"
-    return kind, f"the log has {column} {found!r:.60}, but {source} {expected!r}"
+    return kind, f"the log has {column} {found!r}, but {source} {expected!r}"
 
 
 def _compare_seals(store: Store, run: Run, piece: Piece, derived: Sequence[Seal], findings: Findings) -> None:

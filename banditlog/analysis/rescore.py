@@ -183,11 +183,10 @@ def _known(evidence: Evidence, target: Fixed | Policy) -> dict[str, Any]:
 def _with_omissions(score: Score, evidence: Evidence) -> Score:
     verdict = score.verdict
     if evidence.unscored:
-        key = f" (key {evidence.open_key!r})" if evidence.open_key else ""
-        verdict += (
-            f" Step {evidence.open} still awaits its reward{key}, "
-            f"which leaves {evidence.unscored:,} decision(s) unscored"
-        )
+        verdict += f" Step {evidence.open} still awaits its reward"
+        if evidence.run.source == "live":  # the key itself may name a person, and verdicts go into reports
+            verdict += f" ('banditlog events {evidence.run.run} --from {evidence.open} --limit 1' shows its key)"
+        verdict += f", which leaves {evidence.unscored:,} decision(s) unscored"
         if evidence.spec.wait is not None:
             verdict += "; 'banditlog expire' closes those whose time is up"
         elif evidence.run.source == "live":

@@ -120,8 +120,8 @@ class Walker:
         try:
             lineup = self.lineup.changed(change)
             self._line_up(Lineup(lineup.arms, self.stand_in or lineup.policy, lineup.retired))
-        except SpecError as error:
-            raise TamperedError(f"the change at event {self.seq} is not valid: {error}", self.seq) from None
+        except SpecError:  # its message quotes the event, which may be a decision with its context
+            raise TamperedError(f"the change at event {self.seq} is not valid", self.seq) from None
 
     def _line_up(self, lineup: Lineup) -> None:
         policy, arms = lineup.policy, len(lineup.arms)

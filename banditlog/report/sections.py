@@ -7,8 +7,10 @@ from typing import Any
 
 from banditlog.analysis.compare import Standing
 from banditlog.analysis.compare import standings as standings_of
+from banditlog.analysis.context import MissingColumnError
 from banditlog.analysis.findings import Progress
 from banditlog.analysis.rescore import Score, rescore
+from banditlog.errors import BanditlogError, SpecError, TamperedError
 from banditlog.report.series import Series, truth_of
 from banditlog.report.subject import Subject
 from banditlog.spec.environment import Draw
@@ -30,9 +32,12 @@ def scores(
     store: Store, subject: Subject, policies: Sequence[Any], progress: Progress | None
 ) -> list[tuple[Run, list[Score]]]:
     """In an experiment, on the first run of each policy."""
-    return [
-        (group.first, rescore(store, group.first, policies, progress=progress)) for group in subject.groups if policies
-    ]
+    if not policies:
+        return []
+    try:
+        return [(group.first, rescore(store, group.first, policies, progress=progress)) for group in subject.groups]
+    except MissingColumnError as error:
+        raise BanditlogError(f"{error.problem}; 'banditlog rescore' lists the columns") from None
 
 
 def arms(series: Series, subject: Subject) -> dict[str, Any] | None:
@@ -54,7 +59,10 @@ def arms(series: Series, subject: Subject) -> dict[str, Any] | None:
 def changes(store: Store, subject: Subject) -> list[dict[str, Any]]:
     """How the arms and the policy of a live run changed."""
     group, found = subject.groups[0], []
-    lineups = live.lineups(store, group.first, group.spec) if group.spec.source == "live" else ()
+    try:
+        lineups = list(live.lineups(store, group.first, group.spec)) if group.spec.source == "live" else []
+    except SpecError:  # its message quotes the event, which may be a decision with its context
+        raise TamperedError(f"run {group.first.run} has a change that is not valid") from None
     for (_, before), (step, after) in pairwise(lineups):
         added = [*after.arms[len(before.arms) :], *sorted(before.retired - after.retired)]
         policy = after.policy if after.policy != before.policy else None

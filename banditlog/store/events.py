@@ -139,8 +139,9 @@ def _notes(store: Store, where: tuple[int, int, int], brief: bool) -> list[Any]:
 
 
 def raw_rows(store: Store, run: int, start: int, stop: int) -> list[Row]:
-    """The rows as they are, in the order of COLUMNS."""
-    return store.rows(f"SELECT {', '.join(COLUMNS)} {IN_RANGE} ORDER BY seq", (run, start, stop))
+    """The rows as they are, in the order of COLUMNS, but with any text blanked, since it may be private or long."""
+    blanked = ", ".join(f"iif(typeof({name}) IN ('text', 'blob'), '', {name})" for name in COLUMNS)
+    return store.rows(f"SELECT {blanked} {IN_RANGE} ORDER BY seq", (run, start, stop))
 
 
 def rewards_of(store: Store, run: int, start: int, stop: int, before: int) -> Array:

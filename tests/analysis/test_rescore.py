@@ -377,11 +377,11 @@ def test_a_step_that_lacks_a_column_is_named(log, policy, reward):
         scored(log, columns(4) | {"age": [1, 1, None, 1]}, policy, reward=reward)
 
 
-def test_a_lost_reward_is_named_by_its_key_with_the_remedy(log):
+def test_a_lost_reward_is_named_by_its_step_with_the_remedy(log):
     live = log.start("x", policy="uniform", arms=2, wait=None)
     live.reward_many({made.key: 1 for made in live.decide_many(list("abcde")) if made.key != "c"})
     [score] = log.rescore("x", "uniform")
-    assert "Step 2 still awaits its reward (key 'c')" in score.verdict
+    assert "Step 2 still awaits its reward ('banditlog events 1 --from 2 --limit 1' shows its key)" in score.verdict
     assert "'banditlog reward'" in score.verdict and "--wait" in score.verdict
     live.reward("c", 0)
     assert log.rescore("x", "uniform")[0].scored == 5
