@@ -41,12 +41,15 @@ def stretches(store: Store, run: Run, start: int = 0, stop: int | None = None, b
 
 def _regenerate(text: str, run: Run) -> Iterator[Events]:
     from banditlog.engine.simulation import Simulation
+    from banditlog.engine.walker import choices_per_call
 
     spec = run_spec_from(text)
     simulation, length = Simulation(spec, [run.repetition]), min(run.events, spec.events)
+    per_call = choices_per_call(spec.policy, len(spec.arms), with_propensities=False)
     for start in range(0, length, STRETCH):
-        numbers = simulation.advance(min(STRETCH, length - start))[0]
-        yield Events(start, numbers)
+        count = min(STRETCH, length - start)
+        parts = [simulation.advance(min(per_call, count - done))[0] for done in range(0, count, per_call)]
+        yield Events(start, parts[0] if len(parts) == 1 else np.concatenate(parts))
 
 
 @lru_cache(maxsize=1)

@@ -3,18 +3,21 @@
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 import numpy as np
 
-from banditlog.analysis.history import place_of, seq_of, stretches
+from banditlog.analysis.history import STRETCH, place_of, seq_of, stretches
 from banditlog.errors import BanditlogError, TamperedError, unknown
 from banditlog.spec.events import EVENT, Array, Events, Kind, decisions
 from banditlog.spec.reading import Entry
 from banditlog.store import events, runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
+
+if TYPE_CHECKING:
+    from banditlog.engine.walker import Walker
 
 
 @attrs.frozen(eq=False)
@@ -66,31 +69,52 @@ def joined(parts: Iterable[Pulls]) -> Pulls:
     return attrs.evolve(tables[-1], **columns)
 
 
-def between(store: Store, run: Run, start: int = 0, stop: int | None = None) -> Iterator[Pulls]:
-    """The decisions with start <= step < stop, some thousands at a time. A posterior's propensities are worked out."""
-    stop = run.pulls if stop is None else min(stop, run.pulls)
+def _between(store: Store, run: Run, start: int, stop: int) -> Iterator[tuple[Events, Pulls]]:
+    """The decisions with start <= step < stop as the log has them, each part with the events that it is made from."""
+    stop = min(stop, run.pulls)
     if start >= stop:
         return
-    spec, arms = runs.spec_of(store, run), runs.arm_names(store, run)
+    arms = runs.arm_names(store, run)
     first, last = seq_of(store, run, start), seq_of(store, run, stop)
-    sampled = run.source == "simulated" and spec.policy and spec.policy.select == "sample"
-    walker = place_of(store, run, start).walker if sampled else None
     arrivals = Arrivals(store, run, first) if run.source == "simulated" and run.events > run.pulls else None
     for part in arrivals.until(last) if arrivals else stretches(store, run, first, last):
-        pulls = _decisions(run, arms, part, walker.derive(part).verdicts["propensity"] if walker else None)
-        if not len(pulls):
-            continue
-        if arrivals:
+        pulls = _decisions(run, arms, part)
+        if len(pulls) and arrivals:
             pulls = attrs.evolve(pulls, reward=arrivals.rewards(int(pulls.step[0]), len(pulls)))
-        yield _with_rewards(store, run, pulls) if run.source == "live" else pulls
+        if len(pulls) and run.source == "live":
+            pulls = _with_rewards(store, run, pulls)
+        yield part, pulls
 
 
-def _decisions(run: Run, arms: tuple[str, ...], part: Events, propensities: Array | None = None) -> Pulls:
+class PosteriorPropensities:
+    """A simulation does not store the propensities of a posterior. They are dear, so only those asked for are found."""
+
+    def __init__(self, store: Store, run: Run) -> None:
+        self.store, self.run = store, run
+        self.walker: Walker | None = None
+        self.size = 0  # of the next part; it starts small and doubles, so that the first rows come soon
+
+    def filled(self, part: Events, shown: Pulls) -> Iterator[Pulls]:
+        """`shown`, which are some of the decisions of `part`, with their propensities. Parts must come in order."""
+        while len(shown):
+            if not self.walker:
+                self.walker = place_of(self.store, self.run, int(shown.step[0])).walker
+                self.size = self.walker.choices_per_call
+            pulls, shown = shown[: self.size], shown[self.size :]
+            wanted = decisions(part.numbers) & np.isin(part.numbers["step"], pulls.step)
+            start, stop = self.walker.seq - part.start, int(np.flatnonzero(wanted)[-1]) + 1
+            found = self.walker.propensities(part.between(self.walker.seq, part.start + stop), wanted[start:stop])
+            yield attrs.evolve(pulls, propensity=found)
+            self.size = min(2 * self.size, STRETCH)
+        if self.walker and self.walker.seq < part.stop:
+            self.walker.fold(part.between(self.walker.seq, part.stop))
+
+
+def _decisions(run: Run, arms: tuple[str, ...], part: Events) -> Pulls:
     rows = decisions(part.numbers)
     made = part.numbers if rows.all() else part.numbers[rows]
     if (made["action"] >= len(arms)).any():
         raise TamperedError(f"run {run.run} pulls an arm that it does not have; see 'banditlog audit'")
-    propensity = made["propensity"] if propensities is None else propensities[rows]
     columns = {}
     if run.source != "simulated":
         table = np.full((len(part), 1 + len(events.NOTES)), None)
@@ -100,9 +124,8 @@ def _decisions(run: Run, arms: tuple[str, ...], part: Events, propensities: Arra
     if run.source == "live":
         blank = np.full(len(made), np.nan)
         columns |= {"override": made["kind"] == Kind.OVERRIDE, "defaulted": blank > 0, "late_reward": blank}
-    return Pulls(
-        arms, made["step"].astype(int), made["action"].astype(int), made["reward"].copy(), propensity.copy(), **columns
-    )
+    step, action = made["step"].astype(int), made["action"].astype(int)
+    return Pulls(arms, step, action, made["reward"].copy(), made["propensity"].copy(), **columns)
 
 
 def _with_rewards(store: Store, run: Run, pulls: Pulls) -> Pulls:
@@ -178,9 +201,16 @@ def select(store: Store, run: Run, wanted: Filter, follow: bool = False) -> Iter
     left = 2**62 if wanted.limit is None else wanted.limit
     if not wanted.arms and wanted.min_reward is None and wanted.max_reward is None:
         stop = min(stop, start + left)
+    policy = runs.spec_of(store, run).policy
+    sampled = run.source == "simulated" and policy and policy.select == "sample"
     while left:
-        for part in between(store, run, start, stop):
-            yield (found := wanted.apply(part)[:left])
+        posterior = PosteriorPropensities(store, run) if sampled else None
+        for part, pulls in _between(store, run, start, stop):
+            found = wanted.apply(pulls)[:left]
+            if posterior:
+                yield from posterior.filled(part, found)
+            elif len(found):
+                yield found
             if not (left := left - len(found)):
                 return
         start = max(start, run.pulls)
@@ -196,8 +226,8 @@ def _tail_start(store: Store, run: Run, wanted: Filter, stop: int) -> int:
     while needed and stop > wanted.first:
         start = max(wanted.first, stop - reach)
         steps = np.zeros(0, int)
-        for part in between(store, run, start, stop):
-            steps = np.concatenate([steps, wanted.apply(part).step])[-needed:]
+        for _, pulls in _between(store, run, start, stop):
+            steps = np.concatenate([steps, wanted.apply(pulls).step])[-needed:]
         if len(steps) == needed:
             return int(steps[0])
         stop, needed, reach = start, needed - len(steps), reach * 8

@@ -78,6 +78,32 @@ def derive_all(
     return len(events)
 
 
+@compiled
+def weigh_wanted(
+    rule: Rule,
+    sheet: Sheet,
+    state: State,
+    work: Quadrature,
+    luck: tuple[Stream, int],
+    events: Array,
+    wanted: Array,
+    propensities: Array,
+) -> int:
+    """Like `fold_all`, and write down the propensity of each decision that is marked in `wanted`."""
+    choices = stream_of(luck[0], luck[1], CHOICES)
+    prepare(rule, sheet, state)
+    for index in range(len(events)):
+        event = events[index]
+        if not _sound(state, event):
+            return index
+        if wanted[index] and event.kind <= DECISION:
+            if _choose_exactly(rule, sheet, state, work, choices) == FAILED:
+                return FAILED
+            propensities[index] = sheet.probabilities[event.action]
+        fold(rule, sheet, state, event)
+    return len(events)
+
+
 @inlined
 def _choose_exactly(rule: Rule, sheet: Sheet, state: State, work: Quadrature, choices: Stream) -> int:
     action, survey = choose(rule, sheet, state, choices), sheet.survey[0]

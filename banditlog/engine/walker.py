@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Self
 
@@ -11,15 +11,41 @@ import numpy as np
 from banditlog.engine.choice import FAILED
 from banditlog.engine.fold import State, blank_state, snapshot_of
 from banditlog.engine.quadrature import Quadrature, quadrature_for
-from banditlog.engine.rule import NO_RULE, Sheet, failure, rule_of, sheet_for
-from banditlog.engine.walk import CHANGE, VERDICT, Derived, derive_all, fold_all
-from banditlog.errors import SpecError, TamperedError
+from banditlog.engine.rule import NO_RULE, Rule, Sheet, failure, rule_of, sheet_for
+from banditlog.engine.walk import CHANGE, VERDICT, Derived, derive_all, fold_all, weigh_wanted
+from banditlog.errors import FormulaError, SpecError, TamperedError
+from banditlog.spec import formula
 from banditlog.spec.events import EVENT, NO_ACTION, Array, Events, Kind, excluded_actions
 from banditlog.spec.lineup import Lineup
 from banditlog.spec.policy import Policy
 from banditlog.spec.run import RunSpec
 
 NOTHING = Derived(np.zeros(0, VERDICT), np.zeros((0, 0)))
+
+# Python cannot act on Ctrl-C during a compiled call, so each call gets only as many events as it can finish soon.
+# The times are generous estimates in nanoseconds, and all but the first are for one arm at one event.
+CALL_TIME = 100_000_000
+DISCOUNT_TIME = 20
+OPERATION_TIME = 5  # of a formula
+KL_OPERATION_TIME = 100  # the same in a formula with kl_upper, which iterates
+DRAW_TIME = 50  # from a posterior
+QUADRATURE_TIME = 2_000
+
+
+def choices_per_call(policy: Policy | None, arms: int, with_propensities: bool = True) -> int:
+    """How many decisions one compiled call may make."""
+    time = DISCOUNT_TIME
+    if policy:
+        operations = sum(map(formula.size, policy.trees().values()))
+        time += operations * (KL_OPERATION_TIME if policy.calls("kl_upper") else OPERATION_TIME)
+        if policy.select == "sample":
+            time += QUADRATURE_TIME if with_propensities else DRAW_TIME
+    return max(1, CALL_TIME // (time * arms))
+
+
+def _folds_per_call(rule: Rule, arms: int) -> int:
+    """How many events one compiled call may fold. Only under a discount does an event touch every arm."""
+    return CALL_TIME // (DISCOUNT_TIME * (arms if rule.discount < 1 else 1))
 
 
 class Walker:
@@ -38,11 +64,11 @@ class Walker:
 
     def fold(self, events: Events) -> None:
         """Take the events into the state."""
-        self._walk(events, lambda part, _: fold_all(self.rule, self.sheet, self.state, part))
+        self._walk(events, lambda part, _: fold_all(self.rule, self.sheet, self.state, part), choosing=False)
 
     def decide(self, events: Events) -> None:
         """Fold the events, and on the way fill in the action and propensity of each decision."""
-        self._walk(events, lambda part, _: self._derive(part, NOTHING, adopt=True))
+        self._walk(events, lambda part, _: self._derive(part, NOTHING, adopt=True), choosing=True)
 
     def derive(self, events: Events, arms: int = 0) -> Derived:
         """Fold the events, and say what the policy makes of each decision.
@@ -56,8 +82,24 @@ class Walker:
                 raise TamperedError("the run has more arms than its table of arms lists", self.seq)
             return self._derive(part, Derived(derived.verdicts[at:], derived.probabilities[at:]), adopt=False)
 
-        self._walk(events, step)
+        self._walk(events, step, choosing=True)
         return derived
+
+    def propensities(self, events: Events, wanted: Array) -> Array:
+        """Fold the events, and work out the propensities of just the decisions that the mask `wanted` marks."""
+        found, first = np.full(len(events), np.nan), events.start
+
+        def step(part: Array, _: int) -> int:
+            marks, written = wanted[self.seq - first :], found[self.seq - first :]
+            done = weigh_wanted(self.rule, self.sheet, self.state, self.work, self.luck, part, marks, written)
+            if done == FAILED:
+                raise self._failure()
+            return done
+
+        cuts = first + np.flatnonzero(wanted)[self.choices_per_call :: self.choices_per_call]
+        for start, stop in pairwise([first, *cuts.tolist(), events.stop]):
+            self._walk(events.between(start, stop), step, choosing=False)
+        return found[wanted]
 
     def next_action(self, excluded: str | None = None) -> int:
         """Make one decision, and leave the sheet as its choice filled it in."""
@@ -95,21 +137,29 @@ class Walker:
         return self
 
     def _derive(self, numbers: Array, derived: Derived, adopt: bool) -> int:
-        assert self.lineup.policy
         done = derive_all(self.rule, self.sheet, self.state, self.work, self.luck, numbers, derived, adopt)
         if done == FAILED:
-            raise failure(self.lineup.policy, self.rule, self.sheet, self.lineup.arms)
+            raise self._failure()
         return done
 
-    def _walk(self, events: Events, loop: Callable[[Array, int], int]) -> None:
+    def _failure(self) -> FormulaError:
+        assert self.lineup.policy
+        return failure(self.lineup.policy, self.rule, self.sheet, self.lineup.arms)
+
+    def _walk(self, events: Events, loop: Callable[[Array, int], int], choosing: bool) -> None:
+        """Call `loop` with each short part of the events, and with where that part starts among them."""
         for start, stop, excluded, change in _stretches(events):
             if change is not None:
                 self._change(change)
             if excluded != self._offering:
                 self._offer(excluded)
-            self.seq += loop(events.numbers[start:stop], start)
-            if self.seq != events.start + stop:
-                raise TamperedError(f"event {self.seq} cannot follow the events before it", self.seq)
+            most = self.choices_per_call if choosing else self._folds_per_call
+            while start < stop:
+                end = stop if stop - start <= most else start + most
+                self.seq += loop(events.numbers[start:end], start)
+                if self.seq != events.start + end:
+                    raise TamperedError(f"event {self.seq} cannot follow the events before it", self.seq)
+                start = end
 
     def _offer(self, excluded: str | None) -> None:
         self.sheet.offered[:] = self._active
@@ -132,6 +182,8 @@ class Walker:
         self.lineup = lineup
         self.sheet = sheet_for(policy, arms, self.spec.horizon)
         self.work = quadrature_for(arms if policy and policy.select == "sample" else 0)
+        self.choices_per_call = choices_per_call(policy, arms)
+        self._folds_per_call = _folds_per_call(self.rule, arms)
         self._active = np.array([arm not in lineup.retired for arm in lineup.arms])
         self._offer(None)
 
