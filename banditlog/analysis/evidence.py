@@ -97,7 +97,7 @@ class Evidence:
     def _opening(self) -> int:
         """An import has a warm-up if it begins with each arm once, for certain."""
         arms = len(self.arms)
-        first = [part.numbers for part in stretches(self.store, self.run, 0, arms)]
+        first = [part.numbers for part in stretches(self.store, self.run, 0, arms, brief=True)]
         certain = {action for part in first for action in part["action"][part["propensity"] == 1].tolist()}
         return arms if len(certain) == arms > 1 else 0
 

@@ -20,7 +20,7 @@ from banditlog.store.runs import Run
 if TYPE_CHECKING:
     from banditlog.engine.walker import Walker
 
-STRETCH = 4 * BLOCK  # events in memory at a time
+STRETCH = events.PIECE_EVENTS  # in memory at a time
 REMEMBERED = 1 << 21  # a regenerated run up to this long is made once; a longer one is checked, then made again
 
 
@@ -28,8 +28,7 @@ def stretches(store: Store, run: Run, start: int = 0, stop: int | None = None, b
     """The events with start <= seq < stop. Regenerated ones are first checked against the run's digest."""
     stop = run.events if stop is None else min(stop, run.events)
     if stop <= run.stored or run.source != "simulated":
-        for at in range(start - start % STRETCH, stop if start < stop else 0, STRETCH):
-            yield events.read(store, run.run, max(at, start), min(at + STRETCH, stop), brief)
+        yield from events.pieces(store, run.run, start, stop, brief)
         return
     spec = runs.spec_text(store, run.spec)
     for part in _checked(spec, run) or _regenerate(spec, run):
@@ -70,7 +69,7 @@ def seq_of(store: Store, run: Run, step: int) -> int:
     if run.events == run.pulls:
         return step
     seal = seals.before(store, run.run, step, run.stored)
-    for part in stretches(store, run, seal.events if seal else 0):
+    for part in stretches(store, run, seal.events if seal else 0, brief=True):
         for index in np.flatnonzero(decisions(part.numbers) & (part.numbers["step"] == step)):
             return part.start + int(index)
     raise TamperedError(f"run {run.run} has no decision at step {step}; see 'banditlog audit'")

@@ -56,6 +56,17 @@ class Pulls:
     def __getitem__(self, rows: Any) -> Self:
         return attrs.evolve(self, **{name: column[rows] for name, column in self._arrays().items()})
 
+    def spellable(self, absent: int = 0) -> Iterator[Self]:
+        """In parts so short that each row's excluded arms, and `absent` more, can be spelled out by name."""
+        lists = [] if self.excluded is None else self.excluded.tolist()
+        most = absent + max(map(len, filter(None, lists)), default=0) // 2  # an action takes a digit and a comma
+        if not most:
+            yield self
+            return
+        size = max(1, events.PIECE_BYTES // (most * (max(map(len, self.arms)) + len('"",'))))
+        for start in range(0, len(self), size):
+            yield self[start : start + size]
+
     def _arrays(self) -> dict[str, Any]:
         return {
             name: value for name, value in attrs.asdict(self, recurse=False).items() if isinstance(value, np.ndarray)

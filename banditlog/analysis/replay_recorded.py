@@ -29,14 +29,16 @@ def replay_recorded(store: Store, run: Run, spec: RunSpec, findings: Findings) -
         sealed = stored[-1].digest if stored else None
         chain = Chain(digest)
         try:
-            block = events.read(store, run.run, start, stop)
-            chain.add(block)
+            for piece in events.pieces(store, run.run, start, stop):
+                chain.add(piece)
             if (chain.digest.hex() != run.digest) if stop == run.events else (sealed and chain.digest != sealed):
                 findings.add(
                     run.run, step, "digest", f"events {start} to {stop - 1} do not match their seal; one was changed"
                 )
             if walker:
-                _follow(run, walker, block, findings)
+                whole = piece.start == start  # a block with long notes is not held in memory, but read again
+                for part in [piece] if whole else events.pieces(store, run.run, start, stop):
+                    _follow(run, walker, part, findings)
         except TamperedError as error:
             seq = error.seq if error.seq is not None else walker.seq if walker else start
             findings.add(run.run, live.step_of(store, run.run, seq), "event", str(error))

@@ -11,7 +11,7 @@ from banditlog.running.workers import threads
 from banditlog.spec.events import Events, Kind
 from banditlog.spec.run import RunSpec
 from banditlog.store import events, runs, seals
-from banditlog.store.chain import BLOCK, Seal, origin, spec_digest
+from banditlog.store.chain import Seal, origin, spec_digest
 from banditlog.store.connection import Row, Store
 from banditlog.store.runs import Run
 
@@ -50,13 +50,9 @@ def _tasks(wanted: Sequence[tuple[Run, RunSpec]], findings: Findings) -> Iterato
 
 
 def _compare_events(store: Store, run: Run, spec: RunSpec, derived: Events, findings: Findings) -> None:
-    for part in derived.between(0, run.stored).split(4 * BLOCK):
-        try:
-            stored = events.read(store, run.run, part.start, part.stop)
-            if not stored.notes and stored.numbers.tobytes() == part.numbers.tobytes():
-                continue
-        except TamperedError:
-            pass
+    for part in derived.between(0, run.stored).split(events.PIECE_EVENTS):
+        if _is_stored(store, run, part):
+            continue
         rows = {row[0]: row for row in events.raw_rows(store, run.run, part.start, part.stop)}
         for seq, (kind, action, step, *figures) in enumerate(part.numbers.tolist(), part.start):
             reward, propensity = (None if math.isnan(figure) else figure for figure in figures)
@@ -65,6 +61,14 @@ def _compare_events(store: Store, run: Run, spec: RunSpec, derived: Events, find
                 findings.add(run.run, step, *_difference(spec, right, row))
         for seq in rows:
             findings.add(run.run, None, "extra", f"table events has a row at {seq!r}, between two events")
+
+
+def _is_stored(store: Store, run: Run, derived: Events) -> bool:
+    try:
+        stored = next(events.pieces(store, run.run, derived.start, derived.stop))
+    except TamperedError:
+        return False
+    return not stored.notes and stored.numbers.tobytes() == derived.numbers.tobytes()
 
 
 def _difference(spec: RunSpec, right: Row, row: Row | None) -> tuple[str, str]:

@@ -31,6 +31,7 @@ from banditlog.store.runs import Run
 __all__ = ["HeavyRow", "RescoreOptions", "Score", "rescore"]
 
 GROUPS = 1_000
+LABELS_LENGTH = 4_000_000  # characters in the names of all groups
 CHANNELS = 256  # for the arms, in the check of one group
 
 
@@ -136,6 +137,8 @@ def _groups(parts: Iterator[tuple[Rows, Contexts]], by: str | None) -> Iterator[
         columns = columns or contexts.tables[0]
         if len(groups) > GROUPS:
             raise BanditlogError(f"column {brief(by)} has over {GROUPS:,} values; split by one that has fewer")
+        if sum(map(len, groups)) > LABELS_LENGTH:
+            raise BanditlogError(f"column {brief(by)} has values too long to name groups; split by another")
         yield from ((label, rows[np.array(at)], contexts[np.array(at)]) for label, at in members.items())
     if groups == {""}:
         raise BanditlogError(unknown("context column", by, columns))

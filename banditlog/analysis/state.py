@@ -1,6 +1,7 @@
 """What a run knows about each arm."""
 
 import math
+from itertools import chain
 
 import attrs
 import numpy as np
@@ -103,10 +104,10 @@ def _cautions(store: Store, run: Run, spec: RunSpec, seq: int, pending: int) -> 
     if spec.environment:
         drift = "The true means drift, so these figures mix the past with the present; see 'banditlog rescore'."
         return [] if spec.environment.stationary else [drift]
-    ends = [*stretches(store, run, 0, min(seq, GLANCE)), *stretches(store, run, max(GLANCE, seq - GLANCE), seq)]
-    notes = [note for part in ends for note in part.notes]
+    ends = chain(stretches(store, run, 0, min(seq, GLANCE)), stretches(store, run, max(GLANCE, seq - GLANCE), seq))
+    notes = (note for part in ends for note in part.notes)
     found = []
-    if any(note[4] or (note[3] and run.source == "imported") for note in notes):
+    if any(excluded or (context and run.source == "imported") for _, _, _, context, excluded in notes):
         found.append(
             "An arm's own rewards may be confounded by context, if that decided where the arm was offered or chosen; "
             f"'banditlog rescore {run.run} --policy always:ARM' corrects for it."

@@ -75,8 +75,9 @@ def events(log: Log, run: str, reward: float | None, **filters: Any) -> None:
 
     def rows() -> Any:
         with suppress(*[KeyboardInterrupt] * filters["follow"]):  # so that JSON still gets its closing bracket
-            for part in parts:
-                yield list(zip(*(_column(part, name) for name in names), strict=True))
+            for pulls in parts:
+                for part in pulls.spellable() if "excluded" in names else [pulls]:
+                    yield list(zip(*(_column(part, name) for name in names), strict=True))
 
     output.show_parts(names, rows())
 

@@ -29,7 +29,6 @@ from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
 Columns = dict[str, Cells]
-LISTED = 1_000_000  # excluded arms spelled out at a time
 
 
 class ExportOptions(TypedDict, total=False):
@@ -92,8 +91,9 @@ def _by_lineup(store: Store, run: Run) -> Iterator[tuple[Pulls, set[int]]]:
         absent = {action for action, arm in enumerate(pulls.arms) if arm not in active}
         while start < stop:
             pulls = pulls if len(pulls) else next(parts)
-            count = min(len(pulls), stop - start, LISTED // (len(absent) + 1))
-            yield pulls[:count], absent
+            count = min(len(pulls), stop - start)
+            for part in pulls[:count].spellable(len(absent)):
+                yield part, absent
             pulls, start = pulls[count:], start + count
 
 

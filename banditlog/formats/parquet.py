@@ -17,6 +17,8 @@ from banditlog.formats.source import Source
 
 METADATA = b"banditlog"  # the key under which an export keeps its run's arms and reward range
 CELLS = 300_000  # read at a time
+BYTES = 4_000_000  # and about as many of these at most
+SAMPLE = 8  # rows that are read first, to see how long they are
 FAILURES = (pa.ArrowException, OSError, ValueError, TypeError, OverflowError)
 
 
@@ -27,7 +29,7 @@ def read(source: Source) -> Iterator[Rows]:
             header = Header(source, names)
             if pa.types.is_nested(file.schema_arrow.field(names[header.roles["arm"]]).type):
                 source.refuse(None, "the arm must be text or a number; a slate of several arms cannot be imported")
-            for batch in file.iter_batches(max(100, CELLS // max(8, len(names))), use_threads=False):
+            for batch in file.iter_batches(_rows_at_a_time(file, len(names)), use_threads=False):
                 batch.validate(full=True)
                 first, source.lines = source.lines + 1, source.lines + len(batch)
                 columns = [
@@ -38,6 +40,17 @@ def read(source: Source) -> Iterator[Rows]:
                 yield header.rows(np.arange(first, source.lines + 1), columns)
     except FAILURES as error:
         source.refuse(None, f"not a Parquet file, or a damaged one ({str(error).strip()[:200]})")
+
+
+def _rows_at_a_time(file: Any, columns: int) -> int:
+    """The sizes that a file declares count a repeated text only once, so some rows are measured too."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    row_bytes = [group.total_byte_size // group.num_rows for group in groups if group.num_rows >= SAMPLE]
+    if sample := next(file.iter_batches(SAMPLE, use_threads=False), None):
+        sample.validate(full=True)
+        row_bytes.append(sum(_plain(cells).nbytes for cells in sample.columns) // len(sample))
+    by_bytes = BYTES // max([1, *row_bytes])
+    return max(SAMPLE, min(by_bytes, max(100, CELLS // max(8, columns))))
 
 
 def _plain(cells: Cells) -> Cells:

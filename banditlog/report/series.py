@@ -144,7 +144,7 @@ def _read(store: Store, run: Run, arms: int, edges: Array, truth: Array | None, 
     spaced = (np.linspace(1, run.pulls, POINTS), np.geomspace(1, run.pulls, POINTS // 2))
     steps = np.unique(np.concatenate(spaced).round().astype(int))
     sums, windows = np.zeros((4, len(steps))), np.zeros((len(edges) - 1, arms), np.uint32)
-    for part in stretches(store, run):
+    for part in stretches(store, run, brief=True):
         events = part.numbers[(part.numbers["action"] != NO_ACTION) & ~np.isin(part.numbers["kind"], IGNORED)]
         if (events["action"] >= arms).any() or (events["step"] >= run.pulls).any():
             raise TamperedError(f"run {run.run} has an event outside its arms or steps; see 'banditlog audit'")

@@ -1,7 +1,8 @@
 """Rows of the events table, to and from arrays."""
 
+import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from sqlite3 import Cursor
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from banditlog.errors import TamperedError
-from banditlog.spec.events import EVENT, NO_ACTION, Array, Events, Kind
+from banditlog.spec.events import EVENT, NO_ACTION, Array, Events, Kind, Note
 from banditlog.store.connection import Row, Store
 
 Statement = tuple[str, list[list[Any]]]  # SQL, and the parameters for each time that it is run
@@ -18,6 +19,8 @@ NUMBERS = ("kind", "action", "step", "reward", "propensity")
 NOTES = ("time", "key", "context", "excluded")
 COLUMNS = ("seq", *NUMBERS, *NOTES)
 ROWS = 128  # in one INSERT; longer statements gain nothing
+PIECE_EVENTS = 16_384  # read at a time
+PIECE_BYTES = 4_000_000  # of contexts and exclusions in those; the event that reaches this is the last of its piece
 IN_RANGE = "FROM events WHERE run = ? AND seq >= ? AND seq < ?"
 
 # A pull's step is its seq and a change has none, so neither is stored. NaN binds as NULL.
@@ -94,23 +97,79 @@ def append(store: Store, run: int, events: Events) -> None:
         store.many(*statement)
 
 
-def read(store: Store, run: int, start: int, stop: int, brief: bool = False) -> Events:
-    """The events with start <= seq < stop. A row that is missing, or that no event would be stored as, is refused.
+def pieces(store: Store, run: int, start: int, stop: int, brief: bool = False) -> Iterator[Events]:
+    """The events with start <= seq < stop, in pieces that are bounded by count and by bytes.
 
-    With `brief`, notes are sure to be there only if they exclude arms or have a context key that starts with _.
+    A row that is missing, or that no event would be stored as, is refused. With `brief`, notes are sure to be there
+    only if they exclude arms or have a context key that starts with _.
     """
+    while start < stop:
+        end = min(stop, start - start % PIECE_EVENTS + PIECE_EVENTS)
+        if bare := _bare_pulls(store, run, start, end):
+            yield bare
+            start = end
+        while start < end:
+            piece = _noted_events(store, run, start, end, brief, PIECE_BYTES)
+            yield piece
+            start = piece.stop
+
+
+def read(store: Store, run: int, start: int, stop: int) -> Events:
+    """The same events in one piece, however large that is."""
+    return _bare_pulls(store, run, start, stop) or _noted_events(store, run, start, stop, False, math.inf)
+
+
+def _bare_pulls(store: Store, run: int, start: int, stop: int) -> Events | None:
+    """The events if they are all pulls without notes, as in most simulations."""
+    numbers = _pulls(store, run, start, stop, BARE_PULL)
+    return None if numbers is None else Events(start, numbers)
+
+
+def _noted_events(store: Store, run: int, start: int, stop: int, brief: bool, most_bytes: float) -> Events:
+    """The events from `start` on, up to `stop` or until their notes reach `most_bytes`."""
+    marked = """(excluded IS NOT NULL OR context GLOB '*"_*')"""
+    wanted = marked if brief else f"coalesce({', '.join(NOTES)}) IS NOT NULL"
+    sql = f"SELECT seq, {', '.join(NOTES)} {IN_RANGE} AND {wanted}"
+    notes, stop = store.fetch(sql, (run, start, stop), partial(_first_notes, stop=stop, room=most_bytes))
+    numbers = _pulls(store, run, start, stop, PULL)
+    return Events(start, _numbers(store, run, start, stop) if numbers is None else numbers, notes)
+
+
+def _first_notes(cursor: Cursor, stop: int, room: float) -> tuple[list[Note], int]:
+    """The notes that fill the room, and the seq at which they stop. JSON is stored as ASCII, a byte a character."""
+    notes = []
+    for note in cursor:
+        notes.append(note)
+        seq, _, _, context, excluded = note
+        if type(context) is str:
+            room -= len(context)
+        if type(excluded) is str:
+            room -= len(excluded)
+        if room <= 0:
+            cursor.close()
+            return notes, int(seq) + 1
+    return notes, stop
+
+
+def _pulls(store: Store, run: int, start: int, stop: int, condition: str) -> Array | None:
+    """The numbers of events that all are pulls and meet the condition. Three columns then say it all."""
+    where = (run, start, stop)
+    if not store.value(f"SELECT {condition} {IN_RANGE} LIMIT 1", where):
+        return None
+    floats = store.fetch(f"SELECT action, reward, propensity {IN_RANGE} AND {condition}", where, _floats)
+    actions = floats[::3]
+    if not ((actions >= 0) & (actions < NO_ACTION)).all():
+        return None
+    numbers = np.zeros(stop - start, EVENT)
+    numbers["step"] = np.arange(start, stop)
+    return numbers if _fill(numbers, ("action", "reward", "propensity"), floats) else None
+
+
+def _numbers(store: Store, run: int, start: int, stop: int) -> Array:
+    """The numbers of events of any kind."""
     where, numbers = (run, start, stop), np.zeros(stop - start, EVENT)
-    # Most runs hold only pulls, and simulated ones no notes: three columns then say it all.
-    for condition, noted in ((BARE_PULL, False), (PULL, True)):
-        if store.value(f"SELECT {condition} {IN_RANGE} LIMIT 1", where):
-            floats = store.fetch(f"SELECT action, reward, propensity {IN_RANGE} AND {condition}", where, _floats)
-            if ((floats[::3] >= 0) & (floats[::3] < NO_ACTION)).all() and _fill(
-                numbers, ("action", "reward", "propensity"), floats
-            ):
-                numbers["step"] = np.arange(start, stop)
-                return Events(start, numbers, _notes(store, where, brief) if noted else ())
     if _fill(numbers, NUMBERS, store.fetch(f"SELECT {READ_AS} {IN_RANGE} AND {SOUND}", where, _floats)):
-        return Events(start, numbers, _notes(store, where, brief))
+        return numbers
     found = store.fetch(f"SELECT seq, {SOUND} {IN_RANGE}", where, dict)
     seq = next((seq for seq in range(start, stop) if not found.get(seq)), start)
     raise TamperedError(f"event {seq} of run {run} is {'malformed' if seq in found else 'missing'}", seq)
@@ -130,12 +189,6 @@ def _fill(numbers: Array, names: Sequence[str], floats: Array) -> bool:
     for offset, name in enumerate(names):
         numbers[name] = floats[offset :: len(names)]
     return True
-
-
-def _notes(store: Store, where: tuple[int, int, int], brief: bool) -> list[Any]:
-    marked = """(excluded IS NOT NULL OR context GLOB '*"_*')"""
-    wanted = marked if brief else f"coalesce({', '.join(NOTES)}) IS NOT NULL"
-    return store.rows(f"SELECT seq, {', '.join(NOTES)} {IN_RANGE} AND {wanted}", where)
 
 
 def raw_rows(store: Store, run: int, start: int, stop: int) -> list[Row]:

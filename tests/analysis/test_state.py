@@ -77,7 +77,7 @@ def test_a_retired_arm_cannot_be_the_best(log):
 
 def test_state_does_not_read_the_whole_run(log, monkeypatch):
     run = log.import_data({"arm": np.resize(["a", "b"], 100_000), "reward": np.zeros(100_000)}).run
-    read, counts = events.read, []
-    monkeypatch.setattr(events, "read", lambda *given: counts.append(given[3] - given[2]) or read(*given))
+    pieces, counts = events.pieces, []
+    monkeypatch.setattr(events, "pieces", lambda *given: counts.append(given[3] - given[2]) or pieces(*given))
     assert log.state(run)[0].n == 50_000
     assert 0 < sum(counts) < 20_000
