@@ -138,7 +138,8 @@ def test_an_anchor_catches_a_log_that_was_made_anew(log, tmp_path):
 def test_bad_input_writes_nothing(log, run_cli, tmp_path, arguments, message):
     log.run(TRIAL)
     before = set(tmp_path.iterdir())
-    assert message in run_cli("report", "--out", "r.html", *arguments, status=1).stderr
+    out = [] if "--out" in arguments else ["--out", "r.html"]
+    assert message in run_cli("report", *out, *arguments, status=1).stderr
     assert set(tmp_path.iterdir()) == before
 
 

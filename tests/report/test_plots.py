@@ -248,7 +248,8 @@ def test_what_cannot_be_drawn_is_refused_and_the_old_file_stays(log, run_cli, tm
     log.start("idle", policy="uniform", arms=2, wait=None)
     (tmp_path / "link.png").symlink_to(log.path)
     (tmp_path / "plot.png").write_text("old")
-    assert message in run_cli("plot", "--out", "plot.png", *arguments, status=1).stderr
+    out = [] if "--out" in arguments else ["--out", "plot.png"]
+    assert message in run_cli("plot", *out, *arguments, status=1).stderr
     assert (tmp_path / "plot.png").read_text() == "old" and log.audit().ok
 
 
