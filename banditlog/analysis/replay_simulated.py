@@ -11,7 +11,7 @@ from banditlog.running.workers import threads
 from banditlog.spec.events import Events, Kind
 from banditlog.spec.run import RunSpec
 from banditlog.store import events, runs, seals
-from banditlog.store.chain import BLOCK, Seal, origin, spec_digest
+from banditlog.store.chain import Seal, origin, spec_digest
 from banditlog.store.connection import Row, Store
 from banditlog.store.runs import Run
 
@@ -50,13 +50,9 @@ def _tasks(wanted: Sequence[tuple[Run, RunSpec]], findings: Findings) -> Iterato
 
 
 def _compare_events(store: Store, run: Run, spec: RunSpec, derived: Events, findings: Findings) -> None:
-    for part in derived.between(0, run.stored).split(4 * BLOCK):
-        try:
-            stored = events.read(store, run.run, part.start, part.stop)
-            if not stored.notes and stored.numbers.tobytes() == part.numbers.tobytes():
-                continue
-        except TamperedError:
-            pass
+    for part in derived.between(0, run.stored).split(events.PIECE_EVENTS):
+        if _is_stored(store, run, part):
+            continue
         rows = {row[0]: row for row in events.raw_rows(store, run.run, part.start, part.stop)}
         for seq, (kind, action, step, *figures) in enumerate(part.numbers.tolist(), part.start):
             reward, propensity = (None if math.isnan(figure) else figure for figure in figures)
@@ -67,10 +63,20 @@ def _compare_events(store: Store, run: Run, spec: RunSpec, derived: Events, find
             findings.add(run.run, None, "extra", f"table events has a row at {seq!r}, between two events")
 
 
+def _is_stored(store: Store, run: Run, derived: Events) -> bool:
+    try:
+        stored = next(events.pieces(store, run.run, derived.start, derived.stop))
+    except TamperedError:
+        return False
+    return not stored.notes and stored.numbers.tobytes() == derived.numbers.tobytes()
+
+
 def _difference(spec: RunSpec, right: Row, row: Row | None) -> tuple[str, str]:
     if row is None:
         return "missing", f"event {right[0]} is not in the log"
     column, found, expected = next(each for each in zip(events.COLUMNS, row, right, strict=True) if each[1] != each[2])
+    if isinstance(found, str):
+        return "event", f"the log has text in column {column}, but a simulation writes none"
     if column == "action":
         logged = (
             f"arm {spec.arms[found]}" if isinstance(found, int) and 0 <= found < len(spec.arms) else f"action {found!r}"
@@ -78,7 +84,7 @@ def _difference(spec: RunSpec, right: Row, row: Row | None) -> tuple[str, str]:
         return "decision", f"the log has {logged}, but the policy chooses arm {spec.arms[expected]}"
     source = {"reward": "the environment pays", "propensity": "the policy gives"}.get(column, "it should be")
     kind = column if column in ("reward", "propensity") else "event"
-    return kind, f"the log has {column} {found!r:.60}, but {source} {expected!r}"
+    return kind, f"the log has {column} {found!r}, but {source} {expected!r}"
 
 
 def _compare_seals(store: Store, run: Run, piece: Piece, derived: Sequence[Seal], findings: Findings) -> None:

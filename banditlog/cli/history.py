@@ -63,6 +63,8 @@ def events(log: Log, run: str, reward: float | None, **filters: Any) -> None:
       banditlog events 1 --arm 2 --reward 1 --tail 5
     """
     if reward is not None:
+        if filters["min_reward"] is not None or filters["max_reward"] is not None:
+            raise click.UsageError("give --reward, or a range with --min-reward and --max-reward, not both")
         filters |= {"min_reward": reward, "max_reward": reward}
     parts = log.stream(run, **filters)
     names = [name for name in next(parts).columns if name != "action"]
@@ -73,8 +75,9 @@ def events(log: Log, run: str, reward: float | None, **filters: Any) -> None:
 
     def rows() -> Any:
         with suppress(*[KeyboardInterrupt] * filters["follow"]):  # so that JSON still gets its closing bracket
-            for part in parts:
-                yield list(zip(*(_column(part, name) for name in names), strict=True))
+            for pulls in parts:
+                for part in pulls.spellable() if "excluded" in names else [pulls]:
+                    yield list(zip(*(_column(part, name) for name in names), strict=True))
 
     output.show_parts(names, rows())
 

@@ -278,11 +278,11 @@ def test_a_run_without_decisions_cannot_tell(log):
         ("weights:a=nan,b=1", {}, "arm=probability"),
         ("weights:a=0.5,a=0.5", {}, "twice"),
         ("column:cots", {}, "did you mean 'cost'"),
-        ("column:cost", {}, "step 2: column:cost is 2, not from 0 to 1"),
+        ("column:cost", {}, "step 2: column:cost is not from 0 to 1"),
         ("thomson", {}, "did you mean 'thompson'"),
         ("uniform", {"by": "cots"}, "did you mean 'cost'"),
         ("uniform", {"by": "cost"}, "over 1,000 values"),
-        ("uniform", {"reward": "reward - device"}, "step 0: context column 'device' is 'phone', not a number"),
+        ("uniform", {"reward": "reward - device"}, "step 0: context column 'device' is not a number"),
         ("uniform", {"reward": "__import__('os')"}, "unknown function"),
         ("uniform", {"reward": "best(reward)"}, "unknown function"),
         ("uniform", {"reward": "1 / cost"}, "step 0: the reward formula gives inf"),
@@ -377,11 +377,11 @@ def test_a_step_that_lacks_a_column_is_named(log, policy, reward):
         scored(log, columns(4) | {"age": [1, 1, None, 1]}, policy, reward=reward)
 
 
-def test_a_lost_reward_is_named_by_its_key_with_the_remedy(log):
+def test_a_lost_reward_is_named_by_its_step_with_the_remedy(log):
     live = log.start("x", policy="uniform", arms=2, wait=None)
     live.reward_many({made.key: 1 for made in live.decide_many(list("abcde")) if made.key != "c"})
     [score] = log.rescore("x", "uniform")
-    assert "Step 2 still awaits its reward (key 'c')" in score.verdict
+    assert "Step 2 still awaits its reward ('banditlog events 1 --from 2 --limit 1' shows its key)" in score.verdict
     assert "'banditlog reward'" in score.verdict and "--wait" in score.verdict
     live.reward("c", 0)
     assert log.rescore("x", "uniform")[0].scored == 5
