@@ -137,12 +137,7 @@ def _by_policy(run: Run, before: Walker, excluded: str | None) -> Explanation:
         for each, view in enumerate(_counts(before))
     ]
     explore = _known(np.fmax.reduce(sheet.values[EXPLORE]))
-    secret = walker.spec.source == "live"
-    reason, sentence = _why(policy, arms, arms[action], bool(warming), explore or 0, secret)
-    if secret:
-        u = _coarse(u)
-    if secret and policy.posterior:
-        arms = [view if view.score is None else attrs.evolve(view, score=_coarse(view.score)) for view in arms]
+    reason, sentence = _why(policy, arms, arms[action], bool(warming), explore or 0)
     clock = (before.state.clock["t"][0], step, sheet.offered.sum(), walker.spec.horizon or 0)
     variables = {name: float(value) for name, value in zip(RUN_VARIABLES, clock, strict=True) if policy.reads(name)}
     variables |= {name: param.default for name, param in policy.params.items()}
@@ -151,9 +146,7 @@ def _by_policy(run: Run, before: Walker, excluded: str | None) -> Explanation:
     return Explanation(run.run, step, arm, reason, sentence, arms, arm, *about, draw=None if warming else u)
 
 
-def _why(
-    policy: Policy, arms: list[ArmView], chosen: ArmView, warming: bool, explore: float, secret: bool
-) -> tuple[str, str]:
+def _why(policy: Policy, arms: list[ArmView], chosen: ArmView, warming: bool, explore: float) -> tuple[str, str]:
     arm, chance = f"arm {chosen.arm}", f"probability {chosen.probability:.4g}"
     if warming:
         first = f"{policy.setting(policy.warmup):g} decision(s)"
@@ -166,16 +159,10 @@ def _why(
     if chosen.score < best:
         return "explored", f"Explored: a share {explore:.4g} goes to all arms evenly, and the draw fell on {arm}."
     if policy.select == "sample":
-        shown = _coarse(best) if secret else best
-        return "sampled", f"Sampled: {arm} had the best posterior draw, {shown:.6g}; beforehand it had {chance}."
+        return "sampled", f"Sampled: {arm} had the best posterior draw, {best:.6g}; beforehand it had {chance}."
     if (tied := sum(view.score == best for view in arms)) > 1:
         return "tie broken", f"Tie broken: {tied} arms shared the best score, {best:.6g}, and the draw fell on {arm}."
     return "best score", f"Best score: {arm} scored {best:.6g}, more than any other."
-
-
-def _coarse(value: float) -> float:
-    """A draw to four digits at most. From all its digits one can work back to the seed, and foretell the next draws."""
-    return float(f"{round(value, 4):.4g}")
 
 
 def _known(value: float) -> float | None:

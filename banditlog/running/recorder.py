@@ -56,8 +56,7 @@ class Recorder:
             seal = seals.before(self.store, self.run, run.pulls, length, snapshot=True)
             if seal and seal.events > self.walker.seq:
                 self.walker, self.chain = restored(self.spec, run, seal)
-        for start in range(self.walker.seq, length, 16 * BLOCK):
-            batch = events.read(self.store, self.run, start, min(length, start + 16 * BLOCK))
+        for batch in events.pieces(self.store, self.run, self.walker.seq, length):
             self.walker.fold(batch)
             self.chain.add(batch)
         if digest != self.chain.digest.hex():  # or the next seal would vouch for the edit

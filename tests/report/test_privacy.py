@@ -86,18 +86,17 @@ def test_no_table_or_finding_leaks(edited):
     commands = [["anchor"], ["runs"], ["audit"], ["audit", "--policy", "ucb1"], ["compare"], ["compare", LIVE]]
     for run in (SIMULATED, LIVE, IMPORTED, WEIGHTED):
         commands += [["replay", run], ["state", run], ["explain", run, 15, "--policy", "ucb1"], ["explain", run, 3]]
-        commands.append(["rescore", run, "--policy", "uniform"])
-    commands += [["rescore", IMPORTED, "--policy", f"column:{name}"] for name in ("mail", "salary")]
+        commands += [["rescore", run, "--policy", policy] for policy in ("uniform", "column:mail", "column:salary")]
     for command in commands:
         for form in ([], ["--json"], ["--csv"]):
             assert not leaks(printed(edited, *command, *form)), command
 
 
-def test_no_report_leaks(edited, tmp_path, monkeypatch):
+@pytest.mark.parametrize("run", [LIVE, IMPORTED])
+def test_no_report_leaks(edited, tmp_path, monkeypatch, run):
     monkeypatch.setattr("banditlog.report.page._kinds", lambda subject: [])  # drawing is slow, and is tested below
     page = tmp_path / "page.html"
-    columns = [(IMPORTED, f"column:{name}") for name in ("mail", "salary", "absent")]
-    for run, policy in [(LIVE, "uniform"), (IMPORTED, "uniform"), *columns]:
+    for policy in ("uniform", "column:mail", "column:salary", "column:absent"):
         said = printed(edited, "report", run, "--out", page, "--json", "--rescore", policy)
         assert not leaks(said + unpacked(page)), policy
     assert page.exists()
@@ -119,13 +118,3 @@ def test_no_picture_of_an_edited_log_leaks(edited, tmp_path):
 def test_a_verdict_names_the_command_that_shows_the_awaited_key(marked):
     [command] = re.findall(r"'banditlog (events .*?)'", printed(marked, "rescore", LIVE, "--policy", "uniform"))
     assert re.findall(rf"{MARK}-\w+", printed(marked, *command.split())) == [f"{MARK}-15"]
-
-
-def test_the_draws_of_a_live_run_are_too_coarse_to_give_its_seed_away(marked):
-    with banditlog.Log(marked) as log:
-        own = log.explain(LIVE, 3, policy="uniform")
-        assert own.ok and own.reason == "sampled"
-        for draw in (own.draw, *(arm.score for arm in own.arms)):
-            assert draw == round(draw, 4)
-        assert f"draw, {max(arm.score for arm in own.arms):g};" in own.sentence
-        assert own.other.draw == own.draw

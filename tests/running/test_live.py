@@ -287,18 +287,18 @@ def test_a_restart_or_batching_changes_no_decision(tmp_path):
 
 def test_opening_a_long_run_reads_only_its_last_block(log, shop):
     shop.decide_many(3 * 4096 + 5)
-    with banditlog.Log(log.path) as again, mock.patch.object(events, "read", wraps=events.read) as read:
+    with banditlog.Log(log.path) as again, mock.patch.object(events, "pieces", wraps=events.pieces) as read:
         again.live("shop").decide()
-    assert [call.args[2:] for call in read.call_args_list] == [(3 * 4096, 3 * 4096 + 5)]
+    assert [call.args[2:] for call in read.call_args_list if call.args[2] < call.args[3]] == [(3 * 4096, 3 * 4096 + 5)]
 
 
 def test_a_handle_that_is_far_behind_reads_only_the_last_block(log, shop, clock):
     shop.decide("first")
     with banditlog.Log(log.path) as other:
         other.live("shop").decide_many(3 * 4096 + 4)
-    with mock.patch.object(events, "read", wraps=events.read) as read:
+    with mock.patch.object(events, "pieces", wraps=events.pieces) as read:
         assert shop.decide().step == 3 * 4096 + 5
-    assert [call.args[2:] for call in read.call_args_list] == [(3 * 4096, 3 * 4096 + 5)]
+    assert [call.args[2:] for call in read.call_args_list if call.args[2] < call.args[3]] == [(3 * 4096, 3 * 4096 + 5)]
     clock.seconds += WAIT
     assert shop.reward("first", 1) == "late"
     assert log.audit().ok

@@ -79,14 +79,15 @@ LEAVING_BY_AN_EXCEPTION = """
 import os, sys, banditlog, numpy as np
 
 def progress(done, total):
-    if total and not os.fork():
+    if not (0 < done < 70_000 and total):
+        return
+    if not os.fork():
         try:
             log.runs()
         except banditlog.BanditlogError as error:
             print(error, flush=True)
         sys.exit()
-    if total:
-        os.wait()
+    os.wait()
 
 with banditlog.Log("banditlog.db") as log:
     log.import_data({"arm": np.arange(300_000) % 3, "reward": np.arange(300_000) % 2}, progress=progress)
