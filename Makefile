@@ -22,10 +22,10 @@ bench: .venv-bench/ready ## Measure beside the peers; JOBS="live audit" picks so
 	.venv-bench/bin/python -m tests.benchmarks $(JOBS)
 
 kills: .venv/ready ## The long crash tests: 200 kills, and 50,000 live decisions among killed workers
-	BANDITLOG_KILLS=200 BANDITLOG_DECISIONS=50000 $(BIN)/pytest -q -n auto tests/running -k "kill and not cluster"
+	BANDITLOG_KILLS=200 BANDITLOG_DECISIONS=50000 $(BIN)/pytest -q -n auto tests/simulating tests/live tests/store -k "kill and not cluster"
 
 coverage: .venv/ready ## The full study of how often intervals cover the truth
-	$(BIN)/python -m tests.analysis.coverage
+	$(BIN)/python -m tests.rescore.coverage
 
 docs: .venv/ready ## Write the generated reference pages and the README's picture
 	$(BIN)/python -m tests.reference

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from banditlog.analysis.compare import Curves as Curves, Standing as Standing, Study as Study
     from banditlog.analysis.explain import ArmView as ArmView, Explanation as Explanation
-    from banditlog.analysis.findings import Audit as Audit, Finding as Finding
-    from banditlog.analysis.pulls import Pulls as Pulls
-    from banditlog.analysis.scores import HeavyRow as HeavyRow, Score as Score
+    from banditlog.audit.findings import Audit as Audit, Finding as Finding
+    from banditlog.history.pulls import Pulls as Pulls
+    from banditlog.rescore.scores import HeavyRow as HeavyRow, Score as Score
     from banditlog.analysis.state import ArmState as ArmState
     from banditlog.engine.pure import (
         Choice as Choice,
@@ -28,10 +28,10 @@ if TYPE_CHECKING:
         SpecError as SpecError,
         TamperedError as TamperedError,
     )
-    from banditlog.formats.importing import Imported as Imported
+    from banditlog.importing.pipeline import Imported as Imported
     from banditlog.log import Log as Log
     from banditlog.report.page import Report as Report
-    from banditlog.running.live import Decision as Decision, LiveRun as LiveRun
+    from banditlog.live.run import Decision as Decision, LiveRun as LiveRun
     from banditlog.spec.catalogue import load_policy as load_policy, policies as policies, policy_text as policy_text
     from banditlog.spec.experiment import Experiment as Experiment, load_experiment as load_experiment
     from banditlog.spec.lineup import Lineup as Lineup
@@ -43,16 +43,16 @@ if TYPE_CHECKING:
 _HOMES = {
     "analysis.compare": "Curves Standing Study",
     "analysis.explain": "ArmView Explanation",
-    "analysis.findings": "Audit Finding",
-    "analysis.pulls": "Pulls",
-    "analysis.scores": "HeavyRow Score",
+    "audit.findings": "Audit Finding",
+    "history.pulls": "Pulls",
+    "rescore.scores": "HeavyRow Score",
     "analysis.state": "ArmState",
     "engine.pure": "Choice State check_policy choose fold initial_state probabilities",
     "errors": "BanditlogError BusyError DamagedError FormulaError RefusedError SpecError TamperedError",
-    "formats.importing": "Imported",
+    "importing.pipeline": "Imported",
     "log": "Log",
     "report.page": "Report",
-    "running.live": "Decision LiveRun",
+    "live.run": "Decision LiveRun",
     "spec.catalogue": "load_policy policies policy_text",
     "spec.experiment": "Experiment load_experiment",
     "spec.lineup": "Lineup",

@@ -1,4 +1,8 @@
-"""The errors that banditlog raises on purpose."""
+"""The errors that banditlog raises on purpose.
+
+A message names an option as Python spells it, in backticks: `reward_range`, or with a value, `default_reward=0`. The
+command line turns that into its flag.
+"""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,31 +10,53 @@ from itertools import islice
 
 
 class BanditlogError(Exception):
-    """Bad input or a failed operation. The message says what is wrong, where, and what to do."""
+    """Bad input or a failed operation. The message says what is wrong, where, and what to do.
+
+    `code` names the kind of failure, for programs. Unlike the message, it stays the same from release to release.
+    """
+
+    code = "invalid"
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        if code:
+            self.code = code
 
 
 class SpecError(BanditlogError):
     """A policy, experiment or formula is not valid."""
 
+    code = "invalid-spec"
+
 
 class FormulaError(BanditlogError):
     """A formula gave a value that no choice can be made from."""
+
+    code = "formula-failed"
 
 
 class RefusedError(BanditlogError):
     """A request contradicts a live run: an unknown key or arm, or a retry that differs from the first try."""
 
+    code = "conflict"
+
 
 class BusyError(BanditlogError):
     """Another writer held the log for longer than the time limit. Nothing was written, so the call may be repeated."""
+
+    code = "busy"
 
 
 class DamagedError(BanditlogError):
     """The file is a log, but SQLite cannot read all of it."""
 
+    code = "damaged"
+
 
 class TamperedError(BanditlogError):
     """The log contradicts itself. `seq` is the first event known to be wrong, if there is one."""
+
+    code = "tampered"
 
     def __init__(self, message: str, seq: int | None = None) -> None:
         super().__init__(message)

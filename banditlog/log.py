@@ -21,16 +21,17 @@ if TYPE_CHECKING:
 
     from banditlog.analysis.compare import Curves, Standing, Study
     from banditlog.analysis.explain import Explanation
-    from banditlog.analysis.findings import Audit, Progress
-    from banditlog.analysis.pulls import Pulls
-    from banditlog.analysis.rescore import RescoreOptions
-    from banditlog.analysis.scores import Score
     from banditlog.analysis.state import ArmState
-    from banditlog.formats.exporting import ExportOptions
-    from banditlog.formats.importing import Imported, ImportOptions
+    from banditlog.audit.findings import Audit
+    from banditlog.exporting import ExportOptions
+    from banditlog.history.pulls import Pulls
+    from banditlog.importing.pipeline import Imported, ImportOptions
+    from banditlog.live.run import LiveRun
+    from banditlog.progress import Progress
     from banditlog.report.page import Report, ReportOptions
     from banditlog.report.plots import PlotOptions
-    from banditlog.running.live import LiveRun
+    from banditlog.rescore.scores import Score
+    from banditlog.rescore.scoring import RescoreOptions
     from banditlog.spec.experiment import ExperimentLike
     from banditlog.spec.lineup import Lineup
     from banditlog.spec.run import RunSpec
@@ -98,7 +99,7 @@ class Log:
         from banditlog.spec.experiment import load_experiment
 
         loaded = load_experiment(experiment, seed=seed, horizon=horizon, repetitions=repetitions, policies=policies)
-        from banditlog.running.study import Options, run_experiment
+        from banditlog.simulating.study import Options, run_experiment
 
         return run_experiment(self._writer, loaded, Options(keep, jobs, scheduler, progress))
 
@@ -111,7 +112,7 @@ class Log:
         progress: Progress | None = None,
     ) -> list[Run]:
         """Complete every unfinished simulation, and return those runs."""
-        from banditlog.running.study import Options, complete
+        from banditlog.simulating.study import Options, complete
 
         return complete(self._writer, runs.unfinished(self._reader), Options(keep, jobs, scheduler, progress))
 
@@ -140,7 +141,7 @@ class Log:
         tail: int | None = None,
     ) -> Pulls:
         """A run's decisions and rewards as arrays, from step `first` to step `last` inclusive."""
-        from banditlog.analysis.pulls import joined
+        from banditlog.history.pulls import joined
 
         rewards = {"min_reward": min_reward, "max_reward": max_reward}
         return joined(self.stream(run, arm=arm, first=first, last=last, limit=limit, tail=tail, **rewards))  # type: ignore[arg-type]
@@ -149,7 +150,7 @@ class Log:
         self, run: RunLike, *, follow: bool = False, arm: str | Iterable[str] = (), **filters: Any
     ) -> Iterator[Pulls]:
         """The same as `events`, some thousands at a time. With `follow`, wait for more until the run is finished."""
-        from banditlog.analysis.pulls import Filter, select
+        from banditlog.history.pulls import Filter, select
 
         arms = list(map(str, [arm] if isinstance(arm, str | int) else arm))
         return select(self._reader, self.find(run), Filter(arms, **filters), follow)
@@ -163,10 +164,10 @@ class Log:
 
     def lineup(self, run: RunLike) -> Lineup:
         """The arms and the policy that a run has now."""
-        from banditlog.analysis.history import place_of
+        from banditlog.history.reader import place_of
 
         found = self.find(run)
-        return place_of(self._reader, found, found.pulls).walker.lineup
+        return place_of(self._reader, found, found.pulls).cursor.lineup
 
     def explain(self, run: RunLike, step: int, *, policy: PolicyLike | None = None) -> Explanation:
         """Why a decision fell as it did, and beside it what another policy would have done."""
@@ -177,8 +178,8 @@ class Log:
 
     def replay(self, run: RunLike, *, store: bool = False, progress: Progress | None = None) -> Audit:
         """Derive every decision and simulated reward again. With `store`, then write pulls that were not kept."""
-        from banditlog.analysis.audit import replay
-        from banditlog.running.study import Options, complete
+        from banditlog.audit.checking import replay
+        from banditlog.simulating.study import Options, complete
 
         report = replay(self._reader, run, progress)
         if store and report.ok and (found := self.find(run)).stored < found.events:
@@ -196,8 +197,8 @@ class Log:
 
         With `policy`, ask instead whether it allows their decisions.
         """
-        from banditlog.analysis.audit import audit
-        from banditlog.analysis.conformance import conformance
+        from banditlog.audit.checking import audit
+        from banditlog.audit.conformance import conformance
 
         if policy is not None and anchor is not None:
             raise BanditlogError("a policy and an anchor are different questions; audit with one, then with the other")
@@ -208,7 +209,7 @@ class Log:
 
     def anchor(self) -> str:
         """Each run's length and digest, as text to keep elsewhere."""
-        from banditlog.analysis.anchor import anchor_text
+        from banditlog.audit.anchor import anchor_text
 
         return anchor_text(self._reader)
 
@@ -247,20 +248,20 @@ class Log:
 
     def import_data(self, source: Any, **options: Unpack[ImportOptions]) -> Imported:
         """Add another system's log as a run: a path, "-" for standard input, a data frame or a dict of arrays."""
-        from banditlog.formats.importing import import_data
+        from banditlog.importing.pipeline import import_data
 
         return import_data(self._writer, source, **options)
 
     def export(self, run: RunLike, target: PathLike, **options: Unpack[ExportOptions]) -> int:
         """Write a run's pulls as CSV, JSON Lines or Parquet, and return how many there were."""
-        from banditlog.formats.exporting import export
+        from banditlog.exporting import export
 
         return export(self._reader, self.find(run), target, **options)
 
     def rescore(self, run: RunLike, *policies: Any, **options: Unpack[RescoreOptions]) -> list[Score]:
         """Estimate what other policies would have earned, or say why the log cannot tell."""
         found = self.find(run)
-        from banditlog.analysis.rescore import rescore
+        from banditlog.rescore.scoring import rescore
 
         return rescore(self._reader, found, policies, **options)
 
@@ -292,8 +293,8 @@ class Log:
 
         A decision without a reward after `wait` seconds gets `default_reward`, 0 unless given; None waits for ever.
         """
-        from banditlog.running.live import start
-        from banditlog.running.requests import live_spec
+        from banditlog.live.requests import live_spec
+        from banditlog.live.run import start
 
         spec = live_spec(name, policy, arms, wait, reward_range, default_reward, seed, horizon)
         return self.live(start(self._writer, spec, any_seed=seed is None).run)
@@ -302,7 +303,7 @@ class Log:
         """Open a live run, from any process."""
         if run not in self._live:
             found = runs.find(self._reader, run)
-            from banditlog.running.live import LiveRun
+            from banditlog.live.run import LiveRun
 
             self._live[run] = self._live.setdefault(found.run, LiveRun(self._writer, found, self.spec(found)))
         return self._live[run]

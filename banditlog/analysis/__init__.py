@@ -1,1 +1,1 @@
-"""Reading a log: history, replay, audit, explanation, comparison and re-scoring."""
+"""What does it show? One decision, one state, or a comparison."""

@@ -10,8 +10,8 @@ import attrs
 import numpy as np
 
 from banditlog.errors import BanditlogError, TamperedError, unknown
+from banditlog.events import Array
 from banditlog.spec.curve import POINT, TALLY, curve_steps
-from banditlog.spec.events import Array
 from banditlog.spec.run import RunSpec
 from banditlog.store import runs
 from banditlog.store.connection import Store

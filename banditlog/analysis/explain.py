@@ -6,14 +6,14 @@ from collections.abc import Mapping
 import attrs
 import numpy as np
 
-from banditlog.analysis.history import check_step, place_of, stretches
+from banditlog.compiling.decorators import compiled
 from banditlog.engine.choice import SETTLED, posterior_draw
-from banditlog.engine.compiling import compiled
+from banditlog.engine.cursor import RunCursor
 from banditlog.engine.rule import BETA, EXPLORE, SCORE, SCORED, SECOND, Rule, Sheet, terms_on
 from banditlog.engine.streams import CHOICES, Stream, draw, stream_of, uniform
-from banditlog.engine.walker import Walker
 from banditlog.errors import TamperedError
-from banditlog.spec.events import Array, Kind
+from banditlog.events import Array, Kind
+from banditlog.history.reader import check_step, place_of, stretches
 from banditlog.spec.formula import ARM_VARIABLES, RUN_VARIABLES
 from banditlog.spec.policy import Policy
 from banditlog.store.connection import Store
@@ -72,17 +72,17 @@ class Explanation:
 def explain(store: Store, run: Run, step: int, other: Policy | None = None) -> Explanation:
     """What the decision at `step` saw, and beside it what `other` would have done with the same history."""
     check_step(run, step, run.pulls - 1)
-    walker, sealed = place_of(store, run, step)
-    event = next(stretches(store, run, walker.seq, walker.seq + 1))
+    cursor, sealed = place_of(store, run, step)
+    event = next(stretches(store, run, cursor.seq, cursor.seq + 1))
     [(kind, action)] = event.numbers[["kind", "action"]].tolist()
-    if action >= len(walker.lineup.arms):
+    if action >= len(cursor.lineup.arms):
         raise TamperedError(f"step {step} of run {run.run} pulls an arm that the run does not have", event.start)
-    chosen, excluded = walker.lineup.arms[action], event.notes[0][4] if event.notes else None
-    beside = _by_policy(run, _standing_in(store, run, walker, other), excluded) if other else None
-    if not walker.lineup.policy:
+    chosen, excluded = cursor.lineup.arms[action], event.notes[0][4] if event.notes else None
+    beside = _by_policy(run, _standing_in(store, run, cursor, other), excluded) if other else None
+    if not cursor.lineup.policy:
         sentence = f"Another system chose arm {chosen}; an imported run does not say by which policy."
-        return Explanation(run.run, step, chosen, "imported", sentence, _counts(walker), sealed=sealed, other=beside)
-    own = _by_policy(run, walker, excluded)
+        return Explanation(run.run, step, chosen, "imported", sentence, _counts(cursor), sealed=sealed, other=beside)
+    own = _by_policy(run, cursor, excluded)
     if kind == Kind.OVERRIDE:
         own = attrs.evolve(own, reason="override", sentence=f"The caller forced arm {chosen}; the policy had no say.")
     elif own.derived != chosen:
@@ -90,35 +90,35 @@ def explain(store: Store, run: Run, step: int, other: Policy | None = None) -> E
     return attrs.evolve(own, chosen=chosen, sealed=sealed, other=beside)
 
 
-def _standing_in(store: Store, run: Run, walker: Walker, policy: Policy) -> Walker:
+def _standing_in(store: Store, run: Run, cursor: RunCursor, policy: Policy) -> RunCursor:
     """A policy that folds in its own way, or weighs by propensities that a log may lack, starts from step 0."""
     if not policy.fold and not policy.reads("weighted"):
-        return walker.twin(policy)
-    other = Walker(walker.spec, run.repetition, policy)
+        return cursor.twin(policy)
+    other = RunCursor(cursor.spec, run.repetition, policy)
     weighs = policy.reads("weighted")
-    for part in stretches(store, run, 0, walker.seq):
+    for part in stretches(store, run, 0, cursor.seq):
         other.derive(part) if weighs else other.fold(part)
     return other
 
 
-def _counts(walker: Walker) -> list[ArmView]:
-    moments = walker.state.arms["lifetime"][["n", "total"]].tolist()
+def _counts(cursor: RunCursor) -> list[ArmView]:
+    moments = cursor.state.arms["lifetime"][["n", "total"]].tolist()
     return [
         ArmView(arm, int(n), total / n if n else None)
-        for arm, (n, total) in zip(walker.lineup.arms, moments, strict=True)
+        for arm, (n, total) in zip(cursor.lineup.arms, moments, strict=True)
     ]
 
 
-def _by_policy(run: Run, before: Walker, excluded: str | None) -> Explanation:
-    walker = before.twin()
-    action = walker.next_action(excluded)
-    policy, sheet, step = walker.lineup.policy, walker.sheet, before.step
+def _by_policy(run: Run, before: RunCursor, excluded: str | None) -> Explanation:
+    cursor = before.twin()
+    action = cursor.next_action(excluded)
+    policy, sheet, step = cursor.lineup.policy, cursor.sheet, before.step
     assert policy
     sheet.seen[1 + ARM_VARIABLES.index("pulls"), action] -= 1  # as it was before this decision
     warming = sheet.survey["warming"][0] != SETTLED
     sheet.values[:, warming | (sheet.seen[SCORED] == 0)] = np.nan
     scores = sheet.values[SCORE].copy()
-    u = _draws(walker.rule, sheet, walker.luck, step, scores)
+    u = _draws(cursor.rule, sheet, cursor.luck, step, scores)
     terms = terms_on(sheet, policy)
     seen = {name: row for name, row in zip(ARM_VARIABLES, sheet.seen[1:], strict=True) if policy.reads(name)}
     pairs = (
@@ -138,7 +138,7 @@ def _by_policy(run: Run, before: Walker, excluded: str | None) -> Explanation:
     ]
     explore = _known(np.fmax.reduce(sheet.values[EXPLORE]))
     reason, sentence = _why(policy, arms, arms[action], bool(warming), explore or 0)
-    clock = (before.state.clock["t"][0], step, sheet.offered.sum(), walker.spec.horizon or 0)
+    clock = (before.state.clock["t"][0], step, sheet.offered.sum(), cursor.spec.horizon or 0)
     variables = {name: float(value) for name, value in zip(RUN_VARIABLES, clock, strict=True) if policy.reads(name)}
     variables |= {name: param.default for name, param in policy.params.items()}
     arm = arms[action].arm

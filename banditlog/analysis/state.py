@@ -6,12 +6,12 @@ from itertools import chain
 import attrs
 import numpy as np
 
-from banditlog.analysis.history import check_step, place_of, stretches
-from banditlog.analysis.intervals import arm_interval, chances_of_best, normal_interval
 from banditlog.engine.pure import variances
 from banditlog.errors import TamperedError
-from banditlog.spec.events import Array
+from banditlog.events import Array
+from banditlog.history.reader import check_step, place_of, stretches
 from banditlog.spec.run import RunSpec
+from banditlog.stats.arm_means import arm_interval, chances_of_best, normal_interval
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -42,17 +42,17 @@ def state_at(store: Store, run: Run, step: int | None = None) -> list[ArmState]:
     """What the decision at `step` saw; without a step, the state now."""
     step = run.pulls if step is None else step
     check_step(run, step, run.pulls)
-    walker, sealed = place_of(store, run, step)
+    cursor, sealed = place_of(store, run, step)
     if not sealed:
         raise TamperedError(
             f"the events of run {run.run} near step {step} do not match their seal; see 'banditlog audit'"
         )
-    spec, lineup, arms = walker.spec, walker.lineup, walker.state.arms
-    n, total, variance = arms["lifetime"]["n"], arms["lifetime"]["total"], variances(walker.state)
+    spec, lineup, arms = cursor.spec, cursor.lineup, cursor.state.arms
+    n, total, variance = arms["lifetime"]["n"], arms["lifetime"]["total"], variances(cursor.state)
     pending, retired = arms["pulls"] - n, np.array([name in lineup.retired for name in lineup.arms])
     p_best = np.full(len(n), np.nan)
     p_best[~retired] = _chances(spec, n[~retired], total[~retired], variance[~retired])
-    caution = " ".join(_cautions(store, run, spec, walker.seq, int(pending.sum()))) or None
+    caution = " ".join(_cautions(store, run, spec, cursor.seq, int(pending.sum()))) or None
     doubts = np.column_stack([*_intervals(spec, n, total, pending), p_best]).tolist()
     return [
         ArmState(

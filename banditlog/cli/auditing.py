@@ -10,7 +10,7 @@ from banditlog.log import Log
 
 if TYPE_CHECKING:
     from banditlog.analysis.explain import Explanation
-    from banditlog.analysis.findings import Audit
+    from banditlog.audit.findings import Audit
 
 FAILED = 3
 ARMS_SHOWN = 30
@@ -131,7 +131,7 @@ def audit(log: Log, runs: tuple[str, ...], policy: str | None, anchor: str | Non
 
 
 def _report(report: "Audit", passed: str) -> None:
-    from banditlog.analysis.findings import Finding
+    from banditlog.audit.findings import Finding
 
     if output.form() == "json":
         output.show_json(report)

@@ -11,12 +11,12 @@ import click
 from banditlog.cli import options, output
 from banditlog.cli.tables import Figure, interval, rounded, with_bar
 from banditlog.errors import TamperedError, unknown
+from banditlog.events import excluded_actions
 from banditlog.log import Log
-from banditlog.spec.events import excluded_actions
 from banditlog.store.runs import Run
 
 if TYPE_CHECKING:
-    from banditlog.analysis.pulls import Pulls
+    from banditlog.history.pulls import Pulls
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

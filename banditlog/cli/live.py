@@ -100,7 +100,7 @@ def decide(
     except (ValueError, RecursionError) as error:
         raise BanditlogError(f"--context: not valid JSON: {error}") from None
     live, wanted = log.live(run), len(key) or (1 if count is None else count)
-    from banditlog.running.live import Decision
+    from banditlog.live.run import Decision
 
     contexts = None if table is None else [table] * min(wanted, 2**21)
     made = live.decide_many(key or wanted, exclude=exclude, contexts=contexts, force=force)

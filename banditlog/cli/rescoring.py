@@ -9,7 +9,7 @@ from banditlog.cli.tables import Figure, interval, rounded
 from banditlog.log import Log
 
 if TYPE_CHECKING:
-    from banditlog.analysis.scores import Score
+    from banditlog.rescore.scores import Score
 
 
 @click.command()

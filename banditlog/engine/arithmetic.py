@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from banditlog.engine.compiling import bits_of, from_bits, inlined
+from banditlog.compiling.decorators import bits_of, from_bits, inlined
 
 LN2_HIGH = 0.693145751953125  # ln 2 in two parts; the first has so few bits that its multiples are exact
 LN2_LOW = 1.4286068203094173e-06

@@ -2,12 +2,12 @@
 
 import math
 
+from banditlog.compiling.decorators import call, inlined
 from banditlog.engine.arithmetic import exp, minimum
-from banditlog.engine.compiling import call, inlined
 from banditlog.engine.fold import State, show
 from banditlog.engine.rule import BETA, EXPLORE, NORMAL, SCORE, SCORED, SECOND, SOFTMAX, STEP, K, Rule, Sheet, T
 from banditlog.engine.streams import Stream, beta, draw, normal, uniform
-from banditlog.spec.events import Array
+from banditlog.events import Array
 
 FAILED = -1
 SETTLED = -1  # no arm is in warm-up

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from numba.core.compiler_lock import global_compiler_lock
 
-from banditlog.engine.compiling import compiled_callback
+from banditlog.compiling.decorators import compiled_callback
 from banditlog.spec.formula import REDUCTIONS
 
 HEADER = """from math import inf, sqrt

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from banditlog.engine.compiling import inlined
+from banditlog.compiling.decorators import inlined
 from banditlog.engine.rule import MEAN, PULLS, TOTAL, VARIANCE, WEIGHTED, N, Rule, Sheet
-from banditlog.spec.events import NO_ACTION, Array, Kind
+from banditlog.events import NO_ACTION, Array, Kind
 from banditlog.spec.policy import Policy
 
 Record = Any  # one element of a structured array

@@ -6,21 +6,21 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
+from banditlog.compiling.decorators import compiled
 from banditlog.engine.choice import SETTLED
-from banditlog.engine.compiling import compiled
+from banditlog.engine.cursor import RunCursor
 from banditlog.engine.fold import State as Arrays
 from banditlog.engine.fold import variance
 from banditlog.engine.rule import BETA, SCORE, terms_on
 from banditlog.engine.simulation import Simulation
-from banditlog.engine.walker import Walker
 from banditlog.errors import BanditlogError
+from banditlog.events import EVENT, Array, Events
 from banditlog.spec import limits
 from banditlog.spec.catalogue import PolicyLike, load_policy
 from banditlog.spec.environment import arms_from
-from banditlog.spec.events import EVENT, Array, Events
 from banditlog.spec.experiment import load_experiment
 from banditlog.spec.policy import Policy
-from banditlog.spec.reading import Entry
+from banditlog.spec.reading import CheckedValue
 from banditlog.spec.run import MAX_SEED, RunSpec, range_from
 
 
@@ -28,26 +28,26 @@ from banditlog.spec.run import MAX_SEED, RunSpec, range_from
 class State:
     """What a policy has seen. A state never changes: `fold` returns a new one."""
 
-    _walker: Walker
+    _cursor: RunCursor
 
     def __repr__(self) -> str:
         return f"State(step={self.step}, n={self.n}, mean={self.mean})"
 
     @property
     def arms(self) -> tuple[str, ...]:
-        return self._walker.lineup.arms
+        return self._cursor.lineup.arms
 
     @property
     def step(self) -> int:
-        return self._walker.step
+        return self._cursor.step
 
     @property
     def n(self) -> Array:
-        return np.array(self._walker.state.arms["lifetime"]["n"], np.int64)
+        return np.array(self._cursor.state.arms["lifetime"]["n"], np.int64)
 
     @property
     def total(self) -> Array:
-        return np.array(self._walker.state.arms["lifetime"]["total"])
+        return np.array(self._cursor.state.arms["lifetime"]["total"])
 
     @property
     def mean(self) -> Array:
@@ -57,7 +57,7 @@ class State:
     @property
     def variance(self) -> Array:
         """The mean squared deviation, and 0 for an arm without rewards."""
-        return variances(self._walker.state)
+        return variances(self._cursor.state)
 
 
 @attrs.frozen(eq=False)
@@ -80,16 +80,18 @@ def initial_state(
     horizon: int | None = None,
 ) -> State:
     """The state before any pull. It belongs to a policy, which says how to fold: in full, by window or discounted."""
-    bounds = range_from(Entry(reward_range, "", "reward_range")) if reward_range else None
-    steps = None if horizon is None else Entry(horizon, "", "horizon").whole(1, limits.STEPS)
+    bounds = range_from(CheckedValue(reward_range, "", "reward_range")) if reward_range else None
+    steps = None if horizon is None else CheckedValue(horizon, "", "horizon").whole(1, limits.STEPS)
     return State(
-        Walker(RunSpec("live", "state", arms_from(Entry(arms, "", "arms")), bounds, load_policy(policy), steps))
+        RunCursor(
+            RunSpec("live", "state", arms_from(CheckedValue(arms, "", "arms")), bounds, load_policy(policy), steps)
+        )
     )
 
 
 def fold(state: State, actions: ArrayLike, rewards: ArrayLike, propensities: ArrayLike | None = None) -> State:
     """The state after one pull, or after arrays of them. Only formulas that read `weighted` need propensities."""
-    walker = state._walker.twin()
+    cursor = state._cursor.twin()
     try:
         columns = [np.asarray(each, float) for each in (actions, rewards, 1 if propensities is None else propensities)]
         shape = max(each.shape for each in columns)
@@ -97,32 +99,34 @@ def fold(state: State, actions: ArrayLike, rewards: ArrayLike, propensities: Arr
     except (TypeError, ValueError):
         raise BanditlogError("actions, rewards and propensities must be numbers, or equally long arrays") from None
     action, reward, propensity = given.reshape(3, -1)
-    low, high = walker.spec.reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
+    low, high = cursor.spec.reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
     _require(action, np.isin(action, np.arange(len(state.arms))), f"an action from 0 to {len(state.arms) - 1}")
     _require(reward, (low <= reward) & (reward <= high), f"a reward from {low:g} to {high:g}")
     _require(propensity, (propensity > 0) & (propensity <= 1), "a propensity above 0 and at most 1")
-    if propensities is None and walker.spec.policy and walker.spec.policy.reads("weighted"):
-        raise BanditlogError(f"policy {walker.spec.policy.name!r} reads weighted, so the fold needs propensities")
+    if propensities is None and cursor.spec.policy and cursor.spec.policy.reads("weighted"):
+        raise BanditlogError(f"policy {cursor.spec.policy.name!r} reads weighted, so the fold needs propensities")
     events = np.zeros(len(action), EVENT)
     events["action"], events["reward"], events["propensity"] = action, reward, propensity
     events["step"] = state.step + np.arange(len(events))
-    walker.fold(Events(walker.seq, events))
-    return State(walker)
+    cursor.fold(Events(cursor.seq, events))
+    return State(cursor)
 
 
 def choose(state: State, *, seed: int = 0, repetition: int = 0, exclude: Iterable[int] = ()) -> Choice:
     """The next decision, as a run with this seed and repetition would make it."""
-    walker = state._walker.twin()
-    policy, sheet = walker.lineup.policy, walker.sheet
+    cursor = state._cursor.twin()
+    policy, sheet = cursor.lineup.policy, cursor.sheet
     assert policy
-    walker.luck = (
-        np.uint64(Entry(seed, "", "seed").whole(0, MAX_SEED)),
-        Entry(repetition, "", "repetition").whole(0, limits.RUNS),
+    cursor.luck = (
+        np.uint64(CheckedValue(seed, "", "seed").whole(0, MAX_SEED)),
+        CheckedValue(repetition, "", "repetition").whole(0, limits.RUNS),
     )
-    action = walker.next_action(str([Entry(each, "", "exclude").whole(0, len(state.arms) - 1) for each in exclude]))
+    action = cursor.next_action(
+        str([CheckedValue(each, "", "exclude").whole(0, len(state.arms) - 1) for each in exclude])
+    )
     if sheet.survey["warming"][0] != SETTLED:
         sheet.values[:] = np.nan
-    scores = sheet.values[SCORE] if walker.rule.select < BETA else np.full(len(state.arms), np.nan)
+    scores = sheet.values[SCORE] if cursor.rule.select < BETA else np.full(len(state.arms), np.nan)
     propensity = float(sheet.probabilities[action])
     return Choice(action, state.arms[action], propensity, sheet.probabilities, scores, terms_on(sheet, policy))
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
+from banditlog.compiling.decorators import inlined
 from banditlog.engine.arithmetic import exp, log
-from banditlog.engine.compiling import inlined
-from banditlog.spec.events import Array
+from banditlog.events import Array
 
 NODES = 24
 LEAST = 1e-12  # no arm that could be drawn gets less

@@ -8,7 +8,7 @@ import numpy as np
 
 from banditlog.engine import codegen
 from banditlog.errors import FormulaError
-from banditlog.spec.events import Array
+from banditlog.events import Array
 from banditlog.spec.formula import ARM_VARIABLES, RUN_VARIABLES
 from banditlog.spec.policy import Policy
 

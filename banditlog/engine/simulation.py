@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from banditlog.compiling.decorators import compiled, inlined
 from banditlog.engine.choice import FAILED, choose, prepare
-from banditlog.engine.compiling import compiled, inlined
 from banditlog.engine.fold import DECISION, PULL, REWARD, Record, State, blank_state, fold, snapshot_of
 from banditlog.engine.rule import BETA, Rule, Sheet, failure, rule_of, sheet_for
 from banditlog.engine.streams import CHOICES, REWARDS, stream_of
 from banditlog.engine.world import TRUTH, World, moves, reward_of, settle, short_spans, world_of
+from banditlog.events import EVENT, Array
 from banditlog.spec.curve import POINT, TALLY, curve_steps
-from banditlog.spec.events import EVENT, Array
 from banditlog.spec.run import RunSpec, run_spec_from
 
 ACCOUNT = np.dtype([*POINT.descr, ("best_mean", "f8"), ("points", "i8")])

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from banditlog.compiling.decorators import inlined
 from banditlog.engine.arithmetic import exp, log
-from banditlog.engine.compiling import inlined
-from banditlog.spec.events import Array
+from banditlog.events import Array
 
 Stream = Any  # numpy.uint64
 

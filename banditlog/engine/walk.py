@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from banditlog.compiling.decorators import compiled, inlined
 from banditlog.engine.choice import FAILED, SETTLED, choose, mix, prepare
-from banditlog.engine.compiling import compiled, inlined
 from banditlog.engine.fold import DECISION, OVERRIDE, PULL, Record, State, fold
 from banditlog.engine.quadrature import Quadrature, best_probabilities
 from banditlog.engine.rule import BETA, SCORE, SCORED, SECOND, Rule, Sheet
 from banditlog.engine.streams import CHOICES, Stream, stream_of
-from banditlog.spec.events import NO_ACTION, Array, Kind
+from banditlog.events import NO_ACTION, Array, Kind
 
 # For one decision: the action that the policy draws, and how it sees the logged action: its probability, its score
 # beside that of the drawn one, whether the policy was in warm-up, and whether that arm had warm-up left.

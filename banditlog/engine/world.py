@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from banditlog.engine.compiling import compiled, inlined
+from banditlog.compiling.decorators import compiled, inlined
 from banditlog.engine.streams import MEANS, WALK, Stream, binomial, draw, normal, stream_of, uniform
+from banditlog.events import Array
 from banditlog.spec.environment import Draw, Environment
-from banditlog.spec.events import Array
 
 CALL_WORK = 1 << 20  # in one compiled call, as steps times arms: at most about a tenth of a second
 

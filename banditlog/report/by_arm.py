@@ -10,10 +10,10 @@ from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 
 from banditlog.errors import BanditlogError
+from banditlog.events import Array
 from banditlog.report.canvas import ARM_COLOURS, GREY, POLICY_COLOURS, Canvas, number_ticks
 from banditlog.report.series import Series, truth_of
 from banditlog.report.subject import Group
-from banditlog.spec.events import Array
 
 ARMS_PER_INCH = 12
 Entries = list[tuple[Artist, str]]  # of a legend

@@ -14,15 +14,16 @@ from typing import Any, TypedDict
 import attrs
 import jinja2
 
-from banditlog.analysis.audit import audit
-from banditlog.analysis.findings import Audit, Progress
-from banditlog.analysis.targets import target_of
+from banditlog.audit.checking import audit
+from banditlog.audit.findings import Audit
 from banditlog.errors import BanditlogError, DamagedError, SpecError, TamperedError
+from banditlog.progress import Progress
 from banditlog.report import sections
 from banditlog.report.canvas import rendered
 from banditlog.report.plots import KINDS, draw, pictured
 from banditlog.report.series import Series
 from banditlog.report.subject import Subject, subject_of
+from banditlog.rescore.targets import target_of
 from banditlog.spec.policy import number_text
 from banditlog.store import outputs, runs
 from banditlog.store.connection import Store

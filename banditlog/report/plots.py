@@ -7,13 +7,13 @@ from typing import TypedDict
 
 from matplotlib.figure import Figure
 
-from banditlog.analysis.findings import Progress
 from banditlog.errors import BanditlogError
+from banditlog.progress import Progress
 from banditlog.report import by_arm, over_time
 from banditlog.report.canvas import Canvas, rendered
 from banditlog.report.series import Series
 from banditlog.report.subject import Group, Subject, subject_of
-from banditlog.spec.reading import Entry
+from banditlog.spec.reading import CheckedValue
 from banditlog.store import outputs
 from banditlog.store.connection import Store
 from banditlog.store.runs import RunLike
@@ -52,7 +52,7 @@ def plot(
     progress: Progress | None = None,
 ) -> Figure:
     """Draw experiments, policies or runs, by default the latest experiment."""
-    kind, width = Entry(kind, "", "kind").choice(KINDS), Entry(width, "", "width").number(4, 40)
+    kind, width = CheckedValue(kind, "", "kind").choice(KINDS), CheckedValue(width, "", "width").number(4, 40)
     if log_x and kind in ("pulls", "means"):
         raise BanditlogError(f"a {kind} plot has arms along x, so only its y axis can be logarithmic")
     if log_y and kind == "share":

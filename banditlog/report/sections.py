@@ -7,12 +7,12 @@ from typing import Any
 
 from banditlog.analysis.compare import Standing
 from banditlog.analysis.compare import standings as standings_of
-from banditlog.analysis.context import MissingColumnError
-from banditlog.analysis.findings import Progress
-from banditlog.analysis.rescore import Score, rescore
 from banditlog.errors import BanditlogError, SpecError, TamperedError
+from banditlog.history.contexts import MissingColumnError
+from banditlog.progress import Progress
 from banditlog.report.series import Series, truth_of
 from banditlog.report.subject import Subject
+from banditlog.rescore.scoring import Score, rescore
 from banditlog.spec.environment import Draw
 from banditlog.spec.policy import number_text
 from banditlog.store import live, runs

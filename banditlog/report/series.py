@@ -6,14 +6,14 @@ import attrs
 import numpy as np
 
 from banditlog.analysis.compare import curves_of, student
-from banditlog.analysis.findings import Progress
-from banditlog.analysis.history import stretches
 from banditlog.analysis.state import ArmState, state_at
 from banditlog.engine.world import true_means
 from banditlog.errors import BanditlogError, TamperedError
+from banditlog.events import NO_ACTION, Array, Kind, decisions
+from banditlog.history.reader import stretches
+from banditlog.progress import Progress
 from banditlog.report.subject import Group
 from banditlog.spec.environment import Draw
-from banditlog.spec.events import NO_ACTION, Array, Kind, decisions
 from banditlog.store import runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run

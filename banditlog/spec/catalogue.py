@@ -15,7 +15,7 @@ import attrs
 from banditlog.errors import SpecError, brief, unknown
 from banditlog.spec import formula, limits
 from banditlog.spec.policy import KEYS, TABLES, Policy, number_text, policy_from
-from banditlog.spec.reading import Entry, built_in, locate, read_toml
+from banditlog.spec.reading import CheckedValue, built_in, locate, read_toml
 
 PolicyLike = str | PathLike[str] | Mapping[str, Any] | Policy
 SETTINGS = ("explore", "warmup", "initial")
@@ -44,21 +44,21 @@ def load_policy(policy: PolicyLike, **params: float) -> Policy:
     return first
 
 
-def as_entry(policy: PolicyLike) -> Entry:
+def as_entry(policy: PolicyLike) -> CheckedValue:
     """Any way of naming a policy, as a [[policies]] table."""
     if isinstance(policy, Policy):
-        return Entry(policy.to_table(), "policy")
+        return CheckedValue(policy.to_table(), "policy")
     if isinstance(policy, Mapping):
         named = as_entry(policy["use"]).table() if isinstance(policy.get("use"), str) else {}
         if "params" in named:
-            params = {**named["params"], **Entry(policy, "policy")["params"].otherwise({}).table()}
+            params = {**named["params"], **CheckedValue(policy, "policy")["params"].otherwise({}).table()}
             policy = {**named, **policy, "use": named["use"], "params": params}
-        return Entry(policy, "policy")
+        return CheckedValue(policy, "policy")
     if not isinstance(policy, str | PathLike):
-        Entry(policy, "policy").expected("a name, a path or a table")
+        CheckedValue(policy, "policy").expected("a name, a path or a table")
     match = re.fullmatch(r"(.+?):([^/\\]*=[^/\\]*|[^/\\.]*|[-\d.,]+)", str(policy))
     if not match:
-        return Entry({"use": policy}, "")
+        return CheckedValue({"use": policy}, "")
     table: dict[str, Any] = {"use": match[1], "params": {}}
     for pair in match[2].split(","):
         key, _, value = (part.strip() for part in pair.partition("="))
@@ -68,10 +68,10 @@ def as_entry(policy: PolicyLike) -> Entry:
             (table if key in SETTINGS else table["params"])[key] = float(value)
         except ValueError:
             raise SpecError(f"{policy}: write each setting as name=number, as in epsilon-greedy:epsilon=0.1") from None
-    return Entry(table, str(policy))
+    return CheckedValue(table, str(policy))
 
 
-def expand(entry: Entry, beside: Path = Path()) -> list[Policy]:
+def expand(entry: CheckedValue, beside: Path = Path()) -> list[Policy]:
     """The policies of one [[policies]] table: one for each point of its grid."""
     used = _used(entry["use"], beside) if entry["use"] else None
     base = used.to_table() if used else {}
@@ -102,7 +102,7 @@ def expand(entry: Entry, beside: Path = Path()) -> list[Policy]:
     return found
 
 
-def _check_additions(policy: Policy, base: Mapping[str, Any], entry: Entry) -> None:
+def _check_additions(policy: Policy, base: Mapping[str, Any], entry: CheckedValue) -> None:
     """A param or term that the base lacks and that nothing reads is a misspelt override, which would change nothing."""
     settings = (policy.warmup, policy.initial, *policy.fold.values())
     for kind, names in (("param", policy.params), ("term", policy.terms)):
@@ -111,7 +111,7 @@ def _check_additions(policy: Policy, base: Mapping[str, Any], entry: Entry) -> N
                 entry[f"{kind}s"].refuse(unknown(kind, name, base[f"{kind}s"]))
 
 
-def _used(entry: Entry, beside: Path) -> Policy:
+def _used(entry: CheckedValue, beside: Path) -> Policy:
     try:
         path = locate(entry.value if isinstance(entry.value, PathLike) else entry.text(), "policies", beside)
     except SpecError as error:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from banditlog.spec.events import Array
+from banditlog.events import Array
 
 # Sums from step 0: of rewards, of regret, of pulls of a best arm, and of the best arm's true mean.
 POINT = np.dtype([(name, "<f8") for name in ("reward", "regret", "best", "ceiling")])

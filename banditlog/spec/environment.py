@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from banditlog.spec import limits
-from banditlog.spec.reading import Entry
+from banditlog.spec.reading import CheckedValue
 
 MEANS_KEY = {"bernoulli": "probabilities", "binomial": "probabilities", "gaussian": "means"}
 OWN_KEYS = {"bernoulli": (), "binomial": ("trials",), "gaussian": ("sd",)}
@@ -71,7 +71,7 @@ class Environment:
         return table | {name: value for name, value in optional.items() if value}
 
 
-def environment_from(entry: Entry) -> Environment:
+def environment_from(entry: CheckedValue) -> Environment:
     """Check an [environment] table."""
     shared = ("kind", "arms", "changes", "walk", "delay", "batch")
     entry.table((*shared, "probabilities", "means", "trials", "sd"))
@@ -98,7 +98,7 @@ def environment_from(entry: Entry) -> Environment:
     )
 
 
-def arms_from(entry: Entry) -> tuple[str, ...]:
+def arms_from(entry: CheckedValue) -> tuple[str, ...]:
     """Arm names from a list, or "0", "1", ... from a count."""
     if not entry:
         entry.expected("the number of arms or a list of their names")
@@ -112,12 +112,12 @@ def arms_from(entry: Entry) -> tuple[str, ...]:
     return names
 
 
-def _means(entry: Entry, kind: str) -> tuple[float, ...]:
+def _means(entry: CheckedValue, kind: str) -> tuple[float, ...]:
     bounds = () if kind == "gaussian" else (0, 1)
     return tuple(each.number(*bounds) for each in entry.items("numbers, one for each arm", limits.ARMS))
 
 
-def _draw(entry: Entry, kind: str) -> Draw:
+def _draw(entry: CheckedValue, kind: str) -> Draw:
     if len(entry.table(("uniform", "normal") if kind == "gaussian" else ("uniform",))) != 1:
         entry.expected("a list, { uniform = [low, high] } or { normal = [mean, sd] }")
     [(family, pair)] = entry.entries().items()
@@ -127,14 +127,14 @@ def _draw(entry: Entry, kind: str) -> Draw:
     return Draw(family, (first, rest[0]))
 
 
-def _sd(entry: Entry, arms: int) -> tuple[float, ...]:
+def _sd(entry: CheckedValue, arms: int) -> tuple[float, ...]:
     each = [entry] * arms if entry.is_number() else entry.items("numbers", limits.ARMS)
     if len(each) != arms:
         entry.expected(f"one number, or one for each of the {arms} arms")
     return tuple(sd.number(0) for sd in each)
 
 
-def _changes(entry: Entry, kind: str, arms: int) -> tuple[Change, ...]:
+def _changes(entry: CheckedValue, kind: str, arms: int) -> tuple[Change, ...]:
     changes: list[Change] = []
     for each in entry.items("changes", limits.CHANGED_MEANS // arms):
         each.table(("at", MEANS_KEY[kind], "gradual"))

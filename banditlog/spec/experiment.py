@@ -14,7 +14,7 @@ from banditlog.spec import limits
 from banditlog.spec.catalogue import PolicyLike, as_entry, expand
 from banditlog.spec.environment import Environment, environment_from
 from banditlog.spec.policy import Policy
-from banditlog.spec.reading import TOP_KEYS, Entry, locate, read_toml
+from banditlog.spec.reading import TOP_KEYS, CheckedValue, locate, read_toml
 from banditlog.spec.run import MAX_SEED, RunSpec
 
 
@@ -54,8 +54,8 @@ def load_experiment(
         entry.refuse("this is a policy, not an experiment; try run --bernoulli 0.1,0.5 --policy with this file")
     entry.table(("name", "about", *TOP_KEYS, "environment", "policies"))
 
-    def given(key: str, value: int | None) -> Entry:
-        return entry[key] if value is None else Entry(value, "", key)
+    def given(key: str, value: int | None) -> CheckedValue:
+        return entry[key] if value is None else CheckedValue(value, "", key)
 
     if isinstance(policies, str | PathLike | Mapping | Policy):
         policies = [policies]
@@ -81,26 +81,26 @@ def load_experiment(
     return loaded
 
 
-def _entry(experiment: ExperimentLike) -> tuple[Entry, Path]:
+def _entry(experiment: ExperimentLike) -> tuple[CheckedValue, Path]:
     if isinstance(experiment, Experiment):
         table = attrs.asdict(experiment, recurse=False) | {"environment": experiment.environment.to_table()}
-        return Entry(table, "experiment"), Path()
+        return CheckedValue(table, "experiment"), Path()
     if isinstance(experiment, Mapping):
-        return Entry(experiment, "experiment"), Path()
+        return CheckedValue(experiment, "experiment"), Path()
     if not isinstance(experiment, str | PathLike):
         raise SpecError("an experiment is a built-in name, a path or a table of its keys")
     path = locate(experiment, "experiments")
     return read_toml(path), path.parent
 
 
-def _as_table(entry: Entry) -> Entry:
+def _as_table(entry: CheckedValue) -> CheckedValue:
     try:
         return attrs.evolve(entry, value=as_entry(entry.value).value)
     except SpecError as error:
         entry.refuse(str(error).removeprefix("policy: "))
 
 
-def _distinct(policies: Iterable[Policy], entry: Entry) -> tuple[Policy, ...]:
+def _distinct(policies: Iterable[Policy], entry: CheckedValue) -> tuple[Policy, ...]:
     """Drop repeats, and number different policies that share a name."""
     distinct: dict[str, Policy] = {}
     names = Counter[str]()

@@ -9,7 +9,7 @@ from banditlog.errors import SpecError, unknown
 from banditlog.spec import limits
 from banditlog.spec.environment import arms_from
 from banditlog.spec.policy import Policy, policy_from
-from banditlog.spec.reading import Entry
+from banditlog.spec.reading import CheckedValue
 
 
 @attrs.frozen
@@ -23,7 +23,7 @@ class Lineup:
     def changed(self, change: str) -> Self:
         """Apply the JSON of a change event: `add` and `retire` list arm names, and `policy` is a whole policy."""
         try:
-            entry = Entry(json.loads(change), "")
+            entry = CheckedValue(json.loads(change), "")
         except (ValueError, RecursionError):
             raise SpecError("a change is not valid JSON") from None
         entry.table(("add", "retire", "policy"))

@@ -12,7 +12,7 @@ import attrs
 
 from banditlog.errors import SpecError, unknown
 from banditlog.spec import formula, limits
-from banditlog.spec.reading import Entry
+from banditlog.spec.reading import CheckedValue
 
 KEYS = ("name", "about", "select", "score", "posterior", "explore", "warmup", "initial", "rewards")
 TABLES = ("params", "terms", "fold")
@@ -71,7 +71,7 @@ class Policy:
         return any(f"{function}(" in text.replace(" ", "") for text in (self.formula, *self.terms.values()))
 
 
-def policy_from(entry: Entry) -> Policy:
+def policy_from(entry: CheckedValue) -> Policy:
     """Check a table of policy keys."""
     entry.table(KEYS + TABLES)
     select = entry["select"].otherwise("sample" if entry["posterior"] else "argmax")
@@ -99,7 +99,7 @@ def policy_from(entry: Entry) -> Policy:
     return policy
 
 
-def _named(entry: Entry, taken: Collection[str]) -> dict[str, Entry]:
+def _named(entry: CheckedValue, taken: Collection[str]) -> dict[str, CheckedValue]:
     entries = entry.entries()
     if len(entries) > limits.TERMS:
         entry.refuse(f"has {len(entries)} entries; the limit is {limits.TERMS}")
@@ -117,7 +117,7 @@ def _named(entry: Entry, taken: Collection[str]) -> dict[str, Entry]:
     return entries
 
 
-def _param(entry: Entry) -> Param:
+def _param(entry: CheckedValue) -> Param:
     if not isinstance(entry.value, Mapping):
         return Param(entry.number())
     entry.table(("default", "min", "max", "above"))
@@ -128,7 +128,7 @@ def _param(entry: Entry) -> Param:
     return Param(value.number(-math.inf if low is None else low, math.inf if high is None else high), low, high, above)
 
 
-def _formula(entry: Entry, names: Collection[str], posterior: bool = False) -> str:
+def _formula(entry: CheckedValue, names: Collection[str], posterior: bool = False) -> str:
     if not entry:
         entry.expected('a posterior such as "beta(1 + total, 1 + n - total)"' if posterior else "a formula")
     if isinstance(entry.value, list):
@@ -148,16 +148,18 @@ def _formula(entry: Entry, names: Collection[str], posterior: bool = False) -> s
     return " ".join(text.split())
 
 
-def _setting(entry: Entry, params: Mapping[str, Param], low: float, high: float, whole: bool = False) -> float | str:
+def _setting(
+    entry: CheckedValue, params: Mapping[str, Param], low: float, high: float, whole: bool = False
+) -> float | str:
     name = entry.value if isinstance(entry.value, str) else None
     if name is not None and name not in params:
         entry.refuse(unknown("param", name, params))
-    value = entry if name is None else Entry(params[name].default, entry.file, f"{entry.key} (params.{name})")
+    value = entry if name is None else CheckedValue(params[name].default, entry.file, f"{entry.key} (params.{name})")
     number = value.whole(int(low), int(high)) if whole else value.number(low, high)
     return name or number
 
 
-def _fold(entry: Entry, params: Mapping[str, Param]) -> dict[str, float | str]:
+def _fold(entry: CheckedValue, params: Mapping[str, Param]) -> dict[str, float | str]:
     if len(entry.table(("discount", "window"))) > 1:
         entry.refuse("takes a discount or a window, not both")
     if entry["discount"]:
@@ -165,7 +167,7 @@ def _fold(entry: Entry, params: Mapping[str, Param]) -> dict[str, float | str]:
     return {"window": _setting(entry["window"], params, 1, limits.WINDOW, whole=True)} if entry["window"] else {}
 
 
-def _check_together(policy: Policy, entry: Entry) -> None:
+def _check_together(policy: Policy, entry: CheckedValue) -> None:
     try:
         trees = policy.trees()
     except CycleError as error:

@@ -21,7 +21,7 @@ TOP_KEYS = ("horizon", "repetitions", "seed")  # of an experiment
 
 
 @attrs.frozen
-class Entry:
+class CheckedValue:
     """A value in a spec, and where it stands. An absent key is an entry whose value is None."""
 
     value: Any
@@ -37,11 +37,11 @@ class Entry:
     def __bool__(self) -> bool:
         return self.value is not None
 
-    def __getitem__(self, key: str) -> "Entry":
-        return Entry(self.table().get(key), self.file, f"{self.key}.{key}" if self.key else key)
+    def __getitem__(self, key: str) -> "CheckedValue":
+        return CheckedValue(self.table().get(key), self.file, f"{self.key}.{key}" if self.key else key)
 
-    def otherwise(self, default: Any) -> "Entry":
-        return self if self else Entry(default, self.file, self.key)
+    def otherwise(self, default: Any) -> "CheckedValue":
+        return self if self else CheckedValue(default, self.file, self.key)
 
     def table(self, keys: Collection[str] | None = None) -> Mapping[str, Any]:
         if not isinstance(self.value, Mapping):
@@ -52,17 +52,17 @@ class Entry:
             self.refuse(unknown("key", strangers[0], keys))
         return self.value
 
-    def entries(self) -> dict[str, "Entry"]:
+    def entries(self) -> dict[str, "CheckedValue"]:
         table = self.otherwise({})
         return {key: table[key] for key in table.table()}
 
-    def items(self, what: str, most: int) -> list["Entry"]:
+    def items(self, what: str, most: int) -> list["CheckedValue"]:
         values = self.value.tolist() if hasattr(self.value, "tolist") else self.value
         if not isinstance(values, Sequence) or isinstance(values, str) or not values:
             self.expected(f"a list of one or more {what}")
         if len(values) > most:
             self.refuse(f"has {len(values):,} {what}; the limit is {most:,}")
-        return [Entry(value, self.file, f"{self.key}[{index}]") for index, value in enumerate(values)]
+        return [CheckedValue(value, self.file, f"{self.key}[{index}]") for index, value in enumerate(values)]
 
     def text(self) -> str:
         if not isinstance(self.value, str):
@@ -122,13 +122,13 @@ def locate(name: str | PathLike[str], folder: str, beside: Path = Path()) -> Pat
     raise SpecError(unknown({"policies": "policy", "experiments": "experiment"}[folder], str(name), shipped))
 
 
-def read_toml(path: Path) -> Entry:
+def read_toml(path: Path) -> CheckedValue:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(limits.SPEC_BYTES + 1)
         if len(text) > limits.SPEC_BYTES:
             raise SpecError(f"{path}: a spec may have at most {limits.SPEC_BYTES:,} characters")
-        return Entry(tomllib.loads(text), str(path))
+        return CheckedValue(tomllib.loads(text), str(path))
     except OSError as error:
         raise SpecError(f"{path}: {error.strerror}") from None
     except UnicodeError:

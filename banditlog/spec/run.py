@@ -11,7 +11,7 @@ from banditlog.errors import SpecError
 from banditlog.spec import limits
 from banditlog.spec.environment import Environment, arms_from, environment_from
 from banditlog.spec.policy import Policy, policy_from
-from banditlog.spec.reading import Entry
+from banditlog.spec.reading import CheckedValue
 
 ENGINE = 1  # names the arithmetic and random streams; any change to a simulated bit needs a new number
 MAX_SEED = 2**64 - 1
@@ -67,7 +67,7 @@ class RunSpec:
             raise SpecError(f"{self.name}: policy {policy.name!r} reads horizon, but this run has none")
 
 
-def range_from(entry: Entry) -> tuple[float, float]:
+def range_from(entry: CheckedValue) -> tuple[float, float]:
     low, *rest = (each.number() for each in entry.items("numbers", 2))
     if not rest or rest[0] <= low:
         entry.expected("a low and a higher number")
@@ -78,7 +78,7 @@ def range_from(entry: Entry) -> tuple[float, float]:
 def run_spec_from(text: str) -> RunSpec:
     """Read a stored spec. It may come from a stranger's log, so it gets every check that a file gets."""
     try:
-        entry = Entry(json.loads(text), "stored spec")
+        entry = CheckedValue(json.loads(text), "stored spec")
     except (ValueError, RecursionError):
         raise SpecError("stored spec: not valid JSON") from None
     entry.table(("engine", *attrs.fields_dict(RunSpec)))

@@ -6,7 +6,7 @@ from hashlib import sha256
 from operator import itemgetter
 from typing import NamedTuple
 
-from banditlog.spec.events import Array, Events, Note
+from banditlog.events import Array, Events, Note
 
 BLOCK = 4096  # events
 BLANK = (None, None, None, None)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from banditlog.errors import TamperedError
-from banditlog.spec.events import EVENT, NO_ACTION, Array, Events, Kind, Note
+from banditlog.events import EVENT, NO_ACTION, Array, Events, Kind, Note
 from banditlog.store.connection import Row, Store
 
 Statement = tuple[str, list[list[Any]]]  # SQL, and the parameters for each time that it is run

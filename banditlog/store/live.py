@@ -4,7 +4,7 @@ import json
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
-from banditlog.spec.events import Kind
+from banditlog.events import Kind
 from banditlog.spec.lineup import Lineup
 from banditlog.spec.run import RunSpec
 from banditlog.store.connection import Row, Store

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import attrs
 
 from banditlog.errors import BanditlogError, TamperedError, unknown
-from banditlog.spec.events import Kind
+from banditlog.events import Kind
 from banditlog.spec.run import RunSpec, run_spec_from
 from banditlog.store.chain import origin, spec_digest
 from banditlog.store.connection import Row, Store

@@ -5,8 +5,8 @@ from math import inf, nan
 import numpy as np
 import pytest
 
+from banditlog.compiling.decorators import compiled
 from banditlog.engine import arithmetic
-from banditlog.engine.compiling import compiled
 from tests import oracles
 
 NAMES = ("log", "exp", "power", "kl", "kl_upper")

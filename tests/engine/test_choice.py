@@ -51,13 +51,13 @@ def test_probabilities_follow_a_relabelling_of_the_arms(name, pulls, labels):
 @given(PULLS)
 def test_a_policy_changes_no_state(name, pulls):
     state = after(name, pulls)
-    before, first = state._walker.snapshot(), choose(state, seed=1)
+    before, first = state._cursor.snapshot(), choose(state, seed=1)
     expected = first.probabilities.tolist()
     first.probabilities[:] = 0
     choose(state, seed=2, exclude=[0])
     again = choose(state, seed=1)
     assert (again.action, again.probabilities.tolist()) == (first.action, expected)
-    assert state._walker.snapshot() == before
+    assert state._cursor.snapshot() == before
 
 
 @given(st.lists(st.integers(1, 3000), min_size=1, max_size=6))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import banditlog
+from banditlog.engine.cursor import RunCursor
 from banditlog.engine.simulation import Simulation
-from banditlog.engine.walker import Walker
-from banditlog.spec.events import Events, Kind
+from banditlog.events import Events, Kind
 from banditlog.spec.reading import built_in
 from tests import oracles
 
@@ -57,7 +57,7 @@ def test_a_built_in_policy_gives_the_probabilities_of_its_formula_at_every_step(
     [run] = log.run({"horizon": HORIZON, "environment": WORLDS[world]}, policies=[policy], jobs=1)
     spec, pulls = log.spec(run), log.events(run)
     events = Simulation(spec, [0]).advance(spec.events)[0]
-    found = Walker(spec).derive(Events(0, events), len(spec.arms)).probabilities[events["kind"] <= Kind.DECISION]
+    found = RunCursor(spec).derive(Events(0, events), len(spec.arms)).probabilities[events["kind"] <= Kind.DECISION]
     assert pulls.propensity.tolist() == found[pulls.step, pulls.action].tolist()
     assert (pulls.propensity > 0).all()
 

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from banditlog import choose, fold, initial_state, load_experiment, load_policy, probabilities
-from banditlog.engine.compiling import compiled
+from banditlog.compiling.decorators import compiled
+from banditlog.engine.cursor import RunCursor
 from banditlog.engine.quadrature import best_probabilities, quadrature_for
 from banditlog.engine.simulation import Simulation
-from banditlog.engine.walker import Walker
-from banditlog.spec.events import EVENT, Events, Kind
+from banditlog.events import EVENT, Events, Kind
 from banditlog.spec.run import RunSpec
 from tests import oracles
 
@@ -123,8 +123,8 @@ def test_the_engine_draws_each_arm_as_often_as_quadrature_says(policy):
     events = np.zeros(100_000, EVENT)
     events["kind"], events["step"], events["reward"] = Kind.DECISION, range(len(events)), np.nan
     events[: len(pulls)] = [(Kind.PULL, action, step, reward, 1) for step, (action, reward) in enumerate(pulls)]
-    walker = Walker(RunSpec("live", "draws", tuple("abcd"), (0, 1), load_policy(policy)))
-    drawn = walker.derive(Events(0, events)).verdicts["action"][len(pulls) :]
+    cursor = RunCursor(RunSpec("live", "draws", tuple("abcd"), (0, 1), load_policy(policy)))
+    drawn = cursor.derive(Events(0, events)).verdicts["action"][len(pulls) :]
     expected = probabilities(fold(initial_state(policy, 4), *zip(*pulls, strict=True)))
     assert stats.chisquare(np.bincount(drawn), expected * len(drawn)).pvalue > 1e-4
 
@@ -133,6 +133,6 @@ def test_along_a_simulation_each_arm_is_pulled_as_often_as_its_probabilities_add
     world = {"kind": "bernoulli", "probabilities": [0.45, 0.5, 0.55]}
     [spec] = load_experiment({"horizon": 20_000, "environment": world}, policies=["discounted-thompson"]).run_specs()
     events = Simulation(spec, [0]).advance(spec.events)[0]
-    chances = Walker(spec).derive(Events(0, events), 3).probabilities
+    chances = RunCursor(spec).derive(Events(0, events), 3).probabilities
     surplus = np.bincount(events["action"]) - chances.sum(axis=0)
     assert (abs(surplus) < 4 * np.sqrt((chances * (1 - chances)).sum(axis=0))).all()

@@ -7,8 +7,8 @@ import pytest
 from scipy import special
 
 import banditlog
-from banditlog.engine.walker import Walker
-from banditlog.spec.events import EVENT, Events
+from banditlog.engine.cursor import RunCursor
+from banditlog.events import EVENT, Events
 from banditlog.spec.run import RunSpec
 
 
@@ -76,8 +76,10 @@ def published():
 
 
 def disallowed(events, policy):
-    walker = Walker(RunSpec("imported", "published", ("0", "1", "2"), (0, 1)), stand_in=banditlog.load_policy(policy))
-    return np.flatnonzero(walker.derive(Events(0, events)).verdicts["propensity"] == 0)
+    cursor = RunCursor(
+        RunSpec("imported", "published", ("0", "1", "2"), (0, 1)), stand_in=banditlog.load_policy(policy)
+    )
+    return np.flatnonzero(cursor.derive(Events(0, events)).verdicts["propensity"] == 0)
 
 
 @pytest.mark.parametrize(("policy", "pulls"), [("moss", [635, 1311, 198_054]), ("ucb1", [3070, 10_135, 186_795])])

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from banditlog.compiling.decorators import compiled
 from banditlog.engine import streams
-from banditlog.engine.compiling import compiled
 from tests import oracles
 
 LEVEL = 1e-4

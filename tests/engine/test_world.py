@@ -5,7 +5,7 @@ from scipy import stats
 from banditlog import load_experiment
 from banditlog.engine.simulation import Simulation
 from banditlog.engine.world import true_means
-from banditlog.spec.events import Kind
+from banditlog.events import Kind
 from tests import oracles
 
 LEVEL = 1e-4

@@ -1,0 +1,1 @@
+"""Is it true? Replays, anchors and checks of the file."""

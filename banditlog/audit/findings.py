@@ -1,0 +1,62 @@
+"""What a replay or an audit reports."""
+
+from collections import Counter
+
+import attrs
+
+from banditlog.progress import Progress
+
+MOST = 20  # findings listed for one run; one edit can make every later decision differ
+
+
+@attrs.frozen
+class Finding:
+    """One thing that is wrong. `run` is None for the file as a whole, and `step` where no step is to blame."""
+
+    run: int | None
+    step: int | None
+    kind: str
+    message: str
+
+
+@attrs.frozen
+class Audit:
+    """`checked` counts decisions, `anchored` runs held to an anchor, and `disallowed` decisions against a policy."""
+
+    ok: bool
+    checked: int
+    runs: int
+    findings: list[Finding]
+    notes: list[str]
+    anchored: int = 0
+    disallowed: int = 0
+
+
+class Findings:
+    """Collects findings, and counts what was checked."""
+
+    def __init__(self, progress: Progress | None = None) -> None:
+        self.found: list[Finding] = []
+        self.notes: list[str] = []
+        self.checked = self.total = 0
+        self._counts = Counter[int | None]()
+        self._progress = progress
+
+    def add(self, run: int | None, step: int | None, kind: str, message: str) -> None:
+        if not self.full(run):
+            self.found.append(Finding(run, step, kind, message))
+            self._counts[run] += 1
+            if self.full(run):
+                self.notes.append(f"{f'run {run}' if run else 'the file'}: only the first {MOST} findings are listed")
+
+    def full(self, run: int | None) -> bool:
+        return self._counts[run] >= MOST
+
+    def count(self, decisions: int) -> None:
+        self.checked += decisions
+        if self._progress:
+            self._progress(self.checked, self.total)
+
+    def report(self, runs: int, anchored: int = 0) -> Audit:
+        ordered = sorted(self.found, key=lambda each: (each.run or 0, each.step is None, each.step or 0))
+        return Audit(not ordered, self.checked, runs, ordered, self.notes, anchored)

@@ -1,0 +1,1 @@
+"""How numba compiles our functions, and where it keeps them."""

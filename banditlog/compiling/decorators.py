@@ -1,0 +1,103 @@
+"""How engine code is compiled, and the few machine operations that numba does not expose."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from llvmlite.binding import ffi
+from numba import types
+from numba.core import event
+from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
+
+from banditlog.compiling.cache import CodeCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Division follows IEEE instead of raising. Compiled code never allocates, so it needs no reference counts, which
+# would cost more than a pull does. There is no fastmath: it would give other bits on other processors.
+OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+
+def _pause_compiling() -> None:
+    """A child forked in mid-compilation would inherit locks that nobody releases, so a fork waits for its end."""
+    global_compiler_lock.acquire()
+    ffi.lib._lock.__enter__()  # LLVM's lock, which any thread's garbage collection may take
+
+
+def _resume_compiling() -> None:
+    ffi.lib._lock.__exit__(None, None, None)
+    global_compiler_lock.release()
+
+
+os.register_at_fork(before=_pause_compiling, after_in_parent=_resume_compiling, after_in_child=_resume_compiling)
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Logs the start of each slow compilation, so that the command line can say why it waits."""
+
+    def on_start(self, started: Any) -> None:
+        options = started.data["dispatcher"].targetoptions
+        if options.get("nogil") and options.get("_nrt") is False:
+            logging.getLogger("banditlog").info("Compiling; this takes some seconds, and only the first time.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
+
+
+def compiled(function: Function) -> Function:
+    """Compile a function that Python calls. It runs without the GIL, and cannot allocate arrays."""
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    dispatcher._cache = CodeCache(f"{function.__module__}.{function.__qualname__} {_file_hash(function)}")
+    return cast(Function, dispatcher)
+
+
+def _file_hash(function: Callable[..., Any]) -> str:
+    """A module that is imported after an upgrade is newer than the cache's version says."""
+    return hashlib.sha256(Path(function.__code__.co_filename).read_bytes()).hexdigest()
+
+
+def compiled_callback(function: Callable[..., None], identity: str) -> Any:
+    """Compile a function of three arrays of doubles and a size, whose `address` is for `call`."""
+    table = types.CPointer(types.float64)
+    arguments = (table, table, table, types.intp)
+    callback: Any = CFunc(function, (arguments, types.void), locals={}, options=dict(OPTIONS))
+    callback._cache = CodeCache(identity)
+    callback.compile()
+    return callback
+
+
+def inlined(function: Function) -> Function:
+    """Compile a function that only compiled code may call."""
+    bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(forceinline=True, **bare, **OPTIONS)(function))
+
+
+def _bits_of(_: Any, number: Any) -> Any:
+    return types.int64(types.float64), lambda context, builder, sig, args: builder.bitcast(args[0], ir.IntType(64))
+
+
+def _from_bits(_: Any, bits: Any) -> Any:
+    return types.float64(types.int64), lambda context, builder, sig, args: builder.bitcast(args[0], ir.DoubleType())
+
+
+def _call(_: Any, address: Any, first: Any, second: Any, third: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> None:
+        function = ir.FunctionType(ir.VoidType(), [value.type for value in args[1:]])
+        builder.call(builder.inttoptr(args[0], function.as_pointer()), args[1:])
+
+    return types.void(types.uintp, types.uintp, types.uintp, types.uintp, types.intp), generate
+
+
+bits_of: Callable[[float], int] = intrinsic(_bits_of)
+from_bits: Callable[[int], float] = intrinsic(_from_bits)
+call: Callable[[int, int, int, int, int], None] = intrinsic(_call)  # a C function of three addresses and a size

@@ -1,1 +1,0 @@
-"""Other tools' logs, in and out."""

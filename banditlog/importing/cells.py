@@ -1,0 +1,82 @@
+"""Columns of text as Arrow holds them, and the mark that keeps a cell from being a spreadsheet formula."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from banditlog.events import Array
+
+Cells: TypeAlias = Any  # a pyarrow.Array
+NOTHING = pa.scalar(None, pa.string())
+FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?\Z)[=+\-@]")
+
+
+def as_text(cells: Cells) -> Cells:
+    """Cells of any type as text, and lists and tables as JSON."""
+    if pa.types.is_floating(cells.type):
+        cells = pc.if_else(pc.is_nan(cells.cast(pa.float64())), None, cells)
+    try:
+        return cells.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        values = cells.to_pylist()
+        spell = json.JSONEncoder(default=_spelled).encode if pa.types.is_nested(cells.type) else _spelled
+        return pa.array([None if each is None else spell(each) for each in values], pa.string())
+
+
+def _spelled(value: Any) -> str:
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
+def each_distinct(cells: Cells, function: Callable[[str], Any], kind: Any = None) -> Cells:
+    """Apply a function to every cell that is not null, calling it once for each distinct text."""
+    coded = cells.dictionary_encode()
+    return pa.array(list(map(function, coded.dictionary.to_pylist())), kind or pa.string()).take(coded.indices)
+
+
+def replaced(cells: Cells, pattern: str, function: Callable[[str], str], otherwise: Cells = None) -> Cells:
+    """Apply a function to the few cells in which a pattern is found, and take the rest from `otherwise`."""
+    otherwise = cells if otherwise is None else otherwise
+    found = pc.match_substring_regex(cells, pattern)
+    if not pc.any(found).as_py():
+        return otherwise
+    return pc.if_else(found, each_distinct(pc.if_else(found, cells, NOTHING), function), otherwise)
+
+
+def trimmed(cells: Cells) -> Cells:
+    """Without the spaces around them, and null where nothing is left."""
+    cells = pc.utf8_trim_whitespace(cells)
+    empty = pc.equal(pc.binary_length(cells), 0)
+    return pc.if_else(empty, NOTHING, cells) if pc.any(empty).as_py() else cells
+
+
+def joined(*parts: Cells | str) -> Cells:
+    """The parts of each row end to end, or null if any is."""
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def flags(cells: Cells) -> Array:
+    return np.asarray(cells.fill_null(False))
+
+
+def marked(text: str) -> str:
+    """A name as a CSV cell. A leading apostrophe keeps it from being evaluated, and from being tidied on import."""
+    return "'" + text if _needs_mark(text) else text
+
+
+def unmarked(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _needs_mark(cell[1:]) else tidy(cell)
+
+
+def _needs_mark(text: str) -> bool:
+    bare = text.lstrip("'")
+    return bool(FORMULA.match(bare)) or bare != tidy(bare)
+
+
+def tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())

@@ -1,0 +1,183 @@
+"""The first pass of an import: check every row, put it by, and learn what only the whole file can tell."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from banditlog.errors import brief
+from banditlog.events import Array
+from banditlog.importing import context
+from banditlog.importing.cells import NOTHING, Cells, as_text, flags, replaced, trimmed, unmarked
+from banditlog.importing.options import Settings
+from banditlog.importing.rows import Rows
+from banditlog.importing.source import Source
+from banditlog.importing.spelling import TOTAL, Reader, Spelling
+from banditlog.importing.spool import Spool, ahead
+from banditlog.spec import limits
+from banditlog.spec.reading import CONTROL
+
+ROUNDING = 1e-6  # by which a propensity in single precision may exceed 1
+UNFIT_KEY = r"[\x00-\x1f\x7f-\x9f]|^\s*$"
+
+
+class Intake:
+    """The spool's columns are "line", those of the roles, and each other column's name after a dot."""
+
+    def __init__(self, source: Source, reader: Reader, settings: Settings, spool: Spool) -> None:
+        self.source, self.settings, self.spool = source, settings, spool
+        self.spellings = {
+            role: Spelling(source, reader, role, settings.decimal, settings.dates)
+            for role in ("reward", "propensity", "time")
+        }
+        self.codes: dict[str, int] = {}  # of the arms, in the order in which they appear
+        self.pulls = np.zeros(limits.ARMS, int)  # by code
+        self.texts: dict[str, context.TextColumn] = {}
+        self.count = self.menus = self.offers = 0  # rows; those that list their candidates; the sum of those lists
+        self.missing = dict.fromkeys(self.spellings, 0)
+        self.ones = self.zeros = 0
+        self.total, self.last_reward, self.last_code, self.last_line = 0.0, 0.0, 0, 0
+        self.earliest, self.latest, self.ordered, self.untimed = math.inf, -math.inf, True, 0
+        self.counted = True  # the column "step" numbers the rows from 0, and so says nothing more
+        self.fit_keys = True
+        for rows in ahead(reader(source)):
+            self._add(rows)
+            settings.progress(self.count, 0)
+
+    def _add(self, rows: Rows) -> None:
+        values = {role: self._values(rows, role) for role in self.spellings}
+        columns: dict[str, Any] = {"line": rows.lines, "arm": (codes := self._codes(rows))}
+        columns |= {
+            "reward": self._rewards(rows, values["reward"]),
+            "propensity": self._propensities(rows, values["propensity"], codes),
+        }
+        texts = {role: trimmed(as_text(rows.cells[role])) for role in ("step", "time") if role in rows.cells}
+        if "time" in rows.cells:
+            columns["time"] = self._times(rows, values["time"])
+            texts["time"] = pa.nulls(len(codes), pa.string()) if self.dated else texts["time"]
+        self.counted = self.counted and "step" in texts and self._counts(texts["step"])
+        if "key" in rows.cells:
+            columns["key"] = self._keys(as_text(rows.cells["key"]))
+        for role in {"excluded", "offered"} & set(rows.cells):
+            self._see_lists(rows, role, codes)
+        columns |= {role: rows.cells[role] for role in ("excluded", "offered", "context") if role in rows.cells}
+        columns |= {f"{role} text": self._seen(f"{role} text", cells) for role, cells in texts.items()}
+        for name, cells in rows.others.items():
+            columns[f".{name}"] = (
+                self._seen(f".{name}", cells) if self.source.delimiter else context.typed_values(cells)
+            )
+        self.spool.add(pa.table(columns))
+        self.count += len(codes)
+        self.last_code, self.last_line = codes[-1], rows.lines[-1]
+
+    @property
+    def dated(self) -> bool:
+        """Whether the times are dates, as against plain numbers."""
+        return self.spellings["time"].ways[0].isalpha()
+
+    def _values(self, rows: Rows, role: str) -> Array:
+        values = self.spellings[role].read(rows) if role in rows.cells else np.full(len(rows.lines), np.nan)
+        self.missing[role] += int(np.isnan(values).sum())
+        return values
+
+    def _insist(self, rows: Rows, wrong: Array, values: Array, problem: str) -> None:
+        if wrong.any():
+            self.source.refuse(rows.lines[wrong.argmax()], problem.format(f"{values[wrong.argmax()]:.15g}"))
+
+    def code(self, name: str, line: int | None) -> int:
+        if name not in self.codes:
+            if not name.strip():
+                self.source.refuse(line, "the arm is empty; if this is a total or a note, delete it")
+            if len(name) > limits.NAME_LENGTH or CONTROL.search(name):
+                self.source.refuse(line, f"arm {brief(name)} must be 1 to {limits.NAME_LENGTH} printable characters")
+            if len(self.codes) == limits.ARMS:
+                self.source.refuse(line, f"a run may have at most {limits.ARMS:,} arms; is this the right column?")
+            self.codes[name] = len(self.codes)
+        return self.codes[name]
+
+    def _codes(self, rows: Rows) -> Array:
+        coded = as_text(rows.cells["arm"]).fill_null("").dictionary_encode()
+        indices, names = np.asarray(coded.indices), coded.dictionary.to_pylist()
+        names = list(map(unmarked, names)) if self.source.delimiter else names
+        lines = np.zeros(len(names), int)
+        lines[indices[::-1]] = rows.lines[::-1]
+        codes: Array = np.array(list(map(self.code, names, lines.tolist())), np.uint16)[indices]
+        self.pulls += np.bincount(codes, minlength=limits.ARMS)
+        return codes
+
+    def _rewards(self, rows: Rows, rewards: Array) -> Array:
+        if self.settings.default_reward is not None:
+            rewards = np.where(np.isnan(rewards), self.settings.default_reward, rewards)
+        low, high = self.settings.reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
+        self._insist(rows, (rewards < low) | (rewards > high), rewards, f"reward {{}} is outside {low:g} to {high:g}")
+        self.ones, self.zeros = self.ones + int((rewards == 1).sum()), self.zeros + int((rewards == 0).sum())
+        self.total, self.last_reward = self.total + float(np.nansum(rewards)), rewards[-1]
+        return rewards
+
+    def _propensities(self, rows: Rows, given: Array, codes: Array) -> Array:
+        self._insist(
+            rows, (given < 0) | (given > 1 + ROUNDING), given, "propensity {} is not a probability from 0 to 1"
+        )
+        chosen = np.minimum(given, 1)
+        if (arm := self.settings.propensity_of) is not None:
+            chosen = np.where(codes == self.codes.get(arm, -1), chosen, 1 - chosen)
+        hint = "; if the column is the probability of one arm of two, name it with --propensity-of" * (arm is None)
+        self._insist(rows, chosen == 0, given, "propensity {} gives the chosen arm no chance" + hint)
+        return chosen
+
+    def _times(self, rows: Rows, times: Array) -> Array:
+        absent = np.isnan(times)
+        self.untimed = self.untimed or (rows.lines[absent.argmax()] if absent.any() else 0)
+        if len(known := times[~absent]):
+            self.ordered &= bool(known[0] >= self.latest and (known[1:] >= known[:-1]).all())
+            self.earliest, self.latest = min(self.earliest, known.min()), max(self.latest, known.max())
+        return times
+
+    def _counts(self, steps: Cells) -> bool:
+        return bool(steps.equals(pa.array(np.arange(self.count, self.count + len(steps))).cast(pa.string())))
+
+    def _keys(self, keys: Cells) -> Cells:
+        keys = replaced(keys, r"^'|^ | $|[^ -~]", unmarked) if self.source.delimiter else keys
+        keys = pc.if_else(pc.equal(keys, ""), NOTHING, keys)
+        unfit = pc.or_(pc.match_substring_regex(keys, UNFIT_KEY), pc.greater(pc.utf8_length(keys), limits.NAME_LENGTH))
+        self.fit_keys &= not unfit.true_count
+        return keys
+
+    def _see_lists(self, rows: Rows, role: str, codes: Array) -> None:
+        """Learn the arms that were listed but perhaps never chosen."""
+        coded = rows.cells[role].dictionary_encode()
+        listed = flags(coded.is_valid())
+        indices, lines = np.asarray(coded.indices.drop_null()), rows.lines[listed].tolist()
+        lists = [json.loads(text) for text in coded.dictionary.to_pylist()]
+        firsts = np.unique(indices, return_index=True)[1]
+        sets = [{self.code(name, lines[row]) for name in names} for names, row in zip(lists, firsts, strict=True)]
+        if role == "offered":
+            self.menus += len(indices)
+            self.offers += sum(len(sets[index]) for index in indices)
+            return
+        for index, code, line in zip(indices.tolist(), codes[listed].tolist(), lines, strict=True):
+            if code in sets[index]:
+                self.source.refuse(line, "the chosen arm is among the excluded ones")
+
+    def _seen(self, name: str, cells: Cells) -> Cells:
+        if name not in self.texts:
+            self.texts[name] = context.TextColumn(self.settings.decimal or self.source.decimal, self.source.delimiter)
+        self.texts[name].see(cells)
+        return cells
+
+    def check_last_row(self) -> None:
+        """Refuse a table that ends in its totals: an arm that is new there, and named like a total or paid the sum."""
+        name = list(self.codes)[self.last_code]
+        if self.pulls[self.last_code] > 1 or self.counted or name in self.settings.arms or self.count == 1:
+            return
+        rest = self.total - self.last_reward
+        paid = self.count - self.zeros - self.missing["reward"] * (self.settings.default_reward is None)
+        summed = bool(self.source.delimiter) and paid > 3 and math.isclose(self.last_reward, rest, rel_tol=1e-6)
+        # "All" is what pandas calls its margins, but may be an arm too: then it is paid like one.
+        ordinary = name.casefold() == "all" and self.last_reward in (0, 1) and self.last_reward != rest
+        if summed or (TOTAL.fullmatch(name) and not ordinary):
+            problem = f"{brief(name)} looks like a totals row; delete it or, if it is an arm, name it with --arms"
+            self.source.refuse(self.last_line, problem)

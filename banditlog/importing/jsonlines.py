@@ -1,0 +1,69 @@
+"""Reading JSON Lines. A key may be absent from some lines, or change its type, so each line is read by itself."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from banditlog.importing import context
+from banditlog.importing.rows import NAMES, Record, Rows, gathered, require_columns, roles_of
+from banditlog.importing.source import RECORDS, Source
+
+
+def objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
+    for line, text in source.numbered():
+        if not text.strip():
+            source.account["empty"] += 1
+            continue
+        try:
+            value = context.decode(text)
+        except (ValueError, RecursionError) as error:
+            if not text.lstrip().startswith("["):
+                cause = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else "too large"
+                source.refuse(line, f"not valid JSON ({cause}); each line must hold one whole object")
+            value = []
+        if not isinstance(value, dict):
+            source.refuse(line, f"not a JSON object; {RECORDS}, with no array around them")
+        yield line, value
+
+
+def read(source: Source) -> Iterator[Rows]:
+    return gathered(source, _records(source), list(NAMES))
+
+
+def _is_table(members: dict[str, Any]) -> bool:
+    """Whether it is laid out as pandas does it: by column, by index, or as "data" beside its description."""
+    kinds = set(map(type, members.values()))
+    return kinds == {dict} or ("data" in members and kinds <= {dict, list})
+
+
+def _records(source: Source) -> Iterator[tuple[int, Record]]:
+    @lru_cache(maxsize=1024)
+    def keys_of(names: tuple[str, ...]) -> dict[str, str]:
+        roles = roles_of(source, names, line)
+        if "arm" not in roles and "_label_cost" in names:
+            source.refuse(line, "this is a decision of Vowpal Wabbit; give --format dsjson")
+        if "arm" not in source.columns:
+            require_columns(source, names)
+        source.others = source.others or [name for index, name in enumerate(names) if index not in roles.values()]
+        return {role: names[index] for role, index in roles.items()}
+
+    for line, members in objects(source):
+        if not source.columns and _is_table(members):
+            source.refuse(line, f"this is a whole table in one object; {RECORDS}")
+        keys = keys_of(tuple(members))
+        record = {role: members[key] for role, key in keys.items()}
+        for role, fits in (
+            ("context", isinstance(record.get("context"), dict)),
+            ("excluded", context.is_names(record.get("excluded"))),
+        ):
+            if not fits and record.get(role) is not None:
+                del record[role]
+        if isinstance(record.get("arm"), list | dict):
+            source.refuse(line, "the arm must be text or a number; a slate of several arms cannot be imported")
+        used = {keys[role] for role in record}
+        if rest := {key: value for key, value in members.items() if key not in used}:
+            record["context"] = (record.get("context") or {}) | rest
+        yield line, record
+    if source.columns:
+        require_columns(source, [*source.columns.values(), *source.others])

@@ -1,0 +1,193 @@
+"""The second pass of an import: with the whole file known, lay its rows out as events."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import count, islice, repeat
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from banditlog.errors import brief, unknown
+from banditlog.events import EVENT, Array, Events, Kind
+from banditlog.importing import context, survey, times
+from banditlog.importing.cells import Cells, each_distinct, flags
+from banditlog.importing.intake import Intake
+from banditlog.importing.spool import ahead, in_order
+from banditlog.spec import limits
+
+BATCH = 32_768  # rows laid out at a time
+LISTED = 1_000_000  # arms in their lists of candidates
+NOTED = 1024  # notes alive at a time: with many more, the garbage collector does most of the work
+ESCAPED = 12  # characters of JSON that one byte of a cell can become, at most
+EXCLUSIONS = 2_000_000_000  # arms not on offer, summed over the rows
+
+
+def naturally(names: Iterable[str]) -> list[str]:
+    """arm2 before arm10, and -1 before 0.25 before 0.5."""
+
+    def key(name: str) -> tuple[Any, ...]:
+        if re.fullmatch(r"-?\d+(\.\d+)?", name, re.ASCII):
+            return 0, float(name), name
+        parts = re.split(r"([0-9]+)", name.casefold())
+        return 1, [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+    return sorted(names, key=key)
+
+
+class Layout:
+    """Making one refuses what is wrong with the file as a whole. After that, `events` cannot fail on its content."""
+
+    def __init__(self, intake: Intake) -> None:
+        self.intake, source, settings = intake, intake.source, intake.settings
+        if not 0 < intake.count <= limits.STEPS:
+            source.refuse(
+                None, f"a run may have at most {limits.STEPS:,} pulls" if intake.count else "has no decisions"
+            )
+        intake.check_last_row()
+        self.arms = self._arms()
+        self.actions = {arm: action for action, arm in enumerate(self.arms)}
+        self.unrewarded = intake.missing["reward"] * (settings.default_reward is None)
+        binary = intake.ones + intake.zeros == intake.count - self.unrewarded > 0
+        self.reward_range = settings.reward_range or ((0.0, 1.0) if binary else None)
+        self.timed = intake.missing["time"] < intake.count
+        self.scale = (1.0 if intake.dated else times.unix_scale(intake.earliest, intake.latest)) if self.timed else None
+        if not intake.ordered and intake.untimed:
+            problem = (
+                "has no time, and the other rows are not in order; fill it in, or give --time '' to keep the order"
+            )
+            source.refuse(intake.untimed, problem)
+        has_keys = "key" in intake.spool[0].column_names
+        self.on_keys, self.on_dates = survey.on_keys(intake) if has_keys else None, survey.on_dates(intake)
+        self.keyed = has_keys and not self.on_keys
+        self._check_contexts()
+
+    def _check_contexts(self) -> None:
+        """Contexts are put together twice only where their cells are long enough to pass the limit."""
+        source = self.intake.source
+        for table in self.intake.spool:
+            texts = [cells for cells in table.columns if pa.types.is_string(cells.type)]
+            size = sum(pc.max(pc.binary_length(cells)).as_py() or 0 for cells in texts)
+            size += sum(len(context.encode(name)) for name in (*table.column_names, *source.columns.values()))
+            if size * ESCAPED <= limits.CONTEXT_LENGTH:
+                continue
+            contexts = self._contexts({name: table[name].combine_chunks() for name in table.column_names})
+            if contexts is not None:
+                for row in np.flatnonzero(flags(pc.greater(pc.utf8_length(contexts), limits.CONTEXT_LENGTH)))[:1]:
+                    problem = f"a context may have at most {limits.CONTEXT_LENGTH:,} characters as JSON"
+                    source.refuse(table["line"][row].as_py(), f"{problem}; shorten or drop the longest column")
+
+    def _arms(self) -> tuple[str, ...]:
+        intake, source, settings = self.intake, self.intake.source, self.intake.settings
+        numbered = map(str, range(1, max(map(int, intake.codes)))) if source.format == "vw" else ()
+        for name in (*settings.arms, *numbered):
+            intake.code(name, None)
+        arms = tuple(naturally(intake.codes))
+        if (arm := settings.propensity_of) is not None:
+            if arm not in arms:
+                source.refuse(None, f"--propensity-of: {unknown('arm', arm, arms)}")
+            if len(arms) > 2 or intake.missing["propensity"] == intake.count:
+                source.refuse(None, "--propensity-of needs two arms, and a column of probabilities in --propensity")
+        if intake.menus * len(arms) - intake.offers > EXCLUSIONS:
+            source.refuse(
+                None, f"its rows leave out more than {EXCLUSIONS:,} arms in all; import it in shorter periods"
+            )
+        return arms
+
+    def events(self) -> Iterator[Events]:
+        for start, numbers, notes in ahead(self._batches()):
+            yield from _noted(start, numbers, notes)
+
+    def _batches(self) -> Iterator[tuple[int, Array, list[Cells | None]]]:
+        actions, start = np.array([self.actions[name] for name in self.intake.codes]), 0
+        size = min(BATCH, LISTED // len(self.arms)) if self.intake.menus else BATCH
+        for table in self.intake.spool if self.intake.ordered else in_order(self.intake.spool, "time"):
+            for rows in filter(len, table.combine_chunks().to_batches(size)):
+                numbers = np.zeros(len(rows), EVENT)
+                numbers["action"], numbers["step"] = actions[rows["arm"]], np.arange(start, start + len(rows))
+                for role in ("reward", "propensity"):  # the digest sees the sign of a zero, and the bits of a NaN
+                    values = np.asarray(rows[role])
+                    numbers[role] = np.where(np.isnan(values), np.nan, values + 0.0)
+                numbers["kind"] = np.where(np.isnan(numbers["reward"]), Kind.DECISION.value, Kind.PULL.value)
+                yield start, numbers, self._notes(dict(zip(rows.schema.names, rows.columns, strict=True)))
+                start += len(rows)
+
+    def _notes(self, rows: dict[str, Cells]) -> list[Cells | None]:
+        """The columns of the notes, or None for one that is blank."""
+        moments = None
+        if self.scale:
+            moments = pa.array(np.round(np.asarray(rows["time"]) * self.scale), from_pandas=True).cast(pa.int64())
+        columns = (moments, rows["key"] if self.keyed else None, self._contexts(rows), self._excluded(rows))
+        return [None if cells is None or cells.null_count == len(cells) else cells for cells in columns]
+
+    def _contexts(self, rows: dict[str, Cells]) -> Cells | None:
+        """Beside the other columns, those that turned out not to be what their names suggested."""
+        intake, named = self.intake, self.intake.source.columns
+        kept = {name[1:]: name for name in rows if name.startswith(".")}
+        kept |= {
+            named[role]: f"{role} text"
+            for role, used in (("step", intake.counted), ("time", self.scale))
+            if role in named and not used
+        }
+        values = {
+            name: intake.texts[column].values(rows[column]) if column in intake.texts else rows[column]
+            for name, column in kept.items()
+        }
+        if "key" in rows and not self.keyed:
+            values[named.get("key", "key")] = context.quoted(rows["key"])
+        return context.objects(rows.get("context"), values)
+
+    def _excluded(self, rows: dict[str, Cells]) -> Cells | None:
+        def actions(text: str) -> str | None:
+            listed = {self.actions[name] for name in json.loads(text)}
+            excluded = set(range(len(self.arms))) - listed if "offered" in rows else listed
+            return context.encode(sorted(excluded)) if excluded else None
+
+        lists = rows.get("offered", rows.get("excluded"))
+        return None if lists is None else each_distinct(lists, actions)
+
+    def remarks(self) -> Iterator[str]:
+        """What a reader of the results should know about how the file was taken."""
+        intake, source = self.intake, self.intake.source
+        if not intake.ordered:
+            yield f"The rows were put in order of {brief(source.columns.get('time', 'time'))}."
+        if self.timed and not self.scale:
+            yield "The times are plain numbers, not dates: they order the rows, and are kept as context."
+        if absent := intake.missing["reward"]:
+            yield f"{absent:,} pull(s) have no reward" + (
+                "; if that means 0, give --default-reward 0." if self.unrewarded else " and got the default."
+            )
+        if not self.reward_range:
+            yield "The rewards have no declared range, which intervals and some policies need; see --reward-range."
+        if (absent := intake.missing["propensity"]) == intake.count:
+            likely = [name for name in source.others if re.search("prob|propens|pscore", name, re.I)]
+            yield "There are no propensities" + (
+                f"; if {brief(likely[0])} holds them, give --propensity." if likely else "."
+            )
+        elif absent:
+            yield f"{absent:,} pull(s) have no propensity."
+        yield from filter(None, (self.on_keys, self.on_dates))
+        alike: dict[str, str] = {}
+        for arm in self.arms:
+            if (twin := alike.setdefault(unicodedata.normalize("NFKC", arm).casefold().strip(" ."), arm)) != arm:
+                yield f"Arms {brief(twin)} and {brief(arm)} look alike, but are counted apart."
+                break
+
+
+def _noted(start: int, numbers: Array, columns: list[Cells | None]) -> Iterator[Events]:
+    if all(cells is None for cells in columns):
+        yield Events(start, numbers)
+        return
+    notes: Iterator[Any] = zip(count(start), *(repeat(None) if cells is None else _listed(cells) for cells in columns))
+    for at in range(0, len(numbers), NOTED):
+        part = numbers[at : at + NOTED]
+        yield Events(start + at, part, list(islice(notes, len(part))))
+
+
+def _listed(cells: Cells) -> list[Any]:
+    """NumPy makes Python's objects faster than Arrow does, but has no null for whole numbers."""
+    listed: list[Any] = cells.to_pylist() if cells.null_count else cells.to_numpy(zero_copy_only=False).tolist()
+    return listed

@@ -1,0 +1,104 @@
+"""Reading Parquet, and data frames and arrays by way of it."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from banditlog.errors import BanditlogError, brief
+from banditlog.importing.cells import Cells
+from banditlog.importing.rows import Header, Rows
+from banditlog.importing.source import Source
+
+METADATA = b"banditlog"  # the key under which an export keeps its run's arms and reward range
+CELLS = 300_000  # read at a time
+BYTES = 4_000_000  # and about as many of these at most
+SAMPLE = 8  # rows that are read first, to see how long they are
+FAILURES = (pa.ArrowException, OSError, ValueError, TypeError, OverflowError)
+
+
+def read(source: Source) -> Iterator[Rows]:
+    try:
+        with pq.ParquetFile(source.path, buffer_size=1 << 20, pre_buffer=False) as file:
+            names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+            header = Header(source, names)
+            if pa.types.is_nested(file.schema_arrow.field(names[header.roles["arm"]]).type):
+                source.refuse(None, "the arm must be text or a number; a slate of several arms cannot be imported")
+            for batch in file.iter_batches(_rows_at_a_time(file, len(names)), use_threads=False):
+                batch.validate(full=True)
+                first, source.lines = source.lines + 1, source.lines + len(batch)
+                columns = [
+                    _plain(cells)
+                    for name, cells in zip(batch.schema.names, batch.columns, strict=True)
+                    if name in names
+                ]
+                yield header.rows(np.arange(first, source.lines + 1), columns)
+    except FAILURES as error:
+        source.refuse(None, f"not a Parquet file, or a damaged one ({str(error).strip()[:200]})")
+
+
+def _rows_at_a_time(file: Any, columns: int) -> int:
+    """The sizes that a file declares count a repeated text only once, so some rows are measured too."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    row_bytes = [group.total_byte_size // group.num_rows for group in groups if group.num_rows >= SAMPLE]
+    if sample := next(file.iter_batches(SAMPLE, use_threads=False), None):
+        sample.validate(full=True)
+        row_bytes.append(sum(_plain(cells).nbytes for cells in sample.columns) // len(sample))
+    by_bytes = BYTES // max([1, *row_bytes])
+    return max(SAMPLE, min(by_bytes, max(100, CELLS // max(8, columns))))
+
+
+def _plain(cells: Cells) -> Cells:
+    cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    return cells.cast(pa.string()) if cells.type in (pa.large_string(), pa.string_view(), pa.null()) else cells
+
+
+def declared(source: Source) -> dict[str, Any]:
+    """The options that an export left in its file."""
+    with suppress(*FAILURES, KeyError, RecursionError):
+        found = json.loads(pq.read_schema(source.path).metadata[METADATA])
+        return {name: found[name] for name in ("arms", "reward_range")}
+    return {}
+
+
+def save(frame: Any, path: Path) -> None:
+    """Write a data frame, a structured array or a dict of columns."""
+    if isinstance(frame, np.ndarray) and frame.dtype.names:
+        frame = {name: frame[name] for name in frame.dtype.names}
+    if not isinstance(frame, Mapping) and not hasattr(frame, "__arrow_c_stream__"):
+        raise BanditlogError(f"cannot import a {type(frame).__name__}; give a path, a data frame or a dict of arrays")
+    try:
+        table = _table(frame) if isinstance(frame, Mapping) else pa.table(frame)
+        pq.write_table(pa.table(list(map(_storable, table.columns)), names=table.column_names), path)
+    except FAILURES as error:
+        raise BanditlogError(f"data: {'; '.join(map(str, error.args))[:300]}") from None
+
+
+def _storable(cells: Cells) -> Cells:
+    """The intervals and periods of pandas, such as the bins of pd.cut, as the text that it shows for them."""
+    coded = pa.types.is_dictionary(cells.type)
+    if not getattr(cells.type.value_type if coded else cells.type, "extension_name", "").startswith("pandas."):
+        return cells
+    if coded:
+        return pa.chunked_array([_storable(each.dictionary).take(each.indices) for each in cells.chunks], pa.string())
+    return pa.array(list(map(str, cells.to_pandas())), pa.string(), mask=np.asarray(cells.is_null()))
+
+
+def _table(columns: Mapping[Any, Any]) -> Any:
+    arrays = {}
+    for name, values in columns.items():
+        if isinstance(values, str) or not hasattr(values, "__len__"):
+            raise BanditlogError(f"data: column {name!r} must have a value for each row, not {brief(values)}")
+        try:
+            arrays[str(name)] = pa.array(values, from_pandas=True)
+        except FAILURES as error:
+            raise BanditlogError(f"data: column {name!r} must hold values of one type ({str(error)[:200]})") from None
+    if len(set(map(len, arrays.values()))) > 1:
+        lengths = ", ".join(f"{name} has {len(cells):,}" for name, cells in arrays.items())
+        raise BanditlogError(f"data: the columns differ in length: {lengths[:300]}")
+    return pa.table(arrays)

@@ -1,0 +1,134 @@
+"""Adding another system's log as a run: read and check all of it, then write it in one transaction."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+from typing import Any, Unpack
+
+import attrs
+
+from banditlog.errors import BanditlogError
+from banditlog.importing import delimited, jsonlines, parquet, vowpal
+from banditlog.importing.intake import Intake
+from banditlog.importing.layout import Layout
+from banditlog.importing.options import ImportOptions, Settings, settings_from
+from banditlog.importing.source import Source, copy_in, format_of, refuse_packed, scratch_file, sha256_of
+from banditlog.importing.spool import Spool
+from banditlog.spec.reading import CONTROL
+from banditlog.spec.run import RunSpec
+from banditlog.store import runs
+from banditlog.store.chain import Chain, spec_digest
+from banditlog.store.chain import origin as first_digest
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+__all__ = ["ImportOptions", "Imported", "import_data"]
+
+VOWPAL = {"vw": vowpal.read_cb, "vw-adf": vowpal.read_adf, "dsjson": vowpal.read_dsjson}
+READERS = {"csv": delimited.read, "tsv": delimited.read, "jsonl": jsonlines.read} | VOWPAL
+READERS |= {"parquet": parquet.read, "frame": parquet.read}
+
+
+@attrs.frozen
+class Imported:
+    """The run, which was `already` in the log or is new.
+
+    `account` says what became of the `lines` of the source (the rows, for Parquet and frames), and sums to them.
+    """
+
+    run: Run
+    already: bool
+    lines: int
+    account: Mapping[str, int]
+    remarks: tuple[str, ...]
+
+
+def import_data(store: Store, source: Any, **options: Unpack[ImportOptions]) -> Imported:
+    settings = settings_from(options)
+    if store.exists():
+        store.connect()  # so that a foreign file is refused before the work, not after
+    try:
+        with scratch_file() as scratch, closing(Spool()) as spool:
+            copy, origin = _copy(source, scratch, settings)
+            if copy.format == "parquet":
+                given = {name: value for name, value in options.items() if value is not None}
+                settings = settings_from(parquet.declared(copy) | given)
+            layout = Layout(Intake(copy, READERS[copy.format], settings, spool))
+            os.truncate(scratch, 0)
+            account = {"pulls": layout.intake.count} | +copy.account
+            spec = _spec(layout, origin | {"format": copy.format, "account": account})
+            from banditlog.recording import compile_fold  # brings numba, for which a refusal need not wait
+
+            compile_fold()
+            store.create()
+            run, already, earlier = store.transact(lambda: _record(store, spec, layout))
+    except OSError as error:
+        raise BanditlogError(f"{error.filename or tempfile.gettempdir()}: {error.strerror or error}") from None
+    remarks = [f"Run {other.run} is the same data, imported with other options." for other in earlier[-1:]]
+    return Imported(run, already, copy.lines, account, () if already else (*layout.remarks(), *remarks))
+
+
+def _copy(source: Any, path: Path, settings: Settings) -> tuple[Source, dict[str, Any]]:
+    if not isinstance(source, str | os.PathLike):
+        parquet.save(source, path)
+        return Source("data", path, "frame", "", settings.named), {"sha256": sha256_of(path)}
+    file = os.fspath(source)
+    if settings.format in VOWPAL and (settings.named or settings.propensity_of):
+        raise BanditlogError(f"--format {settings.format} fixes what each field means; leave out the column options")
+    hashes = copy_in(file, path)
+    refuse_packed(file, path)
+    name, form = "standard input" if file == "-" else file, settings.format or format_of(file, path)
+    origin = {"file": CONTROL.sub("_", Path(file).name)} | hashes
+    return Source(name, path, form, settings.encoding or "utf-8-sig", settings.named), origin
+
+
+def _spec(layout: Layout, origin: dict[str, Any]) -> RunSpec:
+    intake, settings = layout.intake, layout.intake.settings
+    options = ("default_reward", "propensity_of", "decimal", "dates", "encoding")
+    origin["columns"] = intake.source.columns
+    origin |= {option: value for option in options if (value := getattr(settings, option)) is not None}
+    name = settings.name or _name(origin.get("file", "data"))
+    return RunSpec("imported", name, layout.arms, layout.reward_range, horizon=intake.count, origin=origin)
+
+
+def _name(file: str) -> str:
+    stem = "stdin" if file == "-" else Path(file[:-3] if file.lower().endswith(".gz") else file).stem.strip()
+    return f"import-{stem}".rstrip("-") if not stem or stem.isdigit() else stem
+
+
+def _record(store: Store, spec: RunSpec, layout: Layout) -> tuple[Run, bool, list[Run]]:
+    """The run, whether it was there already, and the runs that read the same data in another way."""
+    specs = {run: runs.spec_of(store, run) for run in runs.listed(store) if run.source == "imported"}
+    earlier = [run for run, other in specs.items() if _content(other) == _content(spec)]
+    for run in earlier:
+        if (specs[run].arms, specs[run].reward_range) == (spec.arms, spec.reward_range) and _holds(store, run, layout):
+            return run, True, []
+    if taken := runs.named(store, spec.name):
+        if layout.intake.settings.name:
+            raise BanditlogError(f"run {taken[0].run} is called {spec.name!r} already; choose another name")
+        names = (f"{spec.name}-{number}" for number in count(2))
+        spec = attrs.evolve(spec, name=next(name for name in names if not runs.named(store, name)))
+    from banditlog.recording import Recorder
+
+    [run] = runs.of_spec(store, runs.register(store, spec))
+    recorder = Recorder(store, run)
+    for batch in layout.events():
+        recorder.append(batch)
+        layout.intake.settings.progress(batch.stop, layout.intake.count)
+    return runs.find(store, run), False, earlier
+
+
+def _content(spec: RunSpec) -> Any:
+    origin = spec.origin or {}
+    return origin.get("unpacked_sha256", origin.get("sha256"))
+
+
+def _holds(store: Store, run: Run, layout: Layout) -> bool:
+    """Whether the run has just these events, whichever options led to them."""
+    chain = Chain(first_digest(spec_digest(runs.spec_text(store, run.spec)), 0))
+    for batch in layout.events():
+        chain.add(batch)
+    return chain.digest.hex() == run.digest

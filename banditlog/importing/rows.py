@@ -1,0 +1,129 @@
+"""What every reader gives: some thousands of rows, with each column in its role."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from banditlog.errors import brief, unknown
+from banditlog.events import Array
+from banditlog.importing import context
+from banditlog.importing.cells import Cells, as_text, each_distinct
+from banditlog.importing.source import BLOCK, Source
+
+# The names under which a column is found without an option. The last four are those that `export` adds.
+NAMES = {"arm": ("arm", "action"), "reward": ("reward",), "propensity": ("propensity",), "time": ("time", "timestamp")}
+NAMES |= {role: (role,) for role in ("key", "step", "excluded", "context")}
+NEEDED = ("arm", "reward")
+
+Record = Mapping[str, Any]  # one row, by role
+
+
+@attrs.frozen(eq=False)
+class Rows:
+    """`cells` are by role, and `others` by column name.
+
+    The cells of "context" are JSON objects, and those of "excluded" and "offered" JSON lists of arm names.
+    """
+
+    lines: Array
+    cells: dict[str, Cells]
+    others: dict[str, Cells] = attrs.Factory(dict)
+
+
+def matches(names: Sequence[str], role: str, named: Mapping[str, str]) -> list[int]:
+    """The columns that could have this role. An exact name wins over one in another letter case."""
+    if named.get(role) and named[role] in names:
+        return [index for index, name in enumerate(names) if name == named[role]]
+    taken = {_fold(name) for other, name in named.items() if other != role}
+    for wanted in [_fold(named[role])] if role in named else [name for name in NAMES[role] if name not in taken]:
+        if wanted and (found := [index for index, name in enumerate(names) if _fold(name) == wanted]):
+            return found
+    return []
+
+
+def _fold(name: str) -> str:
+    return name.strip().casefold()
+
+
+def roles_of(source: Source, names: Sequence[str], line: int | None) -> dict[str, int]:
+    """The column of each role that has one."""
+    roles = {}
+    for role in NAMES:
+        found = matches(names, role, source.named)
+        if len(found) > 1:
+            source.refuse(line, f"{len(found)} columns are called {brief(names[found[0]])}; rename all but the {role}")
+        if found:
+            roles[role], source.columns[role] = found[0], names[found[0]]
+    return roles
+
+
+def require_columns(source: Source, names: Sequence[str]) -> None:
+    for role in NAMES:
+        if matches(names, role, source.named):
+            continue
+        if source.named.get(role):
+            source.refuse(None, f"--{role}: {unknown('column', source.named[role], names)}")
+        if role in NEEDED:
+            listed = ", ".join(map(brief, names[:12])) + ", ..." * (len(names) > 12)
+            source.refuse(None, f"no column is called {' or '.join(NAMES[role])}; give --{role} with one of {listed}")
+
+
+class Header:
+    """The columns of a table, which are the same in every row."""
+
+    def __init__(self, source: Source, names: Sequence[str], line: int | None = None) -> None:
+        require_columns(source, names)
+        self.roles = roles_of(source, names, line)
+        self.names: list[str] = []
+        seen: set[str] = set()
+        for number, name in enumerate(map(str.strip, names), 1):
+            while not name or name in seen:
+                name = f"{name or 'column'}_{number}"
+            self.names.append(name)
+            seen.add(name)
+        self.others = sorted(set(range(len(names))) - set(self.roles.values()))
+        source.others = [self.names[index] for index in self.others]
+
+    def rows(self, lines: Array, columns: Sequence[Cells]) -> Rows:
+        cells = {role: columns[index] for role, index in self.roles.items()}
+        others = {self.names[index]: columns[index] for index in self.others}
+        # A column that merely has one of these names is context like any other.
+        for role, read in (("context", context.object_text), ("excluded", context.names_text)):
+            if (given := cells.get(role)) is not None:
+                cells[role] = each_distinct(as_text(given), read)
+                rest = pa.array(np.arange(len(lines)), mask=pc.is_valid(cells[role]).to_numpy(zero_copy_only=False))
+                others[self.names[self.roles[role]]] = given.take(rest)
+        return Rows(lines, cells, others)
+
+
+def gathered(source: Source, records: Iterable[tuple[int, Record]], roles: Sequence[str]) -> Iterator[Rows]:
+    """Rows from a reader that goes line by line."""
+    lines: list[int] = []
+    rows: list[list[bytes | None]] = []
+    size = 0
+    for line, record in records:
+        try:
+            rows.append(row := [None if (value := record.get(role)) is None else _text(value) for role in roles])
+        except (ValueError, RecursionError):
+            source.refuse(line, "holds a number that is too large, a broken \\u escape or lists nested too deeply")
+        lines.append(line)
+        if (size := size + sum(map(len, filter(None, row))) + 50) > 2 * BLOCK:
+            yield _rows(lines, rows, roles)
+            lines, rows, size = [], [], 0
+    if lines:
+        yield _rows(lines, rows, roles)
+
+
+def _text(value: Any) -> bytes:
+    if type(value) in (int, float):
+        return repr(value).removesuffix(".0").encode()
+    return (value if isinstance(value, str) else context.encode(value)).encode()
+
+
+def _rows(lines: list[int], rows: list[list[bytes | None]], roles: Sequence[str]) -> Rows:
+    columns = (pa.array(column, pa.string()) for column in zip(*rows, strict=True))
+    return Rows(np.array(lines), dict(zip(roles, columns, strict=True)))

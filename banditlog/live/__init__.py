@@ -1,0 +1,1 @@
+"""Live runs: real decisions, and rewards that come later."""

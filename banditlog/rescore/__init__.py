@@ -1,0 +1,1 @@
+"""What if? The reward that another policy would have earned."""

@@ -1,0 +1,204 @@
+"""What would another policy have earned? One pass over a run answers for all policies and groups."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+import attrs
+import numpy as np
+
+from banditlog.engine.world import true_means
+from banditlog.errors import BanditlogError, brief, unknown
+from banditlog.history.contexts import Contexts
+from banditlog.history.evidence import Evidence, Rows
+from banditlog.progress import Progress
+from banditlog.rescore.estimators import Weighing
+from banditlog.rescore.learners import Replay, on_same_luck
+from banditlog.rescore.reward_formula import RewardFormula
+from banditlog.rescore.scores import HeavyRow, Score, Terms
+from banditlog.rescore.targets import Fixed, target_of
+from banditlog.rescore.verdicts import judged
+from banditlog.spec import limits
+from banditlog.spec.policy import Policy
+from banditlog.spec.reading import CheckedValue
+from banditlog.spec.run import range_from
+from banditlog.stats.arm_means import ALPHA
+from banditlog.stats.propensities import FALSE_ALARMS, ROUNDING, PropensityCheck
+from banditlog.store import runs
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+__all__ = ["HeavyRow", "RescoreOptions", "Score", "rescore"]
+
+GROUPS = 1_000
+LABELS_LENGTH = 4_000_000  # characters in the names of all groups
+CHANNELS = 256  # for the arms, in the check of one group
+
+
+class RescoreOptions(TypedDict, total=False):
+    reward: str | None  # a formula for another reward
+    reward_range: Sequence[float] | None  # of that formula, or of a run that declared none
+    by: str | None  # a context column to split by
+    floor: float | None  # the least probability that the logger ever gave an arm on offer
+    horizon: int | None  # the steps of a learner's episode
+    progress: Progress | None
+
+
+def rescore(store: Store, run: Run, policies: Sequence[Any], **options: Unpack[RescoreOptions]) -> list[Score]:
+    """A score for each group and policy, in that order."""
+    CheckedValue(options, "rescore").table(RescoreOptions.__annotations__)
+    arms = runs.arm_names(store, run)
+    given = [each for policy in policies for each in (policy if isinstance(policy, list | tuple) else [policy])]
+    if not (targets := [target_of(each, arms) for each in given]):
+        raise BanditlogError("name a policy to score, such as uniform, always:ARM or thompson")
+    columns = [options.get("reward"), options.get("by"), *(each.column for each in targets if isinstance(each, Fixed))]
+    evidence = Evidence(store, run, contexts=any(each is not None for each in columns))
+    terms, check = _terms(evidence, options, len(targets)), PropensityCheck(evidence.arms)
+    tallies: defaultdict[str | None, list[Weighing | Replay]] = defaultdict(
+        lambda: [
+            Weighing(each, terms) if isinstance(each, Fixed) else Replay(each, terms, run.repetition)
+            for each in targets
+        ]
+    )
+    checks: defaultdict[str, PropensityCheck] = defaultdict(lambda: PropensityCheck(evidence.arms, CHANNELS))
+    for group, rows, contexts in _groups(_checked(evidence, terms, check, options), options.get("by")):
+        if group is not None:
+            checks[group].add(rows.step, rows.action, rows.propensity, rows.choices)
+        for tally in tallies[group]:
+            tally.add(rows, contexts)
+    misfit = _misfit(check, checks, options.get("by"))
+    known = [{} if options.get("reward") else _known(evidence, target) for target in targets]
+    return [
+        _with_omissions(attrs.evolve(judged(tally, misfit), group=group, **extra), evidence)
+        for group in sorted(tallies, key=_natural) or [None]
+        for tally, extra in zip(tallies[group], known, strict=True)
+    ]
+
+
+def _terms(evidence: Evidence, options: RescoreOptions, targets: int) -> Terms:
+    given, spec = CheckedValue(options, ""), evidence.spec
+    own_range = None if options.get("reward") else spec.reward_range
+    reward_range = range_from(given["reward_range"]) if given["reward_range"] else own_range
+    floor = given["floor"].number(1e-12, 1) if given["floor"] else None
+    # A power of ten that leaves a uniform log some hundred episodes. It must not depend on the rewards.
+    kept = evidence.run.pulls * (floor or 1 / len(evidence.arms))
+    usual = 10 ** int(math.log10(max(kept / 100, 100)))
+    horizon = given["horizon"].otherwise(usual).whole(1, limits.STEPS)
+    return Terms(spec, evidence.arms, reward_range, floor, horizon, ALPHA / targets)
+
+
+def _checked(
+    evidence: Evidence, terms: Terms, check: PropensityCheck, options: RescoreOptions
+) -> Iterator[tuple[Rows, Contexts]]:
+    """The rows under the reward that was asked for. What contradicts a declared range or floor is refused."""
+    formula = RewardFormula(CheckedValue(text, "", "reward").text()) if (text := options.get("reward")) else None
+    low, high = terms.reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
+    for rows, contexts in evidence:
+        if formula:
+            rows = attrs.evolve(rows, reward=formula(rows.reward, rows.action, contexts))
+        slack = 1e-12 * (high - low)  # a formula rounds
+        for row in np.flatnonzero((rows.reward < low - slack) | (rows.reward > high + slack))[:1]:
+            raise BanditlogError(
+                f"step {rows.step[row]}: the reward {rows.reward[row]:g} is outside the range {low:g} to {high:g}"
+            )
+        if terms.floor:
+            _check_floor(rows, terms.floor)
+        if rows.probabilities is None:
+            check.add(rows.step, rows.action, rows.propensity, rows.choices)
+        yield rows, contexts
+        if progress := options.get("progress"):
+            progress(int(rows.step[-1]), evidence.run.pulls)
+
+
+def _check_floor(rows: Rows, floor: float) -> None:
+    """No arm had less than the floor: not the chosen one, and not the others, who share what it leaves."""
+    others = rows.choices - 1
+    least, left = rows.propensity, np.where(others, (1 - rows.propensity) / np.maximum(others, 1), 1)
+    if rows.probabilities is not None:
+        least = rows.probabilities.min(axis=1, where=rows.offers[rows.offer], initial=1)
+    for row in np.flatnonzero((least < floor * (1 - 1e-9)) | (left < floor * (1 - 4 * ROUNDING)))[:1]:
+        raise BanditlogError(
+            f"step {rows.step[row]}: an arm had a probability of at most {min(least[row], left[row]):.10g}, "
+            f"so {floor:.10g} is not a floor"
+        )
+
+
+def _groups(parts: Iterator[tuple[Rows, Contexts]], by: str | None) -> Iterator[tuple[str | None, Rows, Contexts]]:
+    if by is None:
+        yield from ((None, *part) for part in parts)
+        return
+    groups: set[str] = set()
+    columns: dict[str, Any] = {}
+    for rows, contexts in parts:
+        members = defaultdict(list)
+        for row, label in enumerate(contexts.labels(by)):
+            members[label].append(row)
+        groups.update(members)
+        columns = columns or contexts.tables[0]
+        if len(groups) > GROUPS:
+            raise BanditlogError(f"column {brief(by)} has over {GROUPS:,} values; split by one that has fewer")
+        if sum(map(len, groups)) > LABELS_LENGTH:
+            raise BanditlogError(f"column {brief(by)} has values too long to name groups; split by another")
+        yield from ((label, rows[np.array(at)], contexts[np.array(at)]) for label, at in members.items())
+    if groups == {""}:
+        raise BanditlogError(unknown("context column", by, columns))
+
+
+def _misfit(whole: PropensityCheck, groups: Mapping[str, PropensityCheck], by: str | None) -> str | None:
+    """True propensities also hold within each group of a column that was known before the choice.
+
+    One group in which they fail condemns the column, and so the groups that are too small to show it too.
+    """
+    if finding := whole.finding():
+        return f"{finding[1]}. Each must be the probability that the chosen arm had."
+    if len(groups) < 2:
+        return None
+    # A third of the false alarms each for the groups' bets, for their guesses, and for those guesses together.
+    guesses, alarm = {group: check.foresight() for group, check in groups.items()}, -math.log(FALSE_ALARMS)
+    excess, group = max((max(check.excess().max(), guesses[group] - alarm), group) for group, check in groups.items())
+    if max(excess - math.log(len(groups)), sum(guesses.values()) - alarm) < math.log(3):
+        return None
+    return (
+        f"column {brief(by)} depends on the chosen arm, or the propensities do not allow for it: in group "
+        f"{brief(group)} the arms do not come up as they say. Split by a column that was known before the choice."
+    )
+
+
+def _natural(group: str | None) -> tuple[float, str]:
+    """Numbers in their order, and then text."""
+    text = group or ""
+    return float(text) if text.removeprefix("-").replace(".", "", 1).isdecimal() else math.inf, text
+
+
+def _known(evidence: Evidence, target: Fixed | Policy) -> dict[str, Any]:
+    """What a simulation knows beyond its log."""
+    spec, run = evidence.spec, evidence.run
+    if not spec.environment:
+        return {}
+    if isinstance(target, Policy):
+        return {"same_luck": on_same_luck(spec, run.repetition, target)}
+    start, stop = evidence.warmup, run.pulls - evidence.unscored
+    if target.weights is None or start >= stop:
+        return {}
+    return {"truth": float(target.weights @ true_means(spec.environment, spec.seed, run.repetition, start, stop))}
+
+
+def _with_omissions(score: Score, evidence: Evidence) -> Score:
+    verdict = score.verdict
+    if evidence.unscored:
+        verdict += f" Step {evidence.open} still awaits its reward"
+        if evidence.run.source == "live":  # the key itself may name a person, and verdicts go into reports
+            verdict += f" ('banditlog events {evidence.run.run} --from {evidence.open} --limit 1' shows its key)"
+        verdict += f", which leaves {evidence.unscored:,} decision(s) unscored"
+        if evidence.spec.wait is not None:
+            verdict += "; 'banditlog expire' closes those whose time is up"
+        elif evidence.run.source == "live":
+            verdict += (
+                ". This run waits for ever, so report that reward with 'banditlog reward'; "
+                "in a run started with a waiting time (--wait), a lost one gets the default"
+            )
+        verdict += "."
+    return attrs.evolve(
+        score, verdict=verdict, warmup=evidence.warmup, overrides=evidence.overrides, unscored=evidence.unscored
+    )

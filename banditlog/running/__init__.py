@@ -1,1 +1,0 @@
-"""Writing a log: simulations, studies and live runs."""

@@ -1,0 +1,1 @@
+"""Simulating studies into a log."""

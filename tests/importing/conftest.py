@@ -1,0 +1,66 @@
+import json
+import math
+
+import pytest
+
+import banditlog
+
+
+@pytest.fixture
+def load(log, tmp_path):
+    """Import this content, and insist that the log passes its audit and that every line is accounted for."""
+
+    def imported(content, file="theirs.csv", **options):
+        path = tmp_path / file
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        result = log.import_data(path, **options)
+        assert sum(result.account.values()) == result.lines
+        assert log.audit(result.run).ok
+        return result
+
+    return imported
+
+
+@pytest.fixture
+def refusal(load, log):
+    """The message with which a file is refused. No log may be left behind."""
+
+    def message(content, *arguments, **options):
+        with pytest.raises(banditlog.BanditlogError) as caught:
+            load(content, *arguments, **options)
+        assert not log.path.exists()
+        return str(caught.value)
+
+    return message
+
+
+@pytest.fixture
+def read(log):
+    """Columns of a run as plain lists, with None for what is missing. One name gives one list, several give rows."""
+
+    def columns(run, *names):
+        pulls = log.events(getattr(run, "run", run))
+
+        def cell(name, value):
+            if value is None or (isinstance(value, float) and math.isnan(value)):
+                return None
+            if name == "excluded":
+                return sorted(pulls.arms[action] for action in json.loads(value))
+            return json.loads(value) if name == "context" else value
+
+        lists = [[cell(name, value) for value in getattr(pulls, name).tolist()] for name in names]
+        return lists[0] if len(names) == 1 else list(zip(*lists, strict=True))
+
+    return columns
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Make a file of some lines cross every boundary that one of millions does."""
+    from banditlog.importing import layout, rows, source, spool
+
+    monkeypatch.setattr(source, "BLOCK", 120)
+    monkeypatch.setattr(rows, "BLOCK", 120)
+    monkeypatch.setattr(spool, "RUN_BYTES", 600)
+    monkeypatch.setattr(spool, "PIECES", 4)
+    monkeypatch.setattr(layout, "NOTED", 3)

@@ -1,0 +1,414 @@
+import datetime
+import math
+import multiprocessing
+import os
+import random
+import signal
+import tempfile
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+import banditlog
+from banditlog import BanditlogError
+from banditlog.store import events
+from tests.samples import experiment
+
+WAIT = 10
+
+
+class Clock:
+    seconds = 1_800_000_000
+
+    def time_ns(self):
+        return self.seconds * 10**9
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr("banditlog.live.run.time", fake := Clock())
+    return fake
+
+
+@pytest.fixture
+def shop(log):
+    return log.start("shop", policy="thompson", arms=["a", "b", "c"], wait=WAIT, seed=1)
+
+
+keys = st.sampled_from([f"k{number}" for number in range(25)])
+arms = st.sampled_from("abcd")
+
+
+class LiveModel(RuleBasedStateMachine):
+    """Two handles on one run beside a plain model of it."""
+
+    def __init__(self):
+        super().__init__()
+        self.folder, self.clock = tempfile.TemporaryDirectory(), Clock()
+        self.patch = mock.patch("banditlog.live.run.time", self.clock)
+        self.patch.start()
+        self.logs = [banditlog.Log(Path(self.folder.name, "live.db")) for _ in range(2)]
+        self.logs[0].start(
+            "shop", policy="epsilon-greedy:epsilon=0.3", arms=["a", "b"], wait=WAIT, default_reward=0.25, seed=3
+        )
+        self.offered, self.epsilon = {"a": True, "b": True}, 0.3
+        self.made, self.when, self.reported, self.counted = {}, {}, {}, {}
+
+    def teardown(self):
+        try:
+            assert self.logs[0].audit().findings == []
+        finally:
+            for log in self.logs:
+                log.close()
+            self.patch.stop()
+            self.folder.cleanup()
+
+    @property
+    def run(self):
+        self.logs.reverse()
+        return self.logs[0].live("shop")
+
+    def expire_in_model(self):
+        overdue = [key for key in self.made if key not in self.counted and self.when[key] + WAIT <= self.clock.seconds]
+        self.counted |= dict.fromkeys(overdue, 0.25)
+        return len(overdue)
+
+    def own(self, arm):
+        return [key for key, made in self.made.items() if made.arm == arm and made.propensity is not None]
+
+    def rewards(self, arm):
+        return [self.counted[key] for key in self.own(arm) if key in self.counted]
+
+    def chance(self, arm, available):
+        if fresh := [each for each in available if not self.own(each)]:
+            return float(arm == fresh[0])
+        means = {each: sum(rewards) / len(rewards) for each in available if (rewards := self.rewards(each))}
+        if arm not in means:
+            return 1 / len(available)
+        best = [each for each in means if means[each] == max(means.values())]
+        return self.epsilon / len(available) + (1 - self.epsilon) * (arm in best) / len(best) * len(means) / len(
+            available
+        )
+
+    @rule(key=keys, exclude=st.sets(arms, max_size=1), force=st.sampled_from([None, None, None, "a"]))
+    def decide(self, key, exclude, force):
+        available = [arm for arm, offered in self.offered.items() if offered and arm not in exclude]
+        if key in self.made:
+            assert self.run.decide(key) == self.made[key]
+        elif exclude - self.offered.keys() or not available or force not in (None, *available):
+            with pytest.raises(banditlog.RefusedError):
+                self.run.decide(key, exclude=exclude, force=force)
+        else:
+            made = self.run.decide(key, exclude=exclude, force=force)
+            self.expire_in_model()
+            assert made.arm in available and made.step == len(self.made)
+            assert (made.arm, made.propensity) == (
+                (force, None) if force else (made.arm, pytest.approx(self.chance(made.arm, available)))
+            )
+            self.made[key], self.when[key] = made, self.clock.seconds
+        self.expire_in_model()
+
+    @precondition(lambda self: self.made)
+    @rule(data=st.data(), value=st.sampled_from([0, 0.5, 1]))
+    def reward(self, data, value):
+        key = data.draw(st.sampled_from([*self.made, "nobody"]))
+        self.expire_in_model()
+        if key not in self.made or self.reported.get(key, value) != value:
+            with pytest.raises(banditlog.RefusedError, match=key):
+                self.run.reward(key, value)
+            return
+        assert self.run.reward(key, value) == (
+            "repeated" if key in self.reported else "late" if key in self.counted else "recorded"
+        )
+        self.reported[key] = value
+        self.counted.setdefault(key, value)
+
+    @rule(seconds=st.sampled_from([1, 4, WAIT]))
+    def wait(self, seconds):
+        self.clock.seconds += seconds
+
+    @rule()
+    def expire(self):
+        assert self.run.expire() == self.expire_in_model()
+
+    @rule(arm=arms, offered=st.booleans())
+    def change_arms(self, arm, offered):
+        after = self.offered | {arm: offered}
+        if any(after.values()) and (offered or arm in self.offered):
+            self.run.change(**{"add" if offered else "retire": [arm]})
+            self.offered = after
+        else:
+            with pytest.raises(BanditlogError):
+                self.run.change(retire=[arm])
+        self.expire_in_model()
+
+    @rule(epsilon=st.sampled_from([0, 0.5, 1]))
+    def change_policy(self, epsilon):
+        self.run.change(policy=f"epsilon-greedy:epsilon={epsilon}")
+        self.epsilon = epsilon
+        self.expire_in_model()
+
+    @rule()
+    def reopen(self):
+        self.logs[0].close()
+        self.logs[0] = banditlog.Log(self.logs[0].path)
+
+    @invariant()
+    def the_state_is_the_models(self):
+        expected = [
+            (
+                arm,
+                len(rewards := self.rewards(arm)),
+                sum(rewards) / len(rewards) if rewards else None,
+                len(self.own(arm)) - len(rewards),
+                not offered,
+            )
+            for arm, offered in self.offered.items()
+        ]
+        assert [
+            (each.arm, each.n, each.mean, each.pending, each.retired) for each in self.logs[0].state("shop")
+        ] == expected
+
+
+TestLiveRunAgreesWithAPlainModel = LiveModel.TestCase
+TestLiveRunAgreesWithAPlainModel.settings = settings(max_examples=60, stateful_step_count=60)
+
+
+def test_a_retry_is_counted_once_and_a_conflict_names_its_field(log, shop):
+    first = shop.decide("k", context={"city": "Oslo", "n": np.int64(2)})
+    assert shop.decide("k") == shop.decide("k", context={"n": 2, "city": "Oslo"}) == first
+    other = "a" if first.arm != "a" else "b"
+    for field, value in (("context", {"city": "Rome"}), ("exclude", [first.arm]), ("force", other)):
+        with pytest.raises(banditlog.RefusedError, match=f"'k'.* {field}"):
+            shop.decide("k", **{field: value})
+    assert [shop.reward("k", 1), shop.reward("k", True)] == ["recorded", "repeated"]
+    with pytest.raises(banditlog.RefusedError, match=r"'k' has reward 1\.0 already"):
+        shop.reward("k", 0)
+    assert log.find("shop").events == 2
+
+
+@pytest.mark.parametrize("reward", [math.nan, math.inf, -0.1, 1.5, None, "1", np.float64(2), 10**400])
+def test_a_bad_reward_is_refused_by_name_with_its_whole_batch(log, shop, reward):
+    shop.decide_many(["good", "bad"])
+    with pytest.raises(BanditlogError, match="key 'bad': reward"):
+        shop.reward_many({"good": 1, "bad": reward})
+    assert log.find("shop").events == 2
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"key": ""},
+        {"key": "a\0b"},
+        {"key": 1.5},
+        {"key": "x" * 501},
+        {"context": [1]},
+        {"context": {"x": math.nan}},
+        {"context": {"x": object()}},
+        {"context": {"x": "y" * 10**6}},
+        {"exclude": ["z"]},
+        {"exclude": ["a", "b", "c"]},
+        {"force": "z"},
+    ],
+)
+def test_a_bad_request_writes_nothing(log, shop, request_):
+    with pytest.raises(BanditlogError):
+        shop.decide(**request_)
+    assert log.find("shop").events == 0
+    assert shop.decide().step == 0
+
+
+def test_unreported_decisions_get_the_default_so_that_clicks_alone_give_the_true_rate(log, shop, clock):
+    made = shop.decide_many(40, exclude=["b", "c"])
+    shop.reward_many({each.key: 1 for each in made[:10]})
+    assert (log.state("shop")[0].mean, log.state("shop")[0].pending) == (1, 30)
+    clock.seconds += WAIT
+    assert shop.reward(made[-1].key, 1) == "late"
+    assert (log.state("shop")[0].mean, log.state("shop")[0].pending) == (0.25, 0)
+    last = log.events("shop", tail=1)
+    assert (last.reward[0], last.defaulted[0], last.late_reward[0]) == (0, True, 1)
+
+
+def test_a_clock_that_goes_back_does_no_harm(log, shop, clock):
+    shop.decide("early")
+    clock.seconds -= 3600
+    shop.decide("later")
+    clock.seconds += 3600 + WAIT
+    assert shop.expire() == 2
+    assert log.audit().ok
+
+
+def test_uuids_and_dates_are_taken_as_text(log, shop):
+    key = uuid.UUID(int=7)
+    assert shop.decide(key, context={"at": datetime.date(2030, 1, 2)}).key == str(key)
+    assert shop.reward(key, 1) == "recorded"
+    assert log.events(shop).context[0] == '{"at":"2030-01-02"}'
+
+
+def test_an_override_is_logged_and_counts_for_no_arm(log, shop):
+    shop.reward(shop.decide("staff", force="b").key, 1)
+    assert [(arm.n, arm.pending) for arm in log.state("shop")] == [(0, 0)] * 3
+    pulls = log.events("shop")
+    assert (pulls.arm[0], pulls.reward[0], pulls.override[0], np.isnan(pulls.propensity[0])) == ("b", 1, True, True)
+
+
+def test_thompson_logs_its_exact_propensity_on_the_declared_scale(log):
+    run = log.start("pay", policy="thompson", arms=["a", "b", "c"], wait=None, reward_range=(10, 20))
+    for exclude in (["b", "c"], ["b", "c"], ["a", "c"]):
+        run.reward(run.decide(exclude=exclude).key, 20)
+    for made in run.decide_many(30):
+        assert made.propensity == pytest.approx({"a": 1 / 2, "b": 1 / 3, "c": 1 / 6}[made.arm], abs=1e-9)
+
+
+def test_a_restart_or_batching_changes_no_decision(tmp_path):
+    def history(name, reopen):
+        made = []
+        with banditlog.Log(tmp_path / name) as log:
+            log.start("shop", policy="softmax", arms=3, wait=None, seed=5)
+        for wave in range(45):
+            wanted = [f"{wave}-{each}" for each in range(50)]
+            log = banditlog.Log(log.path) if reopen else log
+            run = log.live("shop")
+            made += [*map(run.decide, wanted[:3]), *run.decide_many(wanted[3:])] if reopen else run.decide_many(wanted)
+            run.reward_many({each.key: each.arm == "1" for each in made[-50:]})
+            log.close()
+        return made
+
+    assert history("steady.db", False) == history("restarted.db", True)
+
+
+def test_opening_a_long_run_reads_only_its_last_block(log, shop):
+    shop.decide_many(3 * 4096 + 5)
+    with banditlog.Log(log.path) as again, mock.patch.object(events, "pieces", wraps=events.pieces) as read:
+        again.live("shop").decide()
+    assert [call.args[2:] for call in read.call_args_list if call.args[2] < call.args[3]] == [(3 * 4096, 3 * 4096 + 5)]
+
+
+def test_a_handle_that_is_far_behind_reads_only_the_last_block(log, shop, clock):
+    shop.decide("first")
+    with banditlog.Log(log.path) as other:
+        other.live("shop").decide_many(3 * 4096 + 4)
+    with mock.patch.object(events, "pieces", wraps=events.pieces) as read:
+        assert shop.decide().step == 3 * 4096 + 5
+    assert [call.args[2:] for call in read.call_args_list if call.args[2] < call.args[3]] == [(3 * 4096, 3 * 4096 + 5)]
+    clock.seconds += WAIT
+    assert shop.reward("first", 1) == "late"
+    assert log.audit().ok
+
+
+def test_a_refused_call_keeps_the_defaults_that_were_due(log, shop, clock):
+    shop.decide_many(50)
+    clock.seconds += WAIT
+    with pytest.raises(banditlog.RefusedError):
+        shop.reward("nobody", 1)
+    assert log.find("shop").events == 100
+    assert log.audit().ok
+
+
+def test_start_opens_a_changed_run_by_its_old_or_new_settings_and_shows_the_new(log, shop, run_cli):
+    shop.change(policy="ucb1", add=["d"], retire=["a"])
+    shop.change(add=["e"])
+    for policy, names in (("thompson", "a,b,c"), ("ucb1", "a,b,c"), ("ucb1", "b,c,d,e"), ("ucb1", "a,b,c,d")):
+        shown = run_cli("start", "shop", "--policy", policy, "--arms", names, "--wait", WAIT).stdout
+        assert "ucb1" in shown and "thompson" not in shown
+    for policy, names, field in (("moss", "a,b,c", "policy"), ("ucb1", "a,z", "arms")):
+        refusal = run_cli("start", "shop", "--policy", policy, "--arms", names, "--wait", WAIT, status=1).stderr
+        assert f"differs in {field}" in refusal
+    assert [run.policy for run in log.runs(policy="ucb1")] == ["ucb1"]
+    assert log.find("shop").events == 2 and log.audit().ok
+
+
+def test_starting_again_opens_the_run_unless_something_differs(log, shop):
+    assert log.start("shop", policy="thompson", arms=["a", "b", "c"], wait=WAIT) is shop
+    with pytest.raises(BanditlogError, match="differs in wait"):
+        log.start("shop", policy="thompson", arms=["a", "b", "c"], wait=None)
+    seeds = {log.spec(log.start(name, policy="uniform", arms=2, wait=None).run).seed for name in ("x", "y")}
+    assert len(seeds) == 2
+
+
+@pytest.mark.parametrize(
+    ("settings_", "message"),
+    [
+        ({"reward_range": None}, "no declared range"),
+        ({"reward_range": (1, 5)}, "default_reward"),
+        ({"wait": math.nan}, "wait"),
+        ({"wait": 0}, "wait"),
+        ({"arms": []}, "arms"),
+        ({"arms": ["a", "a"]}, "twice"),
+        ({"policy": "moss-horizon"}, "reads horizon"),
+    ],
+)
+def test_a_bad_start_makes_no_log(log, settings_, message):
+    with pytest.raises(BanditlogError, match=message):
+        log.start("shop", **{"policy": "thompson", "arms": 2, "wait": 1} | settings_)
+    assert not log.path.exists()
+
+
+def test_a_policy_that_cannot_decide_is_not_adopted(log, shop):
+    with pytest.raises(banditlog.FormulaError):
+        shop.change(policy={"name": "bad", "score": "0 / n", "warmup": 0})
+    assert shop.decide().step == 0
+    assert log.audit().ok
+
+
+def test_threads_share_a_run_while_a_simulation_and_an_audit_go_on(log, shop):
+    def serve(_):
+        return shop.reward(shop.decide().key, 1)
+
+    with ThreadPoolExecutor(8) as pool, banditlog.Log(log.path) as other:
+        simulation = pool.submit(other.run, experiment(horizon=300_000))
+        audits = [pool.submit(log.audit) for _ in range(2)]
+        assert set(pool.map(serve, range(300))) == {"recorded"}
+        assert simulation.result() and all(audit.result().ok for audit in audits)
+    assert log.audit().ok and log.find("shop").pulls == 300
+
+
+def serve_until(run, total, acknowledged):
+    """A forked worker that uses its parent's handle, and notes each call once it has returned."""
+    with acknowledged.open("a", buffering=1) as notes:
+        while (made := run.decide()).step < total:
+            notes.write(f"{made.key} {made.arm} None\n")
+            run.reward(made.key, made.step % 2)
+            notes.write(f"{made.key} {made.arm} {made.step % 2}\n")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_forked_workers_lose_nothing_acknowledged_though_some_are_killed(log, tmp_path):
+    total, luck = int(os.environ.get("BANDITLOG_DECISIONS", 3000)), random.Random(0)
+    run = log.start("shop", policy="thompson:explore=0.1", arms=4, wait=600)
+    run.decide()
+    started = []
+
+    def fork():
+        arguments = (run, total, tmp_path / f"{len(started)}.txt")
+        started.append(multiprocessing.get_context("fork").Process(target=serve_until, args=arguments))
+        started[-1].start()
+        return started[-1]
+
+    workers = [fork() for _ in range(8)]
+    log.close()  # a parent that lets go must not take the journal from under its children
+    for share in range(1, 16):
+        while log.find("shop").pulls < total * share / 20:
+            time.sleep(0.002)
+        workers[victim := luck.randrange(8)].kill()
+        workers[victim] = fork()
+    for worker in started:
+        worker.join()
+    assert {worker.exitcode for worker in started} == {0, -signal.SIGKILL}
+    pulls = log.events("shop")
+    logged = dict(zip(pulls.key, zip(pulls.arm, pulls.reward, strict=True), strict=True))
+    assert len(logged) == len(pulls) >= total
+    lines = [line.split() for path in tmp_path.glob("*.txt") for line in path.read_text().splitlines()]
+    assert len(lines) > 1.9 * total
+    assert all(
+        logged[key][0] == arm and (reward == "None" or logged[key][1] == int(reward)) for key, arm, reward in lines
+    )
+    assert log.audit().ok
