@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from banditlog.importing.pipeline import Imported as Imported
     from banditlog.log import Log as Log
     from banditlog.report.page import Report as Report
-    from banditlog.live.run import Decision as Decision, LiveRun as LiveRun
+    from banditlog.live.appending import Decision as Decision
+    from banditlog.live.run import LiveRun as LiveRun
     from banditlog.spec.catalogue import load_policy as load_policy, policies as policies, policy_text as policy_text
     from banditlog.spec.experiment import Experiment as Experiment, load_experiment as load_experiment
     from banditlog.spec.lineup import Lineup as Lineup
@@ -52,7 +53,8 @@ _HOMES = {
     "importing.pipeline": "Imported",
     "log": "Log",
     "report.page": "Report",
-    "live.run": "Decision LiveRun",
+    "live.appending": "Decision",
+    "live.run": "LiveRun",
     "spec.catalogue": "load_policy policies policy_text",
     "spec.experiment": "Experiment load_experiment",
     "spec.lineup": "Lineup",

@@ -1,11 +1,11 @@
-"""The event: one layout for the engine, the digest and the rows of the log."""
+"""Events as they are held in memory. How they are stored and hashed is the business of `store/`."""
 
 import json
-from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from enum import IntEnum
-from typing import Any, Self
+from itertools import groupby, repeat
+from typing import Any, NamedTuple, Self
 
 import attrs
 import numpy as np
@@ -16,7 +16,7 @@ Array = np.ndarray[Any, Any]
 
 
 class Kind(IntEnum):
-    """What an event records. The numbers are part of the log's format."""
+    """What an event records. The numbers are part of the log's format. Those up to OVERRIDE are decisions."""
 
     PULL = 0  # a decision together with its reward
     DECISION = 1  # a decision whose reward is a later event
@@ -24,26 +24,60 @@ class Kind(IntEnum):
     REWARD = 3
     DEFAULT = 4  # the reward given when the waiting time ran out
     LATE = 5  # a reward that came after the default: kept, but not folded
-    CHANGE = 6  # of arms or policy, described by the context
+    CHANGE = 6  # of arms or policy
 
 
-# A missing reward or propensity is NaN. A missing action is NO_ACTION: a change has none, nor has the reward of an
-# override, which counts for no arm.
+# The numbers that every event has. A missing reward or propensity is NaN. A missing action is NO_ACTION: a change has
+# none, nor has the reward of an override, which counts for no arm.
 EVENT = np.dtype([("kind", "<u2"), ("action", "<u2"), ("step", "<u4"), ("reward", "<f8"), ("propensity", "<f8")])
 NO_ACTION = 0xFFFF
 
-# What live and imported events carry beside their numbers: seq, time (microseconds since 1970, UTC), key, context
-# (JSON) and excluded (a JSON list of the actions that were not on offer).
-Note = tuple[int, int | None, str | None, str | None, str | None]
+
+class Notes(NamedTuple):
+    """What some events carry beside their numbers.
+
+    Each field has a value or None for every event, or is None itself if no event has a value.
+    """
+
+    time: Sequence[int | None] | None = None  # microseconds since 1970, UTC
+    key: Sequence[str | None] | None = None
+    context: Sequence[str | None] | None = None  # a JSON object
+    excluded: Sequence[str | None] | None = None  # a JSON list of the actions that were not on offer
+    change: Sequence[str | None] | None = None  # JSON, as `Lineup.changed` reads it
+    # The log stores and hashes the rest, as docs/log.md describes them, but no command writes them.
+    unit: Sequence[str | None] | None = None
+    part: Sequence[str | None] | None = None
+    decisions: Sequence[int | None] | None = None
+    weight: Sequence[float | None] | None = None
+    offered: Sequence[str | None] | None = None
+    features: Sequence[str | None] | None = None
+    probabilities: Sequence[str | None] | None = None
+    commitment: Sequence[bytes | None] | None = None
+
+    def given(self) -> dict[str, Sequence[Any]]:
+        """The fields that are not None, by name."""
+        return {name: values for name, values in zip(self._fields, self, strict=True) if values is not None}
+
+
+NO_NOTES = Notes()
+
+
+class Offer(NamedTuple):
+    """Consecutive events, by position, that exclude the same arms. A change stands alone."""
+
+    start: int
+    stop: int
+    excluded: str | None = None
+    change: str | None = None
 
 
 @attrs.frozen(eq=False)
 class Events:
-    """Consecutive events of one run, the first of them at seq `start`. Only events that have a note are in `notes`."""
+    """Consecutive events of one run, the first of them at seq `start`."""
 
     start: int
     numbers: Array
-    notes: Sequence[Note] = ()
+    notes: Notes = NO_NOTES
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -57,9 +91,9 @@ class Events:
         if start <= self.start and stop >= self.stop:
             return self
         start = max(start, self.start)
-        stop = max(start, stop)
-        notes = self.notes[bisect_left(self.notes, (start,)) : bisect_left(self.notes, (stop,))]
-        return type(self)(start, self.numbers[start - self.start : stop - self.start], notes)
+        rows = slice(start - self.start, max(start, stop) - self.start)
+        notes = {name: values[rows] for name, values in self.notes.given().items()}
+        return type(self)(start, self.numbers[rows], Notes(**notes))
 
     def split(self, size: int) -> list[Self]:
         """Cut wherever seq is a multiple of `size`."""
@@ -67,9 +101,24 @@ class Events:
             return [self]
         return [self.between(at, at + size) for at in range(self.start - self.start % size, self.stop, size)]
 
+    def offers(self) -> Iterator[Offer]:
+        """Cut where the excluded arms change, and around each change."""
+        excluded, changes = self.notes.excluded, self.notes.change
+        if excluded is None and changes is None:
+            yield Offer(0, len(self))
+            return
+        start = 0
+        for (exclusion, change), alike in groupby(zip(excluded or repeat(None), changes or repeat(None), strict=False)):
+            stop = start + len(list(alike))
+            if change is None:
+                yield Offer(start, stop, exclusion)
+            else:
+                yield from (Offer(at, at + 1, change=change) for at in range(start, stop))
+            start = stop
+
 
 def excluded_actions(text: str | None, arms: int) -> list[int]:
-    """Read a note's list of the actions that were not on offer."""
+    """Read an event's list of the actions that were not on offer."""
     with suppress(ValueError, RecursionError):
         actions = json.loads(text or "[]")
         if isinstance(actions, list) and all(type(action) is int and 0 <= action < arms for action in actions):

@@ -150,7 +150,7 @@ class Log:
         self, run: RunLike, *, follow: bool = False, arm: str | Iterable[str] = (), **filters: Any
     ) -> Iterator[Pulls]:
         """The same as `events`, some thousands at a time. With `follow`, wait for more until the run is finished."""
-        from banditlog.history.pulls import Filter, select
+        from banditlog.history.selection import Filter, select
 
         arms = list(map(str, [arm] if isinstance(arm, str | int) else arm))
         return select(self._reader, self.find(run), Filter(arms, **filters), follow)
@@ -164,10 +164,10 @@ class Log:
 
     def lineup(self, run: RunLike) -> Lineup:
         """The arms and the policy that a run has now."""
-        from banditlog.history.reader import place_of
+        from banditlog.history.states import position_at
 
         found = self.find(run)
-        return place_of(self._reader, found, found.pulls).cursor.lineup
+        return position_at(self._reader, found, found.pulls).cursor.lineup
 
     def explain(self, run: RunLike, step: int, *, policy: PolicyLike | None = None) -> Explanation:
         """Why a decision fell as it did, and beside it what another policy would have done."""
@@ -238,13 +238,13 @@ class Log:
         """The column names of a read-only query, and then its rows one by one."""
         from banditlog.store.queries import query as rows
 
-        return rows(self._reading.another(), query, parameters)
+        return rows(self._reading.another(as_stored=True), query, parameters)
 
     def backup(self, target: PathLike) -> None:
         """Copy the whole log into one new file, also while others write."""
         from banditlog.store.queries import backup
 
-        backup(self._reading.another(), Path(target).expanduser())
+        backup(self._reading.another(as_stored=True), Path(target).expanduser())
 
     def import_data(self, source: Any, **options: Unpack[ImportOptions]) -> Imported:
         """Add another system's log as a run: a path, "-" for standard input, a data frame or a dict of arrays."""
@@ -293,10 +293,9 @@ class Log:
 
         A decision without a reward after `wait` seconds gets `default_reward`, 0 unless given; None waits for ever.
         """
-        from banditlog.live.requests import live_spec
-        from banditlog.live.run import start
+        from banditlog.live.starting import live_spec, start
 
-        spec = live_spec(name, policy, arms, wait, reward_range, default_reward, seed, horizon)
+        spec = live_spec(name, policy=policy, arms=arms, wait=wait, reward_range=reward_range, default_reward=default_reward, seed=seed, horizon=horizon)
         return self.live(start(self._writer, spec, any_seed=seed is None).run)
 
     def live(self, run: RunLike) -> LiveRun:

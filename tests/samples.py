@@ -1,8 +1,10 @@
 """Small experiments and live histories that many tests start from."""
 
 import random
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 
 def experiment(*policies, horizon=300, name="trial", **environment):
@@ -32,3 +34,10 @@ def command(*arguments):
 def banditlog_in(folder, *arguments, **settings):
     """Run a command in a process of its own."""
     return subprocess.run(command(*arguments), cwd=folder, capture_output=True, text=True, timeout=280, **settings)
+
+
+def titled_block(page, title, folder):
+    """Save the example of this title, from a page of the manual, as a file."""
+    text = (Path(__file__).parents[1] / "docs" / page).read_text()
+    (folder / title).write_text(re.search(rf'title="{re.escape(title)}"\n(.*?)^```$', text, re.M | re.S)[1])
+    return folder / title

@@ -1,91 +1,119 @@
-"""Replaying live and imported runs, whose rewards came from outside: the chain vouches for those."""
+"""Replaying live and imported runs, whose rewards came from outside: the digest vouches for those."""
 
 import numpy as np
 
 from banditlog.audit.findings import Findings
-from banditlog.audit.replay_simulated import compare_seals
+from banditlog.audit.seals import compare_seals
 from banditlog.engine.cursor import RunCursor
 from banditlog.errors import FormulaError, TamperedError
 from banditlog.events import Events, Kind
-from banditlog.spec.run import RunSpec
-from banditlog.store import events, live, seals
-from banditlog.store.chain import BLOCK, Chain, origin, seal_of, spec_digest
+from banditlog.store import changes, events, live, seals
 from banditlog.store.connection import Store
+from banditlog.store.digests import RunDigest
+from banditlog.store.formats import StoredSpec
+from banditlog.store.formats.interface import BLOCK, Seal
 from banditlog.store.runs import Run
 
 QUADRATURE_TOLERANCE = 1e-6
 
 
-def replay_recorded(store: Store, run: Run, spec: RunSpec, findings: Findings) -> tuple[str, ...] | None:
-    """Return the arms that the run ends with, if it could be followed that far.
+class RecordedReplay:
+    """One run, block by block. Past the first block with a finding, its state is in doubt, and only seals are checked."""
 
-    Past the first block with a finding, the state is in doubt, so only the chain is checked.
-    """
-    cursor: RunCursor | None = RunCursor(spec, run.repetition)
-    digest, step = origin(spec_digest(spec.text), run.repetition), 0
-    for start in range(0, run.events, BLOCK):
-        stop, before = min(start + BLOCK, run.events), len(findings.found)
-        stored = seals.between(store, run.run, start, stop)
-        sealed = stored[-1].digest if stored else None
-        chain = Chain(digest)
-        try:
-            for piece in events.pieces(store, run.run, start, stop):
-                chain.add(piece)
-            if (chain.digest.hex() != run.digest) if stop == run.events else (sealed and chain.digest != sealed):
-                findings.add(
-                    run.run, step, "digest", f"events {start} to {stop - 1} do not match their seal; one was changed"
-                )
-            if cursor:
-                whole = piece.start == start  # a block with long notes is not held in memory, but read again
-                for part in [piece] if whole else events.pieces(store, run.run, start, stop):
-                    _follow(run, cursor, part, findings)
-        except TamperedError as error:
-            seq = error.seq if error.seq is not None else cursor.seq if cursor else start
-            findings.add(run.run, live.step_of(store, run.run, seq), "event", str(error))
-        except (FormulaError, TypeError) as error:
-            findings.add(run.run, step, "event", f"events {start} to {stop - 1} cannot be replayed: {error}")
-        cursor = cursor if len(findings.found) == before else None
-        if cursor:
-            compare_seals(
-                run,
-                stored,
-                [seal_of(stop, cursor.step, chain.digest, cursor.snapshot())] * (stop % BLOCK == 0),
-                findings,
-            )
-        done = cursor.step if cursor else stored[-1].pulls if stored else run.pulls
-        findings.count(max(0, done - step))
-        digest, step = chain.digest if cursor or not sealed else sealed, done
-        if findings.full(run.run):
+    def __init__(self, store: Store, run: Run, stored: StoredSpec, findings: Findings) -> None:
+        self._store, self._run, self._stored, self._findings = store, run, stored, findings
+        self._cursor: RunCursor | None = RunCursor(stored.spec, run.repetition)
+        self._digest: RunDigest | None = RunDigest(store, run, stored)
+        self._step = 0
+
+    def check(self) -> tuple[str, ...] | None:
+        """Return the arms that the run ends with, if it could be followed that far."""
+        run = self._run
+        for start in range(0, run.events, BLOCK):
+            self._check_block(start, min(start + BLOCK, run.events))
+            if self._findings.full(run.run):
+                return None
+        if not self._cursor or not self._digest:
             return None
-    if cursor and (run.digest, run.pulls) != (digest.hex(), step):
-        findings.add(run.run, None, "digest", "its digest or length is not that of its events")
-    if cursor and spec.source == "live":
-        for step, problem in live.broken_promises(store, run, spec):
-            findings.add(run.run, step, "reward", problem)
-    return cursor.lineup.arms if cursor else None
+        if (run.digest, run.pulls) != (self._digest.hex, self._step):
+            self._add(None, "digest", "its digest or length is not that of its events")
+        if self._stored.spec.policy:
+            for breach in live.breaches(self._store, run, self._stored.spec):
+                self._add(breach.step, "reward", breach.problem)
+        return self._cursor.lineup.arms
 
-
-def _follow(run: Run, cursor: RunCursor, block: Events, findings: Findings) -> None:
-    numbers = block.numbers
-    low, high = cursor.spec.reward_range or (-np.inf, np.inf)
-    for step, reward in numbers[(numbers["reward"] < low) | (numbers["reward"] > high)][["step", "reward"]].tolist():
-        findings.add(run.run, step, "reward", f"reward {reward!r} is outside the declared range, {low:g} to {high:g}")
-    if not cursor.lineup.policy:
-        cursor.fold(block)
-        return
-    verdicts = cursor.derive(block).verdicts
-    by_quadrature = np.isnan(verdicts["drawn_score"]) & ~verdicts["warming"]
-    close = abs(numbers["propensity"] - verdicts["propensity"]) <= by_quadrature * QUADRATURE_TOLERANCE
-    arms = cursor.lineup.arms
-    for index in np.flatnonzero(
-        (numbers["kind"] <= Kind.DECISION) & ~(close & (numbers["action"] == verdicts["action"]))
-    ):
-        (_, action, step, _, propensity), (drawn, right, *_) = numbers[index].item(), verdicts[index].item()
-        if action != drawn:
-            findings.add(
-                run.run, step, "decision", f"the log has arm {arms[action]}, but the policy chooses arm {arms[drawn]}"
-            )
+    def _check_block(self, start: int, stop: int) -> None:
+        run, found_before = self._run, len(self._findings.found)
+        stored_seals = seals.between(self._store, run.run, start, stop)
+        seal = stored_seals[-1] if stored_seals else None
+        try:
+            self._check_events(start, stop, seal)
+        except TamperedError as error:
+            seq = error.seq
+            if seq is None:
+                seq = self._cursor.seq if self._cursor else start
+            self._add(changes.step_of(self._store, run.run, seq), "event", str(error))
+        except (FormulaError, TypeError) as error:
+            self._add(self._step, "event", f"events {start} to {stop - 1} cannot be replayed: {error}")
+        if len(self._findings.found) > found_before:
+            self._cursor = None
+        if self._cursor and self._digest:
+            step = self._cursor.step
+            derived = [self._digest.seal(stop, step, self._cursor.snapshot())] if stop % BLOCK == 0 else []
+            compare_seals(run, stored_seals, derived, self._findings)
         else:
-            findings.add(
-                run.run, step, "propensity", f"the log has propensity {propensity!r}, but the policy gives {right!r}"
-            )
+            step = seal.pulls if seal else run.pulls
+            self._digest = self._digest_from(seal)
+        self._findings.count(max(0, step - self._step))
+        self._step = step
+
+    def _check_events(self, start: int, stop: int, seal: Seal | None) -> None:
+        run = self._run
+        whole_block = None
+        if self._digest:
+            for piece in events.pieces(self._store, run.run, start, stop):
+                self._digest.add(piece)
+                whole_block = piece if len(piece) == stop - start else None
+            sealed = run.digest if stop == run.events else seal and seal.digest.hex()
+            if sealed is not None and sealed != self._digest.hex:
+                self._add(self._step, "digest", f"events {start} to {stop - 1} do not match their seal; one was changed")
+        if self._cursor:  # a block with long notes is not held in memory, but read again
+            for piece in [whole_block] if whole_block else events.pieces(self._store, run.run, start, stop):
+                self._check_rewards(piece)
+                self._check_decisions(self._cursor, piece)
+
+    def _digest_from(self, seal: Seal | None) -> RunDigest | None:
+        """The stored seal lets the next block be checked, whatever was wrong with this one."""
+        try:
+            return RunDigest(self._store, self._run, self._stored, seal) if seal else None
+        except TamperedError as error:
+            self._add(seal.pulls if seal else None, "seal", str(error))
+            return None
+
+    def _check_rewards(self, piece: Events) -> None:
+        low, high = self._stored.spec.reward_range or (-np.inf, np.inf)
+        outside = piece.numbers[(piece.numbers["reward"] < low) | (piece.numbers["reward"] > high)]
+        for step, reward in outside[["step", "reward"]].tolist():
+            self._add(step, "reward", f"reward {reward!r} is outside the declared range, {low:g} to {high:g}")
+
+    def _check_decisions(self, cursor: RunCursor, piece: Events) -> None:
+        if not cursor.lineup.policy:
+            cursor.fold(piece)
+            return
+        logged, derived = piece.numbers, cursor.derive(piece).verdicts
+        by_quadrature = np.isnan(derived["drawn_score"]) & ~derived["warming"]
+        tolerance = np.where(by_quadrature, QUADRATURE_TOLERANCE, 0)
+        same_arm = logged["action"] == derived["action"]
+        same_propensity = abs(logged["propensity"] - derived["propensity"]) <= tolerance
+        arms = cursor.lineup.arms
+        for row in np.flatnonzero((logged["kind"] <= Kind.DECISION) & ~(same_arm & same_propensity)):
+            step = int(logged["step"][row])
+            if same_arm[row]:
+                found, right = float(logged["propensity"][row]), float(derived["propensity"][row])
+                self._add(step, "propensity", f"the log has propensity {found!r}, but the policy gives {right!r}")
+            else:
+                arm, drawn = arms[logged["action"][row]], arms[derived["action"][row]]
+                self._add(step, "decision", f"the log has arm {arm}, but the policy chooses arm {drawn}")
+
+    def _add(self, step: int | None, kind: str, message: str) -> None:
+        self._findings.add(self._run.run, step, kind, message)

@@ -1,4 +1,4 @@
-"""Columns of the context, and a reward formula over them."""
+"""Columns of the context."""
 
 import json
 from collections.abc import Sequence
@@ -56,12 +56,13 @@ class Contexts:
     def numbers(self, name: str, default: float | None = None) -> Array:
         values = [default if (value := table.get(name)) is None else value for table in self.tables]
         numbers = np.fromiter(map(_number, values), float, len(values))
-        for row in np.flatnonzero(~np.isfinite(numbers))[:1]:
-            if values[row] is None:
-                problem = f"step {self.steps[row]} has no {brief(name)} in its context"
-                raise MissingColumnError(problem, self._remedy(name))
-            raise BanditlogError(f"step {self.steps[row]}: context column {brief(name)} is not a number")
-        return numbers
+        finite = np.isfinite(numbers)
+        if finite.all():
+            return numbers
+        row = finite.argmin()
+        if values[row] is None:
+            raise MissingColumnError(f"step {self.steps[row]} has no {brief(name)} in its context", self._remedy(name))
+        raise BanditlogError(f"step {self.steps[row]}: context column {brief(name)} is not a number")
 
     def _remedy(self, name: str) -> str:
         """These are only some rows of the run, so a column that none of them has may still be in others."""

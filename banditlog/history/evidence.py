@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import attrs
 import numpy as np
 
 from banditlog.engine.cursor import RunCursor
-from banditlog.errors import BanditlogError, TamperedError
-from banditlog.events import Array, Events, Kind, decisions, excluded_actions
+from banditlog.errors import BanditlogError
+from banditlog.events import Array, Kind, excluded_actions
 from banditlog.history.contexts import Contexts
-from banditlog.history.pulls import Arrivals
-from banditlog.history.reader import stretches
-from banditlog.store import events, runs
+from banditlog.history.decisions import Decisions, read_decisions
+from banditlog.history.reader import read_events
+from banditlog.store import runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -58,101 +58,123 @@ class Evidence:
     """One pass over a run. It counts what it leaves out: `warmup`, `overrides`, and all from the first `open` step."""
 
     def __init__(self, store: Store, run: Run, contexts: bool = False) -> None:
-        self.store, self.run, self.brief = store, run, run.source == "imported" and not contexts
+        self.store, self.run = store, run
         self.spec, self.arms = runs.spec_of(store, run), runs.arm_names(store, run)
         self.warmup = self.overrides = 0
         self.open: int | None = None
-        self.cursor = None if run.source == "imported" else RunCursor(self.spec, run.repetition)
-        self.arrivals = Arrivals(store, run, 0) if self.spec.environment and run.events > run.pulls else None
+        self._brief = not contexts
+        self._cursor = RunCursor(self.spec, run.repetition) if self.spec.policy else None
 
     @property
     def unscored(self) -> int:
         return 0 if self.open is None else self.run.pulls - self.open
 
     def __iter__(self) -> Iterator[tuple[Rows, Contexts]]:
-        opening = 0 if self.cursor else self._opening()
-        for part in self._parts():
-            derived = self.cursor.derive(part, len(self.arms)) if self.cursor else None
-            at = np.flatnonzero(decisions(part.numbers))
-            if not len(at):
-                continue
-            rows, contexts = self._rows(part, at)
-            forced, warming = part.numbers["kind"][at] == Kind.OVERRIDE.value, rows.step < opening
-            if derived:
-                exact = np.where(np.isnan(rows.propensity), derived.verdicts["propensity"][at], rows.propensity)
-                rows = attrs.evolve(rows, propensity=exact, probabilities=derived.probabilities[at])
-                warming = derived.verdicts["warming"][at]
-                for row in np.flatnonzero(np.isnan(rows.reward) & ~forced & ~warming)[:1]:
-                    self.open = int(rows.step[row])
-            elif contexts.mentions("_override"):
-                forced |= contexts.numbers("_override", 0) != 0
-            closed = rows.step < (self.run.pulls if self.open is None else self.open)
-            self.overrides += int(np.count_nonzero(forced & closed))
-            self.warmup += int(np.count_nonzero(warming & ~forced & closed))
-            if len(kept := np.flatnonzero(closed & ~forced & ~warming)):
-                yield rows[kept], contexts[kept]
+        for part in self._with_known_policy(self._cursor) if self._cursor else self._with_unknown_policy():
+            closed = part.rows.step < (self.run.pulls if self.open is None else self.open)
+            self.overrides += int(np.count_nonzero(part.forced & closed))
+            self.warmup += int(np.count_nonzero(part.warming & ~part.forced & closed))
+            kept = np.flatnonzero(closed & ~part.forced & ~part.warming)
+            if len(kept):
+                yield part.rows[kept], part.contexts[kept]
             if self.open is not None:
                 return
 
-    def _opening(self) -> int:
-        """An import has a warm-up if it begins with each arm once, for certain."""
-        arms = len(self.arms)
-        first = [part.numbers for part in stretches(self.store, self.run, 0, arms, brief=True)]
-        certain = {action for part in first for action in part["action"][part["propensity"] == 1].tolist()}
+    def _with_known_policy(self, cursor: RunCursor) -> Iterator["_Part"]:
+        """The run's own policy gives every arm's probability. Its rewards may still be on their way."""
+        for found in self._pieces():
+            derived = cursor.derive(found.events, len(self.arms))
+            if not len(found):
+                continue
+            rows, contexts = self._rows(found)
+            verdicts = derived.verdicts[found.rows]
+            propensity = np.where(np.isnan(rows.propensity), verdicts["propensity"], rows.propensity)
+            rows = attrs.evolve(rows, propensity=propensity, probabilities=derived.probabilities[found.rows])
+            forced, warming = found.column("kind") == Kind.OVERRIDE.value, verdicts["warming"]
+            waiting = np.isnan(rows.reward) & ~forced & ~warming
+            if waiting.any():
+                self.open = int(rows.step[waiting.argmax()])
+            yield _Part(rows, contexts, forced, warming)
+
+    def _with_unknown_policy(self) -> Iterator["_Part"]:
+        """Another system's log says in its contexts which rows were forced, and which stand for several."""
+        warmup = self._opening_round()
+        for found in self._pieces():
+            if not len(found):
+                continue
+            rows, contexts = self._rows(found)
+            if contexts.mentions("_weight"):
+                rows = attrs.evolve(rows, size=_sizes(contexts))
+            forced = found.column("kind") == Kind.OVERRIDE.value
+            if contexts.mentions("_override"):
+                forced |= contexts.numbers("_override", 0) != 0
+            yield _Part(rows, contexts, forced, warming=rows.step < warmup)
+
+    def _opening_round(self) -> int:
+        """An import has a warm-up of this many steps if it begins with each arm once, for certain."""
+        arms, certain = len(self.arms), set()
+        for part in read_events(self.store, self.run, 0, arms, brief=True):
+            certain.update(part.numbers["action"][part.numbers["propensity"] == 1].tolist())
         return arms if len(certain) == arms > 1 else 0
 
-    def _parts(self) -> Iterator[Events]:
-        """Stretches with one lineup each, and short enough for a table with a column for each arm."""
-        late = self.arrivals and self.arrivals.until(self.run.events)
-        for stretch in late or stretches(self.store, self.run, brief=self.brief):
-            changes = stretch.start + np.flatnonzero(stretch.numbers["kind"] == Kind.CHANGE.value)
-            size = max(1, CELLS // len(self.arms))
-            if size >= len(stretch) or not (self.cursor or any(note[4] for note in stretch.notes)):
-                size = len(stretch)
-            cuts = sorted({*range(stretch.start, stretch.stop, size), *changes.tolist(), stretch.stop})
-            yield from (stretch.between(start, stop) for start, stop in pairwise(cuts))
+    def _pieces(self) -> Iterator[Decisions]:
+        """Pieces with one lineup each, and short enough for a table with a column for each arm."""
+        for found in read_decisions(self.store, self.run, brief=self._brief):
+            events = found.events
+            tabled = self._cursor or events.notes.excluded
+            size = max(1, CELLS // len(self.arms)) if tabled else len(events)
+            changes = events.start + np.flatnonzero(events.numbers["kind"] == Kind.CHANGE.value)
+            cuts = sorted({*range(events.start, events.stop, size), *changes.tolist(), events.stop})
+            for start, stop in pairwise(cuts):
+                yield found if stop - start == len(events) else found.between(start, stop)
 
-    def _rows(self, part: Events, at: Array) -> tuple[Rows, Contexts]:
-        step, action = (part.numbers[name][at].astype(np.int64) for name in ("step", "action"))
-        if action.max() >= len(self.arms):
-            raise TamperedError(f"run {self.run.run} pulls an arm that it does not have; see 'banditlog audit'")
-        contexts, excluded = Contexts(_noted(part, at, 3), step), _noted(part, at, 4)
-        size = np.ones(len(at))
-        if not self.cursor and contexts.mentions("_weight"):
-            size = contexts.numbers("_weight", 1)
-            for row in np.flatnonzero((size <= 0) | (size > 1e12))[:1]:
-                raise BanditlogError(f"step {step[row]}: _weight must be above 0 and at most 1e12")
-        kinds = {text: index for index, text in enumerate(dict.fromkeys(excluded or [None]))}
-        offer = np.array([kinds[text] for text in excluded]) if excluded else np.zeros(len(at), np.int64)
-        offers = self._offers(list(kinds))
-        for row in np.flatnonzero(~offers[offer, action] & (part.numbers["kind"][at] != Kind.OVERRIDE.value))[:1]:
+    def _rows(self, found: Decisions) -> tuple[Rows, Contexts]:
+        step, action = found.column("step").astype(np.int64), found.column("action").astype(np.int64)
+        excluded = found.note("excluded")
+        positions = {text: index for index, text in enumerate(dict.fromkeys(excluded or [None]))}
+        offer = np.array([positions[text] for text in excluded]) if excluded else np.zeros(len(found), np.int64)
+        offers = self._offers(list(positions))
+        unoffered = ~offers[offer, action] & (found.column("kind") != Kind.OVERRIDE.value)
+        if unoffered.any():
+            row = unoffered.argmax()
             raise BanditlogError(f"step {step[row]}: arm {self.arms[action[row]]!r} was chosen, but was not on offer")
-        reward, propensity = self._rewards(part, at, int(step[0])), part.numbers["propensity"][at]
-        return Rows(step, action, reward, propensity, size, offer, None, offers, bool(excluded)), contexts
+        rows = Rows(
+            step=step,
+            action=action,
+            reward=found.reward,
+            propensity=found.column("propensity"),
+            size=np.ones(len(found)),
+            offer=offer,
+            probabilities=None,
+            offers=offers,
+            excluding=bool(excluded),
+        )
+        return rows, Contexts(found.note("context") or (), step)
 
     def _offers(self, exclusions: list[str | None]) -> Array:
         offers = np.ones((len(exclusions), len(self.arms)), bool)
-        if self.cursor and self.run.source == "live":
-            active = set(self.cursor.lineup.arms) - self.cursor.lineup.retired
-            offers[:] = [arm in active for arm in self.arms]
+        if self._cursor:
+            lineup = self._cursor.lineup
+            offers[:, len(lineup.arms) :] = False
+            if lineup.retired:
+                offers &= np.array([arm not in lineup.retired for arm in self.arms])
         for offer, text in zip(offers, exclusions, strict=True):
             offer[excluded_actions(text, len(offer))] = False
         return offers
 
-    def _rewards(self, part: Events, at: Array, first: int) -> Array:
-        if self.arrivals:
-            return self.arrivals.rewards(first, len(at))
-        rewards: Array = part.numbers["reward"][at]
-        if self.run.source == "live":
-            step, kind, reward = events.rewards_of(self.store, self.run.run, first, first + len(at), self.run.events).T
-            rewards[step[kind != Kind.LATE].astype(int) - first] = reward[kind != Kind.LATE]
-        return rewards
+
+class _Part(NamedTuple):
+    """Some decisions, and which of them were overrides or warm-up."""
+
+    rows: Rows
+    contexts: Contexts
+    forced: Array
+    warming: Array
 
 
-def _noted(part: Events, at: Array, field: int) -> list[Any]:
-    """One field of the notes of the events `at`, or nothing if none of them has it."""
-    values = [note[field] for note in part.notes]
-    if any(values) and not len(at) == len(values) == len(part):
-        by_seq = {note[0]: note[field] for note in part.notes}
-        values = [by_seq.get(seq) for seq in (at + part.start).tolist()]
-    return values if any(values) else []
+def _sizes(contexts: Contexts) -> Array:
+    sizes = contexts.numbers("_weight", 1)
+    wrong = (sizes <= 0) | (sizes > 1e12)
+    if wrong.any():
+        raise BanditlogError(f"step {contexts.steps[wrong.argmax()]}: _weight must be above 0 and at most 1e12")
+    return sizes

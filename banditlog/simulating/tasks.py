@@ -12,11 +12,12 @@ import numpy as np
 
 from banditlog.engine.simulation import Simulation
 from banditlog.errors import FormulaError
-from banditlog.events import Array
+from banditlog.events import Array, Events
 from banditlog.simulating.workers import Workers
-from banditlog.spec.run import RunSpec
-from banditlog.store.chain import BLOCK, Chain, Seal, origin, seal_of, spec_digest
-from banditlog.store.connection import Row
+from banditlog.store import formats
+from banditlog.store.formats import StoredSpec
+from banditlog.store.formats.interface import BLOCK, Checkpoint, Format, Seal
+from banditlog.store.results import Result
 from banditlog.store.runs import Run
 
 WORK = 1 << 22  # in one task, as events times arms: some hundredths of a second
@@ -31,7 +32,8 @@ class Task:
 
     runs: Sequence[int]
     simulation: Simulation
-    digests: Sequence[bytes]
+    format: int
+    checkpoints: Sequence[Checkpoint]
     start: int
     size: int
     stop: int
@@ -40,7 +42,7 @@ class Task:
 
 @attrs.frozen(eq=False)
 class Piece:
-    """The same stretch of several runs. `results` are rows of that table, once the runs are finished."""
+    """The same stretch of several runs. They have `results` once they are finished."""
 
     runs: Sequence[int]
     start: int
@@ -49,59 +51,77 @@ class Piece:
     digests: Sequence[bytes] = ()
     events: Array | None = None
     seals: Sequence[Sequence[Seal]] = ()
-    results: Sequence[Row] = ()
+    results: Sequence[Result] = ()
     failure: str | None = None
 
 
-def plan(spec: RunSpec, runs: Sequence[Run], with_events: bool, stop: int | None = None) -> Iterator[Task]:
+def plan(stored: StoredSpec, runs: Sequence[Run], *, with_events: bool, stop: int | None = None) -> Iterator[Task]:
     """The first task of each long run, or one task for many short ones."""
+    spec = stored.spec
     stop = spec.events if stop is None else stop
-    size = max(BLOCK, min(WORK // (len(spec.arms) + 5), COMMIT if with_events else WORK) // BLOCK * BLOCK)
+    most_events = min(WORK // (len(spec.arms) + 5), COMMIT if with_events else WORK)
+    size = max(BLOCK, most_events // BLOCK * BLOCK)
     sample = Simulation(spec, [0])
     with suppress(FormulaError):  # the task will report it
-        sample.advance(1)  # compiles here, since Ctrl-C cannot stop a worker thread that compiles
-    group = max(1, min(size // max(stop, 64), MEMORY // sample.bytes_per_run))
-    digest = spec_digest(spec.text)
-    for first in range(0, len(runs), group):
-        repetitions = [run.repetition for run in runs[first : first + group]]
-        numbers, origins = (
-            [run.run for run in runs[first : first + group]],
-            [origin(digest, each) for each in repetitions],
+        # This compiles here, since Ctrl-C cannot stop a worker thread that compiles.
+        formats.after_blocks(stored.format, stored.origin(0), Events(0, sample.advance(1)[0]))
+    together = max(1, min(size // max(stop, 64), MEMORY // sample.bytes_per_run))
+    for first in range(0, len(runs), together):
+        group = runs[first : first + together]
+        yield Task(
+            runs=[run.run for run in group],
+            simulation=Simulation(spec, [run.repetition for run in group]),
+            format=stored.format.NUMBER,
+            checkpoints=[stored.origin(run.repetition) for run in group],
+            start=0,
+            size=size,
+            stop=stop,
+            with_events=with_events,
         )
-        yield Task(numbers, Simulation(spec, repetitions), origins, 0, size, stop, with_events)
 
 
 def advance(task: Task, cancelled: Event | None = None) -> tuple[Piece, Task | None]:
     """Do a task, without changing it, and return the one that goes on from there."""
-    simulation, digests = deepcopy(task.simulation), list(task.digests)
+    simulation, checkpoints, format = task.simulation.copy(), task.checkpoints, formats.FORMATS[task.format]
     stop = min(task.start + task.size, task.stop)
-    stride = BLOCK if task.with_events else BLOCK * max(1, 8 // len(digests))  # few enough to stay in the cache
-    parts, seals = [], [list[Seal]() for _ in digests] if task.with_events else []
+    stride = BLOCK if task.with_events else BLOCK * max(1, 8 // len(task.runs))  # few enough to stay in the cache
+    parts: list[Array] = []
+    seals: list[list[Seal]] = [[] for _ in task.runs] if task.with_events else []
     for start in range(task.start, stop, stride):
         try:
             events = simulation.advance(min(stride, stop - start), cancelled)
         except FormulaError as error:
             return Piece(task.runs, task.start, task.start, failure=str(error)), None
-        for at in range(0, events.shape[1], BLOCK):
-            blocks = events[:, at : at + BLOCK]
-            digests = [Chain(digest).extend(block) for digest, block in zip(digests, blocks, strict=True)]
+        checkpoints = [
+            formats.after_blocks(format, checkpoint, Events(start, own))
+            for checkpoint, own in zip(checkpoints, events, strict=True)
+        ]
         if task.with_events:
             parts.append(events)
-            for index, digest in enumerate(digests if events.shape[1] == BLOCK else ()):
-                seals[index].append(seal_of(start + BLOCK, simulation.step, digest, simulation.snapshot(index)))
-    results = _results(task.runs, simulation) if simulation.finished else ()
+        if task.with_events and events.shape[1] == BLOCK:
+            for index, checkpoint in enumerate(checkpoints):
+                state = simulation.snapshot(index)
+                seals[index].append(formats.seal_of(format, start + BLOCK, simulation.step, checkpoint, state))
     piece = Piece(
-        task.runs, task.start, stop, simulation.step, digests, np.hstack(parts) if parts else None, seals, results
+        runs=task.runs,
+        start=task.start,
+        stop=stop,
+        pulls=simulation.step,
+        digests=[checkpoint.digest for checkpoint in checkpoints],
+        events=np.hstack(parts) if parts else None,
+        seals=seals,
+        results=_results(task.runs, simulation, format) if simulation.finished else (),
     )
-    return piece, attrs.evolve(task, simulation=simulation, digests=digests, start=stop) if stop < task.stop else None
+    if stop == task.stop:
+        return piece, None
+    return piece, attrs.evolve(task, simulation=simulation, checkpoints=checkpoints, start=stop)
 
 
-def _results(runs: Sequence[int], simulation: Simulation) -> list[Row]:
-    curves, tallies = simulation.outside.curves, simulation.tallies()
+def _results(runs: Sequence[int], simulation: Simulation, format: Format) -> list[Result]:
+    curves, steps = simulation.curves(), simulation.step
     last = curves[:, -1]
-    figures = (last["reward"] / simulation.step, last["regret"], last["best"] / simulation.step)
-    blobs = (np.frombuffer(table, f"V{table.nbytes // len(runs)}") for table in (curves, tallies))
-    return list(zip(runs, *(column.tolist() for column in (*figures, *blobs)), strict=True))
+    reward, regret, best = (last["reward"] / steps).tolist(), last["regret"].tolist(), (last["best"] / steps).tolist()
+    return list(map(Result, runs, reward, regret, best, *format.result_blobs(curves, simulation.tallies())))
 
 
 def pieces(tasks: Iterable[Task], workers: Workers) -> Iterator[Piece]:

@@ -38,8 +38,3 @@ class Lineup:
         if len(retired) == len(arms):
             entry["retire"].refuse("this would leave no arm; add another first")
         return type(self)(tuple(arms), policy_from(entry["policy"]) if entry["policy"] else self.policy, retired)
-
-    def as_change(self) -> str:
-        """The change that leads here from any earlier lineup of the run."""
-        policy = self.policy and self.policy.to_table()
-        return json.dumps({"add": self.arms, "retire": sorted(self.retired), "policy": policy})

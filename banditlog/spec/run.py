@@ -1,8 +1,6 @@
-"""The resolved spec of a run: all that is needed to re-derive it, as the log stores and hashes it."""
+"""The resolved spec of a run: all that is needed to re-derive it."""
 
-import json
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
 from typing import Any
 
 import attrs
@@ -13,7 +11,9 @@ from banditlog.spec.environment import Environment, arms_from, environment_from
 from banditlog.spec.policy import Policy, policy_from
 from banditlog.spec.reading import CheckedValue
 
-ENGINE = 1  # names the arithmetic and random streams; any change to a simulated bit needs a new number
+# The engine of new runs. It names the arithmetic and the random streams: a change to any simulated bit needs a new
+# number, and the old engine stays for the runs that name it.
+ENGINE = 1
 MAX_SEED = 2**64 - 1
 
 
@@ -32,15 +32,7 @@ class RunSpec:
     wait: float | None = None  # seconds until a live decision gets the default reward
     default_reward: float | None = None
     origin: Mapping[str, Any] | None = None  # where an import came from
-
-    @cached_property
-    def text(self) -> str:
-        """The JSON that the log stores, and that the digest starts from."""
-        table = {"engine": ENGINE, **attrs.asdict(self, recurse=False)}
-        table["policy"] = self.policy and self.policy.to_table()
-        if self.environment:
-            table |= {"environment": self.environment.to_table(), "arms": None, "reward_range": None}
-        return json.dumps({key: value for key, value in table.items() if value is not None}, separators=(",", ":"))
+    engine: int = ENGINE
 
     @property
     def events(self) -> int:
@@ -74,16 +66,14 @@ def range_from(entry: CheckedValue) -> tuple[float, float]:
     return low, rest[0]
 
 
-@lru_cache(maxsize=64)
-def run_spec_from(text: str) -> RunSpec:
-    """Read a stored spec. It may come from a stranger's log, so it gets every check that a file gets."""
-    try:
-        entry = CheckedValue(json.loads(text), "stored spec")
-    except (ValueError, RecursionError):
-        raise SpecError("stored spec: not valid JSON") from None
-    entry.table(("engine", *attrs.fields_dict(RunSpec)))
-    if entry["engine"].value != ENGINE:
-        entry["engine"].refuse(f"this banditlog has engine {ENGINE} only; upgrade it")
+def run_spec_from(entry: CheckedValue) -> RunSpec:
+    """Check the table of a stored spec."""
+    entry.table(attrs.fields_dict(RunSpec))
+    engine = entry["engine"].whole(1, 2**31)
+    if engine > ENGINE:
+        entry["engine"].refuse(f"this banditlog has engines up to {ENGINE}; upgrade it")
+    if not entry["seed"].is_number() or not 0 <= entry["seed"].value <= MAX_SEED:
+        entry["seed"].refuse("is not a seed")  # and is not quoted, because that of a live run is secret
     source = entry["source"].choice(("simulated", "live", "imported"))
     environment = environment_from(entry["environment"]) if source == "simulated" else None
     declared = range_from(entry["reward_range"]) if entry["reward_range"] else None
@@ -99,6 +89,7 @@ def run_spec_from(text: str) -> RunSpec:
         wait=entry["wait"].number(0, 1e10) if entry["wait"] else None,
         default_reward=entry["default_reward"].number() if entry["wait"] else None,
         origin=entry["origin"].table() if entry["origin"] else None,
+        engine=engine,
     )
     if spec.policy:
         spec.check_fits(spec.policy)

@@ -1,9 +1,43 @@
 """What an audit asks of the file as a whole, and of rows that no run accounts for."""
 
+import sqlite3
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from banditlog.store import schema
-from banditlog.store.connection import Row, Store
+from banditlog.events import Kind
+from banditlog.store import migrations, schema
+from banditlog.store.columns import DETAILS
+from banditlog.store.connection import Store
+from banditlog.store.formats.interface import BLOCK
+
+
+class Stray(NamedTuple):
+    """A row that is no part of its run."""
+
+    run: int
+    table: str
+    position: int
+
+
+# For a run, the position of a stray row in each table. Rows that are in their place are covered by the digest.
+STRAYS = {
+    "events": """SELECT coalesce((SELECT min(seq) FROM events WHERE run = runs.run AND seq < 0),
+        (SELECT min(seq) FROM events WHERE run = runs.run AND seq >= runs.stored))""",
+    "seals": """SELECT coalesce((SELECT min(events) FROM seals WHERE run = runs.run AND events <= 0),
+        (SELECT min(events) FROM seals WHERE run = runs.run AND events > runs.stored))""",
+    "results": "SELECT runs.events FROM results WHERE run = runs.run AND (source != 'simulated' OR status != 'finished')",
+}
+# The same for tables that most runs have no row in, as the condition that a stray row meets.
+OUTSIDE = "seq < 0 OR seq >= runs.stored OR source = 'simulated'"
+RARE_STRAYS = {
+    "changes": f"""{OUTSIDE}
+        OR (SELECT kind FROM events WHERE run = changes.run AND seq = changes.seq) IS NOT {Kind.CHANGE:d}""",
+    # No event accounts for an erasure, so a commitment that stands in for a key or a context is a stray too.
+    "details": f"{OUTSIDE} OR commitment IS NOT NULL OR coalesce({', '.join(DETAILS)}) IS NULL",
+    "salts": f"""{OUTSIDE} OR EXISTS (SELECT 1 FROM salts AS other
+        WHERE other.run = salts.run AND other.seq < salts.seq AND other.seq >= salts.seq - salts.seq % {BLOCK})""",
+}
+UNUSED_TABLES = ("datasets", "drafts")
 
 
 def file_faults(store: Store) -> Iterator[str]:
@@ -11,27 +45,38 @@ def file_faults(store: Store) -> Iterator[str]:
 
     A guard may be dropped, and tables, indexes and views added, since that changes no event. An added trigger could.
     """
-    found, expected = store.fetch(schema.OBJECTS, (), dict), schema.expected_objects()
+    found, expected = store.read(_schemas)
     for name in expected | found:
-        harmless = name not in (found if name.startswith("trigger") else expected)
-        if found.get(name) != expected.get(name) and not harmless:
-            yield f"{name[:100]} was " + (
-                "added" if name not in expected else "changed" if name in found else "dropped"
-            )
-    for (message,) in store.rows("PRAGMA integrity_check(5)"):
+        is_trigger = name.startswith("trigger")
+        if name not in expected:
+            fault = "added" if is_trigger else None
+        elif name not in found:
+            fault = None if is_trigger else "dropped"
+        else:
+            fault = "changed" if found[name] != expected[name] else None
+        if fault:
+            yield f"{name[:100]} was {fault}"
+    for table in UNUSED_TABLES:
+        if f"table {table}" in found and store.rows(f"SELECT 1 FROM {table} LIMIT 1"):
+            yield f"table {table} has a row that no run accounts for"
+    for (message,) in store.rows("PRAGMA main.integrity_check(5)"):
         if message != "ok":
             yield "SQLite's integrity check: " + " ".join(message.split())[:200]
 
 
+def _schemas(connection: sqlite3.Connection) -> tuple[dict[str, str], dict[str, str]]:
+    return schema.objects_of(connection), schema.expected_objects(migrations.version_of(connection))
+
+
 def missing_runs(store: Store) -> list[int]:
     """Numbers that are skipped, or that other rows refer to, but that no run has."""
-    sql = """
+    others = " ".join(f"UNION SELECT run FROM {table}" for table in ("seals", "results", *RARE_STRAYS))
+    sql = f"""
         WITH RECURSIVE used(run) AS (
             SELECT min(run) FROM events
             UNION ALL SELECT (SELECT min(run) FROM events WHERE run > used.run) FROM used WHERE run IS NOT NULL
         )
-        SELECT run FROM used WHERE run IS NOT NULL
-        UNION SELECT run FROM seals UNION SELECT run FROM results UNION SELECT run - 1 FROM runs WHERE run > 1
+        SELECT run FROM used WHERE run IS NOT NULL {others} UNION SELECT run - 1 FROM runs WHERE run > 1
         EXCEPT SELECT run FROM runs ORDER BY 1 LIMIT 100"""
     return [run for (run,) in store.rows(sql)]
 
@@ -41,21 +86,15 @@ def unused_specs(store: Store) -> list[int]:
     return [spec for (spec,) in store.rows(sql)]
 
 
-def strays(store: Store, first: int, last: int) -> list[Row]:
-    """For runs `first` to `last`: run, table and position of the first row that lies outside the run."""
-    outside = {
-        "events": "SELECT coalesce((SELECT min(seq) FROM events WHERE run = runs.run AND seq < 0), "
-        "(SELECT min(seq) FROM events WHERE run = runs.run AND seq >= runs.stored))",
-        "seals": "SELECT coalesce((SELECT min(events) FROM seals WHERE run = runs.run AND events <= 0), "
-        "(SELECT min(events) FROM seals WHERE run = runs.run AND events > runs.stored))",
-        "results": "SELECT runs.events FROM results WHERE run = runs.run "
-        "AND (source != 'simulated' OR status != 'finished')",
-    }
-    return [
-        row
-        for table, position in outside.items()
-        for row in store.rows(
-            f"SELECT run, '{table}', ({position}) AS at FROM runs WHERE run BETWEEN ? AND ? AND at IS NOT NULL",
-            (first, last),
-        )
+def strays(store: Store, first: int, last: int) -> list[Stray]:
+    """For the runs from `first` to `last`, the first stray row in each table."""
+    queries = [
+        f"SELECT run, '{table}', ({position}) AS at FROM runs WHERE run BETWEEN ? AND ? AND at IS NOT NULL"
+        for table, position in STRAYS.items()
     ]
+    queries += [
+        f"SELECT run, '{table}', min(seq) FROM {table} CROSS JOIN runs USING (run) "
+        f"WHERE run BETWEEN ? AND ? AND ({condition}) GROUP BY run"
+        for table, condition in RARE_STRAYS.items()
+    ]
+    return [Stray(*row) for sql in queries for row in store.rows(sql, (first, last))]

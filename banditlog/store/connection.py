@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from banditlog.errors import BanditlogError, BusyError, DamagedError
-from banditlog.store import forks, pins, schema
+from banditlog.store import forks, migrations, pins, schema
 from banditlog.store.lock import WriterLock
 from banditlog.store.logfile import LogFile
 from banditlog.store.waiting import GLANCE, Wait, timeout_from
@@ -39,7 +39,7 @@ class Store:
         self._turn = threading.RLock()
         self._file = path.resolve()
         self._lock = WriterLock(self._file)
-        self._writing = False
+        self._writing = self._as_stored = False
         self._cursor: sqlite3.Cursor | None = None
         self._refusal: str | None = None  # of every call, since the log was taken from under this writer
         forks.join(self)
@@ -54,10 +54,10 @@ class Store:
         if self._open:
             self.close()
 
-    def another(self) -> "Store":
-        """A second reader of the same log, for a long statement. The working folder may have changed since."""
-        other = Store(self._file, timeout=self.timeout)
-        other.path = self.path
+    def another(self, *, as_stored: bool = False) -> "Store":
+        """A second reader of the same log, for a long statement. It may see an older format `as_stored`."""
+        other = Store(self._file, timeout=self.timeout)  # the working folder may have changed
+        other.path, other._as_stored = self.path, as_stored
         return other
 
     # Reading
@@ -82,13 +82,13 @@ class Store:
             return self._persist(lambda: self._read(work))
 
     def _read(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
-        while (log := self._opened()).frozen:
+        while (log := self._opened()).provisional:
             try:
                 result = work(log.connection)
-                if not log.outdated():
+                if not log.overtaken():
                     return result
             except (sqlite3.Error, BanditlogError):
-                if not log.outdated():
+                if not log.overtaken():
                     raise
             self._drop()
         return work(log.connection)
@@ -139,7 +139,9 @@ class Store:
         def locked() -> Result:
             if self._writing:
                 raise BanditlogError(f"{self.path} is in the middle of another write by this thread")
-            self._persist(self._opened, limit)  # refuses a foreign file before anything is put beside it
+            log = self._open or self._persist(self._opened, limit)  # refuses a foreign file before it gets a lock file
+            if log.format < migrations.FORMAT:
+                migrations.load()
             self._acquire(limit)
             try:
                 return self._persist(lambda: self._commit(work), limit)
@@ -159,10 +161,7 @@ class Store:
 
     def _commit(self, work: Callable[[], Result]) -> Result:
         self._follow()
-        while not (log := self._opened()).writer:
-            log.become_writer()
-            if not log.journaled:
-                self._drop()
+        log = self._writable()
         log.connection.execute("BEGIN IMMEDIATE")
         try:
             self._writing = True
@@ -173,6 +172,19 @@ class Store:
             self._writing = False
             if log is self._open and log.connection.in_transaction:  # in a forked child, it is the parent's
                 log.connection.rollback()
+
+    def _writable(self) -> LogFile:
+        """The connection, once the file has a journal and the latest format."""
+        while not (log := self._opened()).writer:
+            log.become_writer()
+            if not log.journaled:
+                self._drop()
+            elif log.format < migrations.FORMAT:
+                try:
+                    log.migrate()
+                finally:
+                    self._drop()  # which rolls back a migration that failed
+        return log
 
     def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         """Inside a transaction, run one statement for each row."""
@@ -199,12 +211,13 @@ class Store:
         if fate:
             where = "are in the file under its new name" if fate == "renamed or moved" else "went with it"
             self._refusal = f"{self.path} was {fate} while open. Its events {where}; close the log and open it again"
-            raise BanditlogError(self._refusal)
+            raise BanditlogError(self._refusal, code="log-moved")
 
     def create(self) -> None:
         """Make the log, unless there is a file already."""
         if self.exists():
             return
+        migrations.load()
         wait = self.wait(patient=True)
 
         def make() -> None:
@@ -213,7 +226,7 @@ class Store:
                 with self.in_sqlite:
                     self._follow()
                     if self._refusal:
-                        raise BanditlogError(self._refusal)
+                        raise BanditlogError(self._refusal, code="log-moved")
                     if not self.exists():
                         schema.create(self._file)
             except (OSError, sqlite3.Error) as error:
@@ -254,13 +267,14 @@ class Store:
         if self._open:
             return self._open
         if self._refusal:
-            raise BanditlogError(self._refusal)
+            raise BanditlogError(self._refusal, code="log-moved")
         try:
             if self._file.exists() and not self._file.is_file():
                 raise BanditlogError(f"{self.path} is not a file; a log is one file, such as banditlog.db")
             if not self.exists():
                 raise BanditlogError(
-                    f"{self.path}: no log here; name another with --log, or make one with run, import or start"
+                    f"{self.path}: no log here; name another with `log`, or make one with run, import or start",
+ code="no-log"
                 )
             if pins.identity(self._file) in _inherited:
                 raise BanditlogError(
@@ -268,7 +282,7 @@ class Store:
                     "it; fork before or after that call, or spawn"
                 )
             self._part_from_other_names()
-            self._open = LogFile(self._file, self.path)
+            self._open = LogFile(self._file, self.path, as_stored=self._as_stored)
         except OSError as error:
             raise BanditlogError(f"{error.filename or self.path}: cannot open the log: {error.strerror}") from None
         self.openings += 1
@@ -352,11 +366,11 @@ class Store:
         """SQLite's error in the user's terms."""
         code = _code_of(error)
         if code == sqlite3.SQLITE_NOTADB:
-            return BanditlogError(f"{self.path} is not a banditlog log, or its first bytes are damaged")
+            return BanditlogError(f"{self.path} is not a banditlog log, or its first bytes are damaged", code="not-a-log")
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
             return DamagedError(f"{self.path} is damaged or cut short: {str(error)[:200]}")
         if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) and self.write:
-            return BanditlogError(f"{self.path}: {error}. What was committed is safe; free some space and try again")
+            return BanditlogError(f"{self.path}: {error}. What was committed is safe; free some space and try again", code="disk-full")
         if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
             return BanditlogError(f"{self.path}: {error}; check the permissions of it, its folder, -wal and -shm")
         return BanditlogError(f"{self.path}: {error}")

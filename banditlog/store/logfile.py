@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from banditlog.errors import BanditlogError
-from banditlog.store import pins, schema
+from banditlog.store import migrations, pins
 
 # The bytes that SQLite locks: of the log while it is open, and of the index while it is open and while one writes.
 LOG_IN_USE = (0x40000002, 510)
@@ -28,11 +28,11 @@ class LogFile:
     """`name` is the log's path as the user gave it. Where another process is in the way, this raises, and never waits.
 
     A reader that may not write cannot make a journal, and so cannot follow one. It reads the log as `frozen`, which
-    holds only until a writer comes.
+    holds only until a writer comes. A log of an older format reads as if it had been migrated, unless `as_stored`.
     """
 
-    def __init__(self, file: Path, name: Path) -> None:
-        self.file, self.name = file, name
+    def __init__(self, file: Path, name: Path, *, as_stored: bool = False) -> None:
+        self.file, self.name, self._as_stored = file, name, as_stored
         self._parts = (str(file), f"{file}-wal", f"{file}-shm")
         self._writable = all(os.access(path, os.W_OK) for path in (file, file.parent))
         self._index: int | None = None
@@ -53,7 +53,8 @@ class LogFile:
         self._check_partners()
         before = self._identities()
         self.connection = self._connect(self._mode())
-        self._check_format()
+        self._read_format()
+        self.connection.execute("PRAGMA query_only = ON")
         _, journal, index = before if self.frozen else self._identities()
         self._opened = (self.identity, journal, index)
         self.index_identity = None if self.frozen else index
@@ -76,19 +77,41 @@ class LogFile:
         connection = sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
         # Text that is not UTF-8 then fails its digest like any other edit, instead of failing the whole read.
         connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
-        for pragma in ("trusted_schema = OFF", "query_only = ON", "fullfsync = ON", "checkpoint_fullfsync = ON"):
+        for pragma in ("trusted_schema = OFF", "fullfsync = ON", "checkpoint_fullfsync = ON"):
             connection.execute(f"PRAGMA {pragma}")
         if "unix-none" in mode:
             connection.execute("PRAGMA locking_mode = EXCLUSIVE")
         return connection
 
-    def _check_format(self) -> None:
-        if self._pragma("application_id") != schema.APPLICATION_ID:
-            raise BanditlogError(f"{self.name} is not a banditlog log")
-        if (version := self._pragma("user_version")) != schema.FORMAT:
+    def _read_format(self) -> None:
+        if self._pragma("application_id") != migrations.APPLICATION_ID:
+            raise BanditlogError(f"{self.name} is not a banditlog log", code="not-a-log")
+        self.format = migrations.version_of(self.connection)
+        if not 1 <= self.format <= migrations.FORMAT:
             raise BanditlogError(
-                f"{self.name} has format {version}, but this banditlog reads up to {schema.FORMAT}; upgrade it"
+                f"{self.name} has format {self.format}, but this banditlog reads up to {migrations.FORMAT}; upgrade it",
+                code="newer-format",
             )
+        self._views = migrations.FORMAT_1_VIEWS if self.format == 1 and not self._as_stored else {}
+        for name, select in self._views.items():
+            self.connection.execute(f"CREATE TEMP VIEW {name} AS {select}")
+
+    @property
+    def provisional(self) -> bool:
+        """Whether what it reads holds only until another process writes."""
+        return self.frozen or bool(self._views)
+
+    def overtaken(self) -> bool:
+        """Whether a provisional reading has ceased to hold."""
+        return self.outdated() if self.frozen else migrations.version_of(self.connection) != self.format
+
+    def migrate(self) -> None:
+        """Under the writer's lock, bring the file to the latest format, whole or not at all. Then open it again."""
+        for name in self._views:
+            self.connection.execute(f"DROP VIEW IF EXISTS temp.{name}")
+        self.connection.execute("BEGIN IMMEDIATE")
+        migrations.migrate(self.connection)
+        self.connection.execute("COMMIT")
 
     def _check_partners(self) -> None:
         """Refuse a log whose latest commits are in another journal, and a journal that is another log's."""

@@ -1,17 +1,16 @@
-"""The tables that say what each run is and how far it has come: runs, specs, arms and results."""
+"""The tables that say what each run is and how far it has come: runs, specs and arms."""
 
-import json
 from collections.abc import Iterable, Sequence
 from itertools import starmap
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import attrs
 
 from banditlog.errors import BanditlogError, TamperedError, unknown
-from banditlog.events import Kind
-from banditlog.spec.run import RunSpec, run_spec_from
-from banditlog.store.chain import origin, spec_digest
+from banditlog.spec.run import RunSpec
+from banditlog.store import formats
 from banditlog.store.connection import Row, Store
+from banditlog.store.formats import StoredSpec
 
 
 @attrs.frozen
@@ -47,10 +46,8 @@ class Numbered(Protocol):
 
 RunLike = int | str | Numbered  # a Run, or a LiveRun
 # Table runs has the policy that a live run began with, and its last change has the one that it follows now.
-LATEST_POLICY = f"""SELECT iif(json_valid(context), json_extract(context, '$.policy.name'), NULL) AS changed
-    FROM events INDEXED BY rewards_by_step
-    WHERE run = runs.run AND kind > 2 AND step IS NULL AND kind = {Kind.CHANGE:d}
-    AND typeof(changed) = 'text' ORDER BY seq DESC LIMIT 1"""
+LATEST_POLICY = """SELECT iif(json_valid(json), json_extract(json, '$.policy.name'), NULL) AS changed FROM changes
+    WHERE run = runs.run AND typeof(changed) = 'text' ORDER BY seq DESC LIMIT 1"""
 POLICY_NOW = f"iif(source = 'live', ifnull(({LATEST_POLICY}), policy), policy)"
 FIELDS = [f"{POLICY_NOW} AS policy_now" if name == "policy" else name for name in attrs.fields_dict(Run)]
 SELECT = f"SELECT {', '.join(FIELDS)} FROM runs LEFT JOIN results USING (run)"
@@ -92,17 +89,20 @@ def find(store: Store, run: RunLike) -> Run:
     if len(found) == 1:
         return found[0]
     if found:
-        numbers = ", ".join(str(each.run) for each in found[:10]) + ", ..." * (len(found) > 10)
-        raise BanditlogError(f"{text!r} could be any of runs {numbers}; give the number")
+        numbers = ", ".join(str(each.run) for each in found[:10])
+        more = ", ..." if len(found) > 10 else ""
+        raise BanditlogError(f"{text!r} could be any of runs {numbers}{more}; give the number", code="ambiguous")
+    raise BanditlogError(_no_such_run(store, text), code="unknown-run")
+
+
+def _no_such_run(store: Store, text: str) -> str:
     if text.lstrip("-").isdigit():
         last = store.value("SELECT max(run) FROM runs")
-        raise BanditlogError(
-            f"{store.path} has no run {text}; " + (f"its runs are 1 to {last}" if last else "it is empty")
-        )
+        return f"{store.path} has no run {text}; " + (f"its runs are 1 to {last}" if last else "it is empty")
     if text.endswith((".db", ".sqlite")):
-        raise BanditlogError(f"{store.path} has no run {text!r}; to read that file, give --log {text}")
+        return f'{store.path} has no run {text!r}; to read that file, give `log="{text}"`'
     names = [name for (name,) in store.rows("SELECT name FROM runs WHERE repetition = 0")]
-    raise BanditlogError(f"{store.path}: {unknown('run', text, names)}")
+    return f"{store.path}: {unknown('run', text, names)}"
 
 
 def as_stored(store: Store, run: Run) -> Run:
@@ -113,18 +113,27 @@ def as_stored(store: Store, run: Run) -> Run:
 
 
 def spec_of(store: Store, run: Run) -> RunSpec:
-    return run_spec_from(spec_text(store, run.spec))
+    return stored_spec(store, run.spec).spec
 
 
-def spec_text(store: Store, spec: int) -> str:
-    rows = store.rows("SELECT json, digest FROM specs WHERE spec = ?", (spec,))
-    if not rows or not isinstance(rows[0][0], str) or spec_digest(rows[0][0]).hex() != rows[0][1]:
-        raise TamperedError(f"stored spec {spec} " + ("does not match its digest" if rows else "is missing"))
-    return rows[0][0]
+def stored_spec(store: Store, number: int) -> StoredSpec:
+    rows = store.rows("SELECT json, digest FROM specs WHERE spec = ?", (number,))
+    if not rows:
+        raise TamperedError(f"stored spec {number} is missing")
+    [(text, digest)] = rows
+    if not isinstance(text, str) or formats.text_digest(text).hex() != digest:
+        raise TamperedError(f"stored spec {number} does not match its digest")
+    return formats.read_spec(text)
 
 
 def spec_number(store: Store, spec: RunSpec) -> int | None:
-    return store.value("SELECT spec FROM specs WHERE digest = ?", (spec_digest(spec.text).hex(),))  # type: ignore[no-any-return]
+    """Where the log has this spec, in any format. An older format's text may leave out what tells two specs apart."""
+    for format in formats.FORMATS.values():
+        text = format.spec_text(spec)
+        number: int | None = store.value("SELECT spec FROM specs WHERE digest = ?", (formats.text_digest(text).hex(),))
+        if number is not None and (format is formats.LATEST or formats.read_spec(text).spec == spec):
+            return number
+    return None
 
 
 def arm_rows(store: Store, spec: int) -> list[Row]:
@@ -146,35 +155,43 @@ def add_arms(store: Store, spec: int, arms: Sequence[str], start: int = 0) -> No
 
 def register(store: Store, spec: RunSpec, repetitions: int = 1, keep: str = "pulls") -> int:
     """Inside a transaction, add the spec and those of its runs that are not there yet. Return the spec's number."""
-    digest, number = spec_digest(spec.text), spec_number(store, spec)
+    number = spec_number(store, spec)
     if number is None:
-        store.rows("INSERT INTO specs (digest, json) VALUES (?, ?)", (digest.hex(), spec.text))
+        text = formats.LATEST.spec_text(spec)
+        store.rows("INSERT INTO specs (digest, json) VALUES (?, ?)", (formats.text_digest(text).hex(), text))
         number = store.value("SELECT last_insert_rowid()")
         add_arms(store, number, spec.arms)
+    stored = stored_spec(store, number)
     there = store.value("SELECT count(*) FROM runs WHERE spec = ?", (number,))
     status = {"simulated": "unfinished", "live": "live", "imported": "finished"}[spec.source]
     shared = (spec.name, spec.policy.name if spec.policy else None, spec.source, number, keep, status)
     store.many(
         "INSERT INTO runs (name, repetition, digest, experiment, policy, source, spec, keep, status, "
         "pulls, events, stored) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, 0)",
-        ((spec.run_name(each), each, origin(digest, each).hex(), *shared) for each in range(there, repetitions)),
+        ((spec.run_name(each), each, stored.origin(each).digest.hex(), *shared) for each in range(there, repetitions)),
     )
     return number
 
 
-def head(store: Store, run: int) -> Row:
-    """How many events the run has now, and their digest."""
-    return store.rows("SELECT events, digest FROM runs WHERE run = ?", (run,))[0]
+class Head(NamedTuple):
+    """How many events a run has, and their digest."""
+
+    events: int
+    digest: str
 
 
-def move_head(store: Store, run: int, pulls: int, events: int, digest: bytes) -> None:
+def head(store: Store, run: int) -> Head:
+    return Head._make(store.rows("SELECT events, digest FROM runs WHERE run = ?", (run,))[0])
+
+
+def move_head(store: Store, run: int, pulls: int, events: int, digest: str) -> None:
     """Seal a live or imported run at its new end."""
-    row = (pulls, events, events, digest.hex(), run)
+    row = (pulls, events, events, digest, run)
     store.many("UPDATE OR FAIL runs SET pulls = ?, events = ?, stored = ?, digest = ? WHERE run = ?", [row])
 
 
 def move_heads(
-    store: Store, digests: Iterable[tuple[str, int]], pulls: int, events: int, stored: int, finished: bool
+    store: Store, digests: Iterable[tuple[str, int]], *, pulls: int, events: int, stored: int, finished: bool
 ) -> None:
     """Seal simulated runs, given as digest and number. Another process may have taken them further already."""
     store.many(
@@ -187,12 +204,3 @@ def move_heads(
     )
 
 
-def add_results(store: Store, rows: Iterable[Row]) -> None:
-    store.many("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?, ?)", rows)
-
-
-def result_rows(store: Store, runs: Sequence[int]) -> list[Row]:
-    """Run, reward, regret, best, curve and tallies of those runs that have a result."""
-    return store.rows(
-        "SELECT * FROM results WHERE run IN (SELECT value FROM json_each(?)) ORDER BY run", (json.dumps(runs),)
-    )

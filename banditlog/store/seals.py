@@ -1,28 +1,35 @@
-"""Rows of the seals table."""
+"""Rows of table seals."""
 
 from collections.abc import Iterable
 
-from banditlog.store.chain import Seal
 from banditlog.store.connection import Store
+from banditlog.store.formats.interface import Seal
 
-SELECT = f"SELECT {', '.join(Seal._fields)} FROM seals"
+COLUMNS = ", ".join(Seal._fields)
 
 
 def add(store: Store, run: int, seals: Iterable[Seal]) -> None:
-    store.many("INSERT OR IGNORE INTO seals VALUES (?, ?, ?, ?, ?, ?)", [(run, *seal) for seal in seals])
+    sql = f"INSERT OR IGNORE INTO seals (run, {COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)"
+    store.many(sql, [(run, *seal) for seal in seals])
 
 
 def between(store: Store, run: int, start: int, stop: int) -> list[Seal]:
     """The seals with start < events <= stop."""
-    rows = store.rows(f"{SELECT} WHERE run = ? AND events > ? AND events <= ? ORDER BY events", (run, start, stop))
-    return [Seal(*row) for row in rows]
+    sql = f"SELECT {COLUMNS} FROM seals WHERE run = ? AND events > ? AND events <= ? ORDER BY events"
+    return list(map(Seal._make, store.rows(sql, (run, start, stop))))
+
+
+def at(store: Store, run: int, events: int) -> Seal | None:
+    """The seal after this many events."""
+    found = between(store, run, events - 1, events)
+    return found[0] if found else None
 
 
 def before(store: Store, run: int, step: int, events: int, *, snapshot: bool = False) -> Seal | None:
     """The last seal before the decision at `step`, among the first `events` events."""
-    rows = store.rows(
-        f"{SELECT} INDEXED BY seals_by_pulls WHERE run = ? AND pulls <= ? AND events <= ? "
-        f"AND (NOT ? OR snapshot IS NOT NULL) ORDER BY pulls DESC, events DESC LIMIT 1",
+    place = store.value(
+        "SELECT events FROM main.seals INDEXED BY seals_by_pulls WHERE run = ? AND pulls <= ? AND events <= ? "
+        "AND (NOT ? OR snapshot IS NOT NULL) ORDER BY pulls DESC, events DESC LIMIT 1",
         (run, step, events, snapshot),
     )
-    return Seal(*rows[0]) if rows else None
+    return None if place is None else at(store, run, place)

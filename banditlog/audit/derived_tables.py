@@ -1,0 +1,64 @@
+"""Checking the tables that follow from the specs and the events."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from banditlog.audit.findings import Findings
+from banditlog.spec.run import RunSpec
+from banditlog.store import checks, runs
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+
+def check_run_row(store: Store, run: Run, spec: RunSpec, findings: Findings) -> None:
+    row = runs.as_stored(store, run)
+    expected = {
+        "run": max(1, run.run),
+        "name": spec.run_name(run.repetition),
+        "experiment": spec.name,
+        "policy": spec.policy.name if spec.policy else None,
+        "source": spec.source,
+        **_expected_head(run, spec),
+    }
+    for column, right in expected.items():
+        found = getattr(row, column)
+        if found != right:
+            findings.add(run.run, None, "run", f"table runs has {column} {found!r:.60}, but it should be {right!r}")
+
+
+def _expected_head(run: Run, spec: RunSpec) -> dict[str, Any]:
+    if spec.source == "live":
+        return {"status": "live", "stored": run.events, "keep": "pulls"}
+    status = "finished" if run.events == spec.events else "unfinished"
+    if not spec.environment:
+        return {"status": status, "events": spec.events, "stored": run.events, "keep": "pulls"}
+    not_begun_without_rows = not run.events and run.keep == "digests"
+    return {
+        "status": status,
+        "events": max(0, min(run.events, spec.events)),
+        "stored": max(0, min(run.stored, run.events)),
+        "keep": "digests" if run.stored < run.events or not_begun_without_rows else "pulls",
+    }
+
+
+def check_arms(store: Store, run: Run, arms: tuple[str, ...], findings: Findings) -> None:
+    listed = runs.arm_rows(store, run.spec)
+    if runs.head(store, run.run).events > run.events:  # a live run may have gained arms meanwhile
+        listed = listed[: len(arms)]
+    if listed != list(enumerate(arms)):
+        findings.add(run.run, None, "arms", "table arms does not have the names that its spec and events give")
+
+
+def check_strays(store: Store, wanted: Sequence[Run], findings: Findings) -> None:
+    by_number = {run.run: run for run in wanted}
+    for stray in checks.strays(store, min(by_number, default=0), max(by_number, default=0)):
+        if run := by_number.get(stray.run):
+            step = stray.position if stray.table == "events" and run.events == run.pulls else run.pulls
+            findings.add(run.run, step, "extra", f"table {stray.table} has a row outside the run, at {stray.position}")
+
+
+def check_nothing_removed(store: Store, findings: Findings) -> None:
+    for number in checks.missing_runs(store):
+        findings.add(number, None, "missing", "this run was removed from table runs")
+    for number in checks.unused_specs(store):
+        findings.add(None, None, "missing", f"stored spec {number} has no run; its runs were removed")

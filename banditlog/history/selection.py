@@ -1,0 +1,138 @@
+"""Picking some pulls out of a run."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+import numpy as np
+
+from banditlog.errors import BanditlogError, unknown
+from banditlog.events import EVENT, Events, decisions
+from banditlog.history.decisions import own_rewards, read_decisions
+from banditlog.history.pulls import Pulls, pulls_of
+from banditlog.spec.reading import CheckedValue
+from banditlog.store import runs
+from banditlog.store.connection import Store
+from banditlog.store.events import PIECE_EVENTS
+from banditlog.store.runs import Run
+
+if TYPE_CHECKING:
+    from banditlog.engine.cursor import RunCursor
+
+ENDLESS = 2**62
+POLL_SECONDS = 0.2
+
+
+@attrs.frozen
+class Filter:
+    """Which pulls to select. `last` is a step that is included. `limit` takes the first matches, `tail` the last."""
+
+    arms: Sequence[str] = ()
+    first: int = 0
+    last: int | None = None
+    min_reward: float | None = None
+    max_reward: float | None = None
+    limit: int | None = None
+    tail: int | None = None
+
+    def __attrs_post_init__(self) -> None:
+        for name in ("first", "last", "limit", "tail"):
+            CheckedValue(getattr(self, name), "", name).otherwise(0).whole(0, ENDLESS)
+        for name in ("min_reward", "max_reward"):
+            CheckedValue(getattr(self, name), "", name).otherwise(0).number()
+        if self.last is not None and self.last < self.first:
+            raise BanditlogError(f"the first step, {self.first}, is after the last, {self.last}")
+
+    @property
+    def keeps_every_step(self) -> bool:
+        return not self.arms and self.min_reward is None and self.max_reward is None
+
+    def apply(self, pulls: Pulls) -> Pulls:
+        kept = np.ones(len(pulls), bool)
+        if self.arms:
+            kept &= np.isin(pulls.arms, self.arms)[pulls.action]
+        if self.min_reward is not None:
+            kept &= pulls.reward >= self.min_reward
+        if self.max_reward is not None:
+            kept &= pulls.reward <= self.max_reward
+        return pulls if kept.all() else pulls[kept]
+
+
+def select(store: Store, run: Run, wanted: Filter, follow: bool = False) -> Iterator[Pulls]:
+    """The matching pulls, after one empty part that shows the columns. To `follow` is to wait for more."""
+    arms = runs.arm_names(store, run)
+    for arm in wanted.arms:
+        if arm not in arms:
+            raise BanditlogError(f"run {run.run}: {unknown('arm', arm, arms)}", code="unknown-arm")
+    yield pulls_of(own_rewards(Events(0, np.zeros(0, EVENT))), arms, run.source)
+    stop = ENDLESS if wanted.last is None else wanted.last + 1
+    start = wanted.first if wanted.tail is None else _tail_start(store, run, wanted, min(stop, run.pulls))
+    left = ENDLESS if wanted.limit is None else wanted.limit
+    if wanted.keeps_every_step:
+        stop = min(stop, start + left)
+    while left:
+        for found in _matches(store, run, wanted, range(start, stop), most=left):
+            yield found
+            left -= len(found)
+        start = max(start, run.pulls)
+        if not (left and follow) or run.status == "finished" or start >= stop:
+            return
+        time.sleep(POLL_SECONDS)
+        run = runs.find(store, run)
+
+
+def _matches(store: Store, run: Run, wanted: Filter, steps: range, most: int) -> Iterator[Pulls]:
+    spec, arms = runs.spec_of(store, run), runs.arm_names(store, run)
+    sampled = spec.environment and spec.policy and spec.policy.select == "sample"
+    posterior = PosteriorPropensities(store, run) if sampled else None
+    for part in read_decisions(store, run, steps.start, steps.stop):
+        found = wanted.apply(pulls_of(part, arms, run.source))[:most]
+        if posterior:
+            yield from posterior.filled(part.events, found)
+        elif len(found):
+            yield found
+        most -= len(found)
+        if not most:
+            return
+
+
+def _tail_start(store: Store, run: Run, wanted: Filter, stop: int) -> int:
+    """The step of the first of the last matches, looking back ever further."""
+    arms = runs.arm_names(store, run)
+    needed = reach = wanted.tail or 0
+    while needed and stop > wanted.first:
+        start = max(wanted.first, stop - reach)
+        steps = np.zeros(0, int)
+        for part in read_decisions(store, run, start, stop, brief=True):
+            steps = np.concatenate([steps, wanted.apply(pulls_of(part, arms, run.source)).step])[-needed:]
+        if len(steps) == needed:
+            return int(steps[0])
+        stop, needed, reach = start, needed - len(steps), reach * 8
+    return max(stop, wanted.first)
+
+
+class PosteriorPropensities:
+    """A simulation does not store the propensities of a posterior. They are slow to work out, so only some are."""
+
+    def __init__(self, store: Store, run: Run) -> None:
+        self._store, self._run = store, run
+        self._cursor: RunCursor | None = None
+        self._size = 0  # of the next part; it starts small and doubles, so that the first rows come soon
+
+    def filled(self, part: Events, shown: Pulls) -> Iterator[Pulls]:
+        """`shown`, which are some of the decisions of `part`, with their propensities. Parts must come in order."""
+        from banditlog.history.states import position_at
+
+        while len(shown):
+            if not self._cursor:
+                self._cursor = position_at(self._store, self._run, int(shown.step[0])).cursor
+                self._size = self._cursor.choices_per_call
+            pulls, shown = shown[: self._size], shown[self._size :]
+            wanted = decisions(part.numbers) & np.isin(part.numbers["step"], pulls.step)
+            start, stop = self._cursor.seq - part.start, int(np.flatnonzero(wanted)[-1]) + 1
+            found = self._cursor.propensities(part.between(self._cursor.seq, part.start + stop), wanted[start:stop])
+            yield attrs.evolve(pulls, propensity=found)
+            self._size = min(2 * self._size, PIECE_EVENTS)
+        if self._cursor and self._cursor.seq < part.stop:
+            self._cursor.fold(part.between(self._cursor.seq, part.stop))

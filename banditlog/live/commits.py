@@ -1,0 +1,76 @@
+"""The transactions of a live run. All that takes long, such as compiling, is done before the writer's lock is taken."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from banditlog.errors import BanditlogError, BusyError, FormulaError, RefusedError, SpecError
+from banditlog.live.appending import RunEnd
+from banditlog.recording import compile_fold
+from banditlog.spec.run import RunSpec
+from banditlog.store import changes, runs
+from banditlog.store.connection import Store
+from banditlog.store.waiting import Wait
+
+Result = TypeVar("Result")
+
+
+class _Outdated(Exception):
+    """The end of the run must be read again, outside the writer's lock: the policy or the connection is new."""
+
+
+class Committer:
+    """Keeps the end of one run between transactions, for as long as it can be trusted."""
+
+    def __init__(self, store: Store, run: int, spec: RunSpec) -> None:
+        self._store, self._run, self._spec = store, run, spec
+        self._end: RunEnd | None = None
+        self._opening = 0  # of the store, through which the end was read
+
+    def commit(self, request: Callable[[RunEnd], Result]) -> Result:
+        """Carry out a request as the only writer. Its events are durable on return, and gone if it raises."""
+        compile_fold()
+        wait = self._store.wait()
+        return self._store.in_turn(wait, lambda: self._commit(request, wait))
+
+    def _commit(self, request: Callable[[RunEnd], Result], wait: Wait) -> Result:
+        while True:
+            end = self._current_end()
+            try:
+                return self._transact(end, request, wait)
+            except _Outdated:
+                continue
+            except (RefusedError, SpecError, FormulaError):
+                if end.expired and request is not _nothing:  # or each refused call would expire them all again
+                    self._commit(_nothing, wait)
+                raise
+
+    def _current_end(self) -> RunEnd:
+        if not self._end or self._opening != self._store.openings:
+            run = runs.find(self._store, self._run)
+            if runs.spec_of(self._store, run) != self._spec:
+                message = f"{self._store.path} is now another log, without this run {self._spec.name!r}"
+                raise BanditlogError(message, code="log-moved")
+            self._end, self._opening = RunEnd(self._store, run), self._store.openings
+        return self._end
+
+    def _transact(self, end: RunEnd, request: Callable[[RunEnd], Result], wait: Wait) -> Result:
+        def work() -> Result:
+            if self._opening != self._store.openings:
+                raise _Outdated
+            head = runs.head(self._store, self._run)
+            if head.events > end.length and changes.brings_policy(self._store, self._run, end.length):
+                raise _Outdated
+            end.begin(head)
+            return request(end)
+
+        end.appended, end.expired = False, 0
+        try:
+            return self._store.transact(work, wait)
+        except BaseException as error:
+            if end.appended or not isinstance(error, RefusedError | BusyError):
+                self._end = None  # it may hold events that were rolled back
+            raise
+
+
+def _nothing(end: RunEnd) -> None:
+    """The request of a transaction that only expires."""

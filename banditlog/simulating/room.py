@@ -1,0 +1,35 @@
+"""Refusing a study that the disk has no room for, before any of it is written."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from banditlog.errors import BanditlogError
+from banditlog.spec.curve import POINT, TALLY, curve_steps
+from banditlog.spec.run import RunSpec
+from banditlog.store.runs import Run
+
+
+def bytes_of_run(spec: RunSpec, keep: str) -> int:
+    """About what one run adds to the file, erring high."""
+    assert spec.environment and spec.horizon
+    summary = 400 + len(curve_steps(spec.horizon)) * POINT.itemsize + len(spec.arms) * TALLY.itemsize
+    if keep != "pulls":
+        return summary
+    row = 42 if spec.environment.kind == "gaussian" else 36
+    index_entry = 16 if spec.environment.late else 0
+    return summary + spec.events * (row + index_entry)
+
+
+def bytes_to_finish(spec: RunSpec, begun: Iterable[Run], keep: str) -> float:
+    return bytes_of_run(spec, keep) * sum(1 - run.stored / spec.events for run in begun)
+
+
+def check_room(log: Path, needed: float) -> None:
+    folder = log.resolve().parent
+    if folder.is_dir() and needed > (free := shutil.disk_usage(folder).free):
+        raise BanditlogError(
+            f"this needs about {needed / 1e9:,.2f} GB, but {folder} has {free / 1e9:,.2f} GB free. With "
+            '`keep="digests"` the log holds only digests and curves, and makes any pull again when it is asked for',
+            code="disk-full",
+        )

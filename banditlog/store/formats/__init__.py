@@ -1,0 +1,69 @@
+"""The stored bytes of each format, behind one interface. Nothing outside this package lays them out."""
+
+import json
+from functools import lru_cache
+from hashlib import sha256
+
+import attrs
+
+from banditlog.errors import SpecError
+from banditlog.events import Events
+from banditlog.spec.reading import CheckedValue
+from banditlog.spec.run import RunSpec, run_spec_from
+from banditlog.spec.snapshot import Snapshot
+from banditlog.store.formats import format1, format2
+from banditlog.store.formats.interface import BLOCK, Checkpoint, Format, Seal
+
+LATEST = format2
+FORMATS: dict[int, Format] = {1: format1, 2: format2}
+
+
+@attrs.frozen
+class StoredSpec:
+    """A spec with the text that the log has for it. Its runs begin in the format of that text."""
+
+    spec: RunSpec
+    text: str
+    digest: bytes
+    format: Format
+
+    def origin(self, repetition: int) -> Checkpoint:
+        """The digest of a run that has no events yet."""
+        return Checkpoint(sha256(self.digest + repetition.to_bytes(8, "little", signed=True)).digest())
+
+
+def text_digest(text: str) -> bytes:
+    return sha256(text.encode(errors="surrogateescape")).digest()
+
+
+@lru_cache(maxsize=64)
+def read_spec(text: str) -> StoredSpec:
+    """The text may come from a stranger's log, so it gets every check that a file gets."""
+    try:
+        table = dict(CheckedValue(json.loads(text), "stored spec").table())
+    except (ValueError, RecursionError):
+        raise SpecError("stored spec: not valid JSON") from None
+    number = CheckedValue(table.pop("format", 1), "stored spec", "format").whole(1, LATEST.NUMBER)
+    return StoredSpec(run_spec_from(CheckedValue(table, "stored spec")), text, text_digest(text), FORMATS[number])
+
+
+def after_blocks(format: Format, before: Checkpoint, events: Events) -> Checkpoint:
+    """Go on through a simulation's events, which start with a block and have no notes."""
+    for part in events.split(BLOCK):
+        block = format.open_block(before, part.start // BLOCK)
+        block.add(part)
+        before = block.checkpoint()
+    return before
+
+
+def seal_of(format: Format, events: int, pulls: int, checkpoint: Checkpoint, state: Snapshot) -> Seal:
+    """A large state is stored only every so many blocks, so that snapshots take about two bytes an event at most."""
+    snapshot = format.snapshot_bytes(state)
+    if (events // BLOCK) % (1 + len(snapshot) // (2 * BLOCK)):
+        return Seal(events, pulls, checkpoint.digest, seal=None, snapshot=None, tree=checkpoint.tree)
+    seal = format.seal_over(checkpoint.digest, snapshot)
+    return Seal(events, pulls, checkpoint.digest, seal, snapshot, checkpoint.tree)
+
+
+def format_of(seal: Seal) -> Format:
+    return format1 if seal.tree is None else format2

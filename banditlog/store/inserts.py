@@ -1,0 +1,108 @@
+"""Events as rows to insert."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from banditlog.events import NO_ACTION, Events
+from banditlog.store.columns import COMMON_NOTES, DETAILS, EVENT_COLUMNS
+from banditlog.store.connection import Store
+from banditlog.store.kinds import STEPLESS
+
+ROWS = 128  # in one INSERT; longer statements gain nothing
+ONE_EVENT = f"INSERT OR FAIL INTO events (run, {', '.join(EVENT_COLUMNS)}) VALUES (?{', ?' * len(EVENT_COLUMNS)})"
+ONE_DETAIL = f"INSERT OR FAIL INTO details (run, seq, {', '.join(DETAILS)}) VALUES (?, ?{', ?' * len(DETAILS)})"
+
+
+class Statement(NamedTuple):
+    sql: str
+    parameters: list[list[Any]]  # for each time that it is run
+
+
+def append(store: Store, run: int, events: Events) -> None:
+    """Inside a transaction, add the rows of these events."""
+    if len(events) == 1:  # a live call, for which looking for shared values would cost more than it saves
+        store.many(ONE_EVENT, [_only_row(run, events)])
+    else:
+        for statement in statements([run], events):
+            store.many(*statement)
+    notes = events.notes.given()
+    if changes := notes.get("change"):
+        rows = [(run, seq, change) for seq, change in enumerate(changes, events.start) if change is not None]
+        store.many("INSERT OR FAIL INTO changes VALUES (?, ?, ?)", rows)
+    if not notes.keys().isdisjoint(DETAILS):
+        columns = (notes.get(name) or repeat(None) for name in DETAILS)
+        details = zip(repeat(run), range(events.start, events.stop), *columns)
+        store.many(ONE_DETAIL, (row for row in details if row.count(None) < len(DETAILS)))
+
+
+def _only_row(run: int, events: Events) -> list[Any]:
+    """NaN binds as NULL."""
+    event = events.numbers[0]
+    kind, action = int(event["kind"]), int(event["action"])
+    step = None if kind in STEPLESS else int(event["step"])
+    row = [run, events.start, kind, None if action == NO_ACTION else action, step]
+    row += (float(event["reward"]), float(event["propensity"]))  # type: ignore[arg-type]
+    for name in COMMON_NOTES:
+        values = getattr(events.notes, name)
+        row.append(values[0] if values else None)
+    return row
+
+
+def statements(runs: Sequence[int], events: Events, conflict: str = "FAIL") -> Iterator[Statement]:
+    """What appends an equal part of the events to table events for each run in turn.
+
+    Binding is what costs, so a value that all rows share is bound once for each statement.
+    """
+    shared, varying = _columns(events)
+    count, width = len(events) // len(runs), len(varying)
+    cells: list[Any] = [None] * (width * len(events))
+    for offset, values in enumerate(varying.values()):
+        cells[offset::width] = values
+    in_full_statements = count - count % ROWS
+    batches = [(ROWS, range(0, in_full_statements, ROWS)), (count % ROWS, range(in_full_statements, count, ROWS))]
+    for index, run in enumerate(runs):
+        for rows, starts in batches:
+            parameters = []
+            for start in starts:
+                first = (index * count + start) * width
+                parameters.append([events.start + start, run, *shared.values(), *cells[first : first + rows * width]])
+            if parameters:
+                yield Statement(_insert(tuple(shared), tuple(varying), rows, conflict), parameters)
+
+
+def _columns(events: Events) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
+    """The columns that have one value throughout, unless that is the default, and those that vary."""
+    numbers, kind = events.numbers, events.numbers["kind"]
+    arrays = {name: numbers[name] for name in ("action", "reward", "propensity")}
+    if kind.any():
+        arrays["kind"] = kind
+        arrays["step"] = np.where((kind == STEPLESS[0]) | (kind == STEPLESS[1]), np.nan, numbers["step"])
+        arrays["action"] = np.where(numbers["action"] == NO_ACTION, np.nan, numbers["action"])
+    shared: dict[str, Any] = {}
+    varying: dict[str, Sequence[Any]] = {}
+    for name, array in arrays.items():
+        bits = array.view(f"u{array.itemsize}")  # in which NaN equals NaN
+        if (bits != bits[0]).any():
+            varying[name] = array.tolist()
+        else:
+            shared[name] = array.item(0)
+    for name in COMMON_NOTES:
+        values = getattr(events.notes, name) or [None]
+        if values[0] != values[-1] or values.count(values[0]) < len(values):
+            varying[name] = values
+        elif values[0] is not None:
+            shared[name] = values[0]
+    return shared, varying
+
+
+@lru_cache(maxsize=256)
+def _insert(shared: tuple[str, ...], varying: tuple[str, ...], rows: int, conflict: str) -> str:
+    """Placeholders have no numbers, because Python 3.12.0 to 3.12.3 warn about each numbered one."""
+    selected = ["? + column1", "?", *("?" for _ in shared), *(f"column{at}" for at, _ in enumerate(varying, 2))]
+    values = ", ".join(f"({row}{', ?' * len(varying)})" for row in range(rows))
+    target = f"events (seq, run, {', '.join(shared + varying)})"
+    return f"INSERT OR {conflict} INTO {target} SELECT {', '.join(selected)} FROM (VALUES {values})"

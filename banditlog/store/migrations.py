@@ -1,0 +1,233 @@
+"""The tables of a log, as the steps that lead to each format. A new log takes them all, and an old one those it lacks.
+
+A step that is released never changes, because the audit compares a log's schema with what these steps make.
+"""
+
+import sqlite3
+from importlib import import_module
+from operator import methodcaller
+
+from banditlog.errors import DamagedError
+
+APPLICATION_ID = int.from_bytes(b"BNDT")
+
+FORMAT_1 = """
+CREATE TABLE specs (
+    spec INTEGER PRIMARY KEY,
+    digest TEXT NOT NULL UNIQUE,
+    json TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE arms (
+    spec INTEGER NOT NULL REFERENCES specs (spec),
+    action INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    PRIMARY KEY (spec, action)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE runs (
+    run INTEGER PRIMARY KEY,
+    name TEXT NOT NULL,
+    experiment TEXT NOT NULL,
+    policy TEXT,
+    repetition INTEGER NOT NULL,
+    source TEXT NOT NULL,
+    spec INTEGER NOT NULL REFERENCES specs (spec),
+    keep TEXT NOT NULL,
+    status TEXT NOT NULL,
+    pulls INTEGER NOT NULL,
+    events INTEGER NOT NULL,
+    stored INTEGER NOT NULL,
+    digest TEXT NOT NULL,
+    UNIQUE (spec, repetition)
+) STRICT;
+
+CREATE TABLE events (
+    run INTEGER NOT NULL REFERENCES runs (run),
+    seq INTEGER NOT NULL,
+    action INTEGER,
+    reward REAL,
+    propensity REAL,
+    kind INTEGER NOT NULL DEFAULT 0,
+    step INTEGER,
+    time INTEGER,
+    key TEXT,
+    context TEXT,
+    excluded TEXT,
+    PRIMARY KEY (run, seq)
+) STRICT, WITHOUT ROWID;
+CREATE UNIQUE INDEX events_by_key ON events (run, key) WHERE key IS NOT NULL;
+CREATE UNIQUE INDEX rewards_by_step ON events (run, step, kind) WHERE kind > 2;
+
+CREATE TABLE seals (
+    run INTEGER NOT NULL REFERENCES runs (run),
+    events INTEGER NOT NULL,
+    pulls INTEGER NOT NULL,
+    digest BLOB NOT NULL,
+    seal BLOB,
+    snapshot BLOB,
+    PRIMARY KEY (run, events)
+) STRICT;
+CREATE INDEX seals_by_pulls ON seals (run, pulls, events);
+
+CREATE TABLE results (
+    run INTEGER PRIMARY KEY REFERENCES runs (run),
+    reward REAL NOT NULL,
+    regret REAL NOT NULL,
+    best REAL NOT NULL,
+    curve BLOB NOT NULL,
+    tallies BLOB NOT NULL
+) STRICT;
+
+CREATE VIEW pulls (run, step, action, arm, reward, propensity, time, key, context) AS
+SELECT e.run, coalesce(e.step, e.seq), e.action, arms.name,
+    coalesce(e.reward, (
+        SELECT r.reward FROM events AS r INDEXED BY rewards_by_step
+        WHERE r.run = e.run AND r.step = e.step AND r.kind > 2 AND r.kind < 5
+    )),
+    e.propensity, e.time, e.key, e.context
+FROM events AS e
+JOIN runs ON runs.run = e.run
+LEFT JOIN arms ON arms.spec = runs.spec AND arms.action = e.action
+WHERE e.kind <= 2;
+"""
+
+FORMAT_2 = """
+CREATE TABLE changes (
+    run INTEGER NOT NULL REFERENCES runs (run),
+    seq INTEGER NOT NULL,
+    json TEXT NOT NULL,
+    PRIMARY KEY (run, seq)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE details (
+    run INTEGER NOT NULL REFERENCES runs (run),
+    seq INTEGER NOT NULL,
+    unit TEXT,
+    part TEXT,
+    decisions INTEGER,
+    weight REAL,
+    offered TEXT,
+    features TEXT,
+    probabilities TEXT,
+    commitment BLOB,
+    PRIMARY KEY (run, seq)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX details_by_unit ON details (run, unit) WHERE unit IS NOT NULL;
+
+CREATE TABLE salts (
+    run INTEGER NOT NULL REFERENCES runs (run),
+    seq INTEGER NOT NULL,
+    salts BLOB NOT NULL,
+    PRIMARY KEY (run, seq)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE datasets (
+    digest TEXT NOT NULL,
+    piece INTEGER NOT NULL,
+    data BLOB NOT NULL,
+    PRIMARY KEY (digest, piece)
+) STRICT;
+
+CREATE TABLE drafts (
+    run INTEGER PRIMARY KEY REFERENCES runs (run),
+    events INTEGER NOT NULL
+) STRICT;
+
+ALTER TABLE seals ADD COLUMN tree BLOB;
+
+CREATE UNIQUE INDEX rewards_by_step ON events (run, step, kind, iif(kind > 6, seq, 0)) WHERE kind > 2;
+
+CREATE VIEW pulls (run, step, action, arm, reward, propensity, time, key, context) AS
+SELECT e.run, coalesce(e.step, e.seq), e.action, arms.name,
+    coalesce(e.reward, (
+        SELECT r.reward FROM events AS r INDEXED BY rewards_by_step
+        WHERE r.run = e.run AND r.step = e.step AND r.kind > 2 AND r.kind < 5
+    )),
+    e.propensity, e.time, e.key, e.context
+FROM events AS e
+JOIN runs ON runs.run = e.run
+LEFT JOIN arms ON arms.spec = runs.spec AND arms.action = e.action
+WHERE e.kind <= 2 AND +e.seq < runs.events;
+
+CREATE TRIGGER runs_no_older_writer BEFORE UPDATE OF digest ON runs
+WHEN NEW.source = 'live' AND NOT EXISTS (SELECT 1 FROM salts WHERE run = NEW.run)
+BEGIN SELECT RAISE(ABORT, 'this log now has format 2, which this banditlog cannot write; upgrade it'); END;
+"""
+
+# Format 1 keeps a change in the context of its event. The index finds those events without a scan.
+CHANGES_IN_FORMAT_1 = """FROM main.events INDEXED BY rewards_by_step
+    WHERE run IN (SELECT run FROM main.runs WHERE source = 'live') AND kind > 2 AND step IS NULL AND kind = 6
+    AND context IS NOT NULL"""
+
+# Through these views, which are the connection's own, a file of format 1 reads as if it had been migrated.
+FORMAT_1_VIEWS = {
+    "changes": f"SELECT run, seq, context AS json {CHANGES_IN_FORMAT_1}",
+    "events": """SELECT run, seq, action, reward, propensity, kind, step, time, key,
+        iif(kind = 6, NULL, context) AS context, excluded FROM main.events""",
+    "details": """SELECT 0 AS run, 0 AS seq, NULL AS unit, NULL AS part, NULL AS decisions, NULL AS weight,
+        NULL AS offered, NULL AS features, NULL AS probabilities, NULL AS commitment WHERE 0""",
+    "salts": "SELECT 0 AS run, 0 AS seq, NULL AS salts WHERE 0",
+    "datasets": "SELECT NULL AS digest WHERE 0",
+    "drafts": "SELECT 0 AS run WHERE 0",
+    "seals": "SELECT *, NULL AS tree FROM main.seals",
+}
+
+
+def _guard(table: str, change: str) -> str:
+    """These stop accidents. Deliberate edits are the audit's to find."""
+    return (
+        f"CREATE TRIGGER {table}_no_{change[:6].lower()} BEFORE {change} ON {table} "
+        f"BEGIN SELECT RAISE(ABORT, '{table} is append-only'); END;\n"
+    )
+
+
+def _append_only(*tables: str) -> str:
+    return "".join(_guard(table, change) for table in tables for change in ("UPDATE", "DELETE"))
+
+
+TO_FORMAT_1 = f"""
+PRAGMA application_id = {APPLICATION_ID};
+{FORMAT_1}
+{_append_only("specs", "arms", "events", "seals", "results")}
+{_guard("runs", "DELETE")}
+{_guard("runs", "UPDATE OF run, name, experiment, policy, repetition, source, spec")}
+PRAGMA user_version = 1;
+"""
+
+# No digest changes: format 1 hashes a change the same, wherever it is stored.
+TO_FORMAT_2 = f"""
+DROP VIEW IF EXISTS pulls;
+DROP INDEX IF EXISTS rewards_by_step;
+{FORMAT_2}
+INSERT INTO changes SELECT run, seq, context {CHANGES_IN_FORMAT_1};
+DROP TRIGGER IF EXISTS events_no_update;
+UPDATE events SET context = NULL WHERE (run, seq) IN (SELECT run, seq FROM changes);
+{_guard("events", "UPDATE")}
+{_append_only("changes", "details", "salts", "datasets")}
+PRAGMA user_version = 2;
+"""
+
+STEPS = [TO_FORMAT_1, TO_FORMAT_2]
+FORMAT = len(STEPS)
+
+
+def load() -> None:
+    """sqlite-utils is slow to import and seldom needed. Call this before taking the writer's lock."""
+    import_module("sqlite_utils")
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """Inside a transaction, take the steps that the file lacks."""
+    from sqlite_utils import Database, Migrations
+
+    migrations = Migrations("banditlog")
+    for version in range(version_of(connection), FORMAT):
+        migrations(name=f"format-{version + 1}")(methodcaller("executescript", STEPS[version]))  # type: ignore[type-var]
+    migrations.apply(Database(connection, recursive_triggers=False, execute_plugins=False))
+    if version_of(connection) != FORMAT:
+        raise DamagedError("the log's format number is not that of its last migration; see 'banditlog audit'")
+
+
+def version_of(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchall()[0][0])
