@@ -4,7 +4,7 @@ import gzip
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import chain, pairwise
 from pathlib import Path
@@ -18,15 +18,17 @@ from banditlog.errors import BanditlogError
 from banditlog.events import excluded_actions
 from banditlog.history.pulls import Filter, Pulls, select
 from banditlog.importing import context
-from banditlog.importing.cells import NOTHING, Cells, each_distinct, joined, marked, replaced
+from banditlog.importing.cells import NOTHING, Cells, each_distinct, joined, replaced
 from banditlog.importing.parquet import METADATA
 from banditlog.importing.source import SUFFIXES, suffix_of
 from banditlog.importing.times import UTC
+from banditlog.progress import Progress
 from banditlog.spec.lineup import Lineup
 from banditlog.spec.reading import CheckedValue
 from banditlog.store import live, outputs, runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
+from banditlog.text import escape_name
 
 Columns = dict[str, Cells]
 
@@ -35,7 +37,7 @@ class ExportOptions(TypedDict, total=False):
     """`format` is csv, tsv, jsonl or parquet. By default the target's suffix tells, and "-" gets CSV."""
 
     format: str | None
-    progress: Callable[[int, int], None] | None
+    progress: Progress | None
 
 
 def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Unpack[ExportOptions]) -> int:
@@ -139,7 +141,7 @@ def _delimited(parts: Iterator[Columns], delimiter: str) -> Iterable[bytes]:
     def field(name: str, cells: Cells) -> Cells:
         text = _text(name, cells)
         if name in ("arm", "key"):
-            text = replaced(text, r"^[ '=+\-@]| $|[^ -~]", marked)
+            text = replaced(text, r"^[ '=+\-@]| $|[^ -~]", escape_name)
         if pa.types.is_string(cells.type):
             enclosed = joined('"', pc.replace_substring(text, '"', '""'), '"')
             text = pc.if_else(pc.match_substring_regex(text, r'[",;\t\r\n]'), enclosed, text)

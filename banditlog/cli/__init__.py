@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from banditlog.cli import auditing, exchanging, history, live, pictures, rescoring, simulating
-from banditlog.cli.output import printable
 from banditlog.cli.repeats import refuse_repeats
 from banditlog.errors import BanditlogError, TamperedError
+from banditlog.text import printable
 
 
 class Commands(click.Group):

@@ -7,6 +7,7 @@ import click
 from banditlog.cli import options, output
 from banditlog.cli.tables import Figure, number, rounded
 from banditlog.log import Log
+from banditlog.text import printable
 
 if TYPE_CHECKING:
     from banditlog.analysis.explain import Explanation
@@ -160,7 +161,7 @@ def anchor(log: Log) -> None:
     if output.form() == "json":
         output.show_rows(["run", "events", "digest"], [(run.run, run.events, run.digest) for run in log.runs()])
     else:
-        click.echo("\n".join(map(output.printable, log.anchor().splitlines())))
+        click.echo("\n".join(map(printable, log.anchor().splitlines())))
 
 
 COMMANDS = [explain, replay, audit, anchor]

@@ -3,7 +3,6 @@
 import csv
 import json
 import math
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,18 +16,13 @@ import click
 
 from banditlog.cli import tables
 from banditlog.cli.tables import Row
-
-UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?\Z)\s*[=+\-@]|[\t\r]")  # what a spreadsheet would evaluate
+from banditlog.progress import Progress
+from banditlog.text import escape_formula, printable
 
 
 def form() -> str:
     """How this command was asked to print: "json", "csv" or "text"."""
     return str(click.get_current_context().meta.get("form", "text"))
-
-
-def printable(text: str) -> str:
-    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(text: str = "", indent: str = "") -> None:
@@ -103,7 +97,8 @@ def _csv(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> Iterator[str]:
         if isinstance(value, dict | list | tuple):
             return json.dumps(plain(value))
         if isinstance(value, str):
-            return "'" * bool(FORMULA.match(value)) + (printable(value) if sys.stdout.isatty() else value)
+            escaped = escape_formula(value)
+            return printable(escaped) if sys.stdout.isatty() else escaped
         return plain(value)
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -133,7 +128,7 @@ def _cell(value: Any) -> Any:
 
 
 @contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+def progress(label: str) -> Iterator[Progress]:
     """A callback that shows a bar on a terminal once the work proves long, and elsewhere a line now and then."""
     due = monotonic() + (0.5 if sys.stderr.isatty() else 10)
     bar: Any = None
@@ -147,10 +142,11 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
             due = monotonic() + 10
             return
         if not bar:
-            from rich.console import Console
-            from rich.progress import Progress
+            import rich.console
+            import rich.progress
 
-            bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+            console = rich.console.Console(stderr=True)
+            bar = stack.enter_context(rich.progress.Progress(console=console, transient=True))
             bar.add_task(label)
         bar.update(bar.task_ids[0], completed=done, total=total or None)
         due = monotonic() + 0.1

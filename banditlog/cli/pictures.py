@@ -7,6 +7,7 @@ import click
 from banditlog.cli import options, output
 from banditlog.cli.auditing import FAILED
 from banditlog.log import Log
+from banditlog.text import printable
 
 KINDS = ("reward", "regret", "best", "pulls", "share", "means")
 
@@ -69,7 +70,7 @@ def report(log: Log, subject: str | None, out: str, **given: Any) -> None:
     if output.form() == "json":
         output.show_json({"path": str(made.path), "audit": made.audit})
     else:
-        click.echo(output.printable(str(made.path)))
+        click.echo(printable(str(made.path)))
     if not made.audit.ok:
         click.get_current_context().exit(FAILED)
 

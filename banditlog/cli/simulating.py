@@ -11,6 +11,7 @@ from banditlog.log import Log
 from banditlog.spec import catalogue
 from banditlog.spec.policy import Policy, number_text
 from banditlog.store.runs import Run
+from banditlog.text import printable
 
 if TYPE_CHECKING:
     from banditlog.analysis.compare import Study
@@ -198,7 +199,7 @@ def policies(log: Log, name: str | None, check: str | None) -> None:
             f"{check}: {policy.name} is valid"
         )
     elif name and output.form() == "text":
-        click.echo("\n".join(map(output.printable, catalogue.policy_text(name).expandtabs().splitlines())))
+        click.echo("\n".join(map(printable, catalogue.policy_text(name).expandtabs().splitlines())))
     elif name and output.form() == "json":
         output.show_json(catalogue.load_policy(name).to_table())
     else:

@@ -1,8 +1,6 @@
-"""Columns of text as Arrow holds them, and the mark that keeps a cell from being a spreadsheet formula."""
+"""Columns of text as Arrow holds them."""
 
 import json
-import re
-import unicodedata
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -14,7 +12,6 @@ from banditlog.events import Array
 
 Cells: TypeAlias = Any  # a pyarrow.Array
 NOTHING = pa.scalar(None, pa.string())
-FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?\Z)[=+\-@]")
 
 
 def as_text(cells: Cells) -> Cells:
@@ -62,21 +59,3 @@ def joined(*parts: Cells | str) -> Cells:
 
 def flags(cells: Cells) -> Array:
     return np.asarray(cells.fill_null(False))
-
-
-def marked(text: str) -> str:
-    """A name as a CSV cell. A leading apostrophe keeps it from being evaluated, and from being tidied on import."""
-    return "'" + text if _needs_mark(text) else text
-
-
-def unmarked(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _needs_mark(cell[1:]) else tidy(cell)
-
-
-def _needs_mark(text: str) -> bool:
-    bare = text.lstrip("'")
-    return bool(FORMULA.match(bare)) or bare != tidy(bare)
-
-
-def tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditlog.importing import numerals
-from banditlog.importing.cells import NOTHING, Cells, as_text, each_distinct, joined, replaced, tidy
+from banditlog.importing.cells import NOTHING, Cells, as_text, each_distinct, joined, replaced
+from banditlog.text import tidy
 
 encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 decode = json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" else word).decode

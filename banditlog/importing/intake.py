@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from banditlog.errors import brief
 from banditlog.events import Array
 from banditlog.importing import context
-from banditlog.importing.cells import NOTHING, Cells, as_text, flags, replaced, trimmed, unmarked
+from banditlog.importing.cells import NOTHING, Cells, as_text, flags, replaced, trimmed
 from banditlog.importing.options import Settings
 from banditlog.importing.rows import Rows
 from banditlog.importing.source import Source
@@ -19,6 +19,7 @@ from banditlog.importing.spelling import TOTAL, Reader, Spelling
 from banditlog.importing.spool import Spool, ahead
 from banditlog.spec import limits
 from banditlog.spec.reading import CONTROL
+from banditlog.text import unescape_name
 
 ROUNDING = 1e-6  # by which a propensity in single precision may exceed 1
 UNFIT_KEY = r"[\x00-\x1f\x7f-\x9f]|^\s*$"
@@ -101,7 +102,7 @@ class Intake:
     def _codes(self, rows: Rows) -> Array:
         coded = as_text(rows.cells["arm"]).fill_null("").dictionary_encode()
         indices, names = np.asarray(coded.indices), coded.dictionary.to_pylist()
-        names = list(map(unmarked, names)) if self.source.delimiter else names
+        names = list(map(unescape_name, names)) if self.source.delimiter else names
         lines = np.zeros(len(names), int)
         lines[indices[::-1]] = rows.lines[::-1]
         codes: Array = np.array(list(map(self.code, names, lines.tolist())), np.uint16)[indices]
@@ -140,7 +141,7 @@ class Intake:
         return bool(steps.equals(pa.array(np.arange(self.count, self.count + len(steps))).cast(pa.string())))
 
     def _keys(self, keys: Cells) -> Cells:
-        keys = replaced(keys, r"^'|^ | $|[^ -~]", unmarked) if self.source.delimiter else keys
+        keys = replaced(keys, r"^'|^ | $|[^ -~]", unescape_name) if self.source.delimiter else keys
         keys = pc.if_else(pc.equal(keys, ""), NOTHING, keys)
         unfit = pc.or_(pc.match_substring_regex(keys, UNFIT_KEY), pc.greater(pc.utf8_length(keys), limits.NAME_LENGTH))
         self.fit_keys &= not unfit.true_count

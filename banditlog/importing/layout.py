@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import count, islice, repeat
 from typing import Any
 
@@ -18,24 +18,13 @@ from banditlog.importing.cells import Cells, each_distinct, flags
 from banditlog.importing.intake import Intake
 from banditlog.importing.spool import ahead, in_order
 from banditlog.spec import limits
+from banditlog.text import naturally
 
 BATCH = 32_768  # rows laid out at a time
 LISTED = 1_000_000  # arms in their lists of candidates
 NOTED = 1024  # notes alive at a time: with many more, the garbage collector does most of the work
 ESCAPED = 12  # characters of JSON that one byte of a cell can become, at most
 EXCLUSIONS = 2_000_000_000  # arms not on offer, summed over the rows
-
-
-def naturally(names: Iterable[str]) -> list[str]:
-    """arm2 before arm10, and -1 before 0.25 before 0.5."""
-
-    def key(name: str) -> tuple[Any, ...]:
-        if re.fullmatch(r"-?\d+(\.\d+)?", name, re.ASCII):
-            return 0, float(name), name
-        parts = re.split(r"([0-9]+)", name.casefold())
-        return 1, [int(part) if index % 2 else part for index, part in enumerate(parts)], name
-
-    return sorted(names, key=key)
 
 
 class Layout:

@@ -7,6 +7,7 @@ import attrs
 
 from banditlog.errors import BanditlogError
 from banditlog.importing import numerals, times
+from banditlog.progress import Progress
 from banditlog.spec import limits
 from banditlog.spec.reading import CheckedValue
 from banditlog.spec.run import range_from
@@ -32,7 +33,7 @@ class ImportOptions(TypedDict, total=False):
     decimal: str | None
     dates: str | None
     encoding: str | None
-    progress: Callable[[int, int], None] | None
+    progress: Progress | None
 
 
 @attrs.frozen
@@ -49,7 +50,7 @@ class Settings:
     decimal: str | None
     dates: str | None
     encoding: str | None
-    progress: Callable[[int, int], None]
+    progress: Progress
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:

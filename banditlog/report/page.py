@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from base64 import b64encode
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -28,9 +27,9 @@ from banditlog.spec.policy import number_text
 from banditlog.store import outputs, runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import RunLike
+from banditlog.text import printable
 
 WIDE, NARROW = 8, 4  # inches; a phone gets pictures of its own, because shrunken ones cannot be read
-HIDDEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class ReportOptions(TypedDict, total=False):
@@ -139,7 +138,7 @@ def _percent(share: float | None) -> str:
 
 def _visible(value: Any) -> Any:
     """Spell out what would hide or reorder text. Markup is the templates' own."""
-    return HIDDEN.sub(lambda match: ascii(match[0])[1:-1], value) if type(value) is str else value
+    return printable(value, keep="\t\n") if type(value) is str else value
 
 
 def _template() -> jinja2.Template:

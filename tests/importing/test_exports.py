@@ -4,11 +4,8 @@ import os
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from banditlog import BanditlogError
-from banditlog.importing import cells
 from tests.samples import busy_live_run, experiment
 
 FILES = ["out.csv", "out.tsv", "out.jsonl", "out.parquet", "out.csv.gz"]
@@ -72,12 +69,6 @@ def test_no_cell_of_a_csv_is_a_formula(log, tmp_path):
     log.export(run, tmp_path / "out.csv")
     with (tmp_path / "out.csv").open(encoding="utf-8") as file:
         assert {cell for row in csv.reader(file) for cell in row if cell.lstrip().startswith(tuple("=+-@"))} == {"-2"}
-
-
-@settings(max_examples=300)
-@given(st.text("'=-1 ae\u0301\u00a0"))
-def test_the_mark_comes_off_as_it_went_on(text):
-    assert cells.unmarked(cells.marked(text)) == text
 
 
 def test_parquet_also_keeps_the_range_and_the_arms_never_chosen(log, tmp_path):
