@@ -12,11 +12,11 @@ import attrs
 
 from banditlog.errors import BanditlogError
 from banditlog.importing import delimited, jsonlines, parquet, vowpal
-from banditlog.importing.intake import Intake
-from banditlog.importing.layout import Layout
+from banditlog.importing.builder import EventBuilder
 from banditlog.importing.options import ImportOptions, Settings, settings_from
 from banditlog.importing.source import Source, copy_in, format_of, refuse_packed, scratch_file, sha256_of
 from banditlog.importing.spool import Spool
+from banditlog.importing.validator import RowValidator
 from banditlog.spec.reading import CONTROL
 from banditlog.spec.run import RunSpec
 from banditlog.store import runs
@@ -56,19 +56,19 @@ def import_data(store: Store, source: Any, **options: Unpack[ImportOptions]) -> 
             if copy.format == "parquet":
                 given = {name: value for name, value in options.items() if value is not None}
                 settings = settings_from(parquet.declared(copy) | given)
-            layout = Layout(Intake(copy, READERS[copy.format], settings, spool))
+            builder = EventBuilder(RowValidator(copy, READERS[copy.format], settings, spool))
             os.truncate(scratch, 0)
-            account = {"pulls": layout.intake.count} | +copy.account
-            spec = _spec(layout, origin | {"format": copy.format, "account": account})
+            account = {"pulls": builder.validator.count} | +copy.account
+            spec = _spec(builder, origin | {"format": copy.format, "account": account})
             from banditlog.recording import compile_fold  # brings numba, for which a refusal need not wait
 
             compile_fold()
             store.create()
-            run, already, earlier = store.transact(lambda: _record(store, spec, layout))
+            run, already, earlier = store.transact(lambda: _record(store, spec, builder))
     except OSError as error:
         raise BanditlogError(f"{error.filename or tempfile.gettempdir()}: {error.strerror or error}") from None
     remarks = [f"Run {other.run} is the same data, imported with other options." for other in earlier[-1:]]
-    return Imported(run, already, copy.lines, account, () if already else (*layout.remarks(), *remarks))
+    return Imported(run, already, copy.lines, account, () if already else (*builder.remarks(), *remarks))
 
 
 def _copy(source: Any, path: Path, settings: Settings) -> tuple[Source, dict[str, Any]]:
@@ -85,13 +85,13 @@ def _copy(source: Any, path: Path, settings: Settings) -> tuple[Source, dict[str
     return Source(name, path, form, settings.encoding or "utf-8-sig", settings.named), origin
 
 
-def _spec(layout: Layout, origin: dict[str, Any]) -> RunSpec:
-    intake, settings = layout.intake, layout.intake.settings
+def _spec(builder: EventBuilder, origin: dict[str, Any]) -> RunSpec:
+    validator, settings = builder.validator, builder.validator.settings
     options = ("default_reward", "propensity_of", "decimal", "dates", "encoding")
-    origin["columns"] = intake.source.columns
+    origin["columns"] = validator.source.columns
     origin |= {option: value for option in options if (value := getattr(settings, option)) is not None}
     name = settings.name or _name(origin.get("file", "data"))
-    return RunSpec("imported", name, layout.arms, layout.reward_range, horizon=intake.count, origin=origin)
+    return RunSpec("imported", name, builder.arms, builder.reward_range, horizon=validator.count, origin=origin)
 
 
 def _name(file: str) -> str:
@@ -99,7 +99,7 @@ def _name(file: str) -> str:
     return f"import-{stem}".rstrip("-") if not stem or stem.isdigit() else stem
 
 
-def _record(store: Store, spec: RunSpec, layout: Layout) -> tuple[Run, bool, list[Run]]:
+def _record(store: Store, spec: RunSpec, layout: EventBuilder) -> tuple[Run, bool, list[Run]]:
     """The run, whether it was there already, and the runs that read the same data in another way."""
     specs = {run: runs.spec_of(store, run) for run in runs.listed(store) if run.source == "imported"}
     earlier = [run for run, other in specs.items() if _content(other) == _content(spec)]
@@ -126,7 +126,7 @@ def _content(spec: RunSpec) -> Any:
     return origin.get("unpacked_sha256", origin.get("sha256"))
 
 
-def _holds(store: Store, run: Run, layout: Layout) -> bool:
+def _holds(store: Store, run: Run, layout: EventBuilder) -> bool:
     """Whether the run has just these events, whichever options led to them."""
     chain = Chain(first_digest(spec_digest(runs.spec_text(store, run.spec)), 0))
     for batch in layout.events():

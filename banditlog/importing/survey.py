@@ -11,23 +11,23 @@ import pyarrow.compute as pc
 from banditlog.errors import brief
 from banditlog.importing import context, numerals, times
 from banditlog.importing.cells import Cells, as_text
-from banditlog.importing.intake import Intake
 from banditlog.importing.spool import Spool, Table, in_order
+from banditlog.importing.validator import RowValidator
 from banditlog.spec import limits
 
 LOOKED_AT = 100  # columns, in the search for dates
 
 
-def on_keys(intake: Intake) -> str | None:
+def on_keys(validator: RowValidator) -> str | None:
     """Why the keys cannot be the events' own, if they cannot."""
-    if not intake.fit_keys:
+    if not validator.fit_keys:
         return f"Not all keys are 1 to {limits.NAME_LENGTH} printable characters, so they are kept as context."
-    count, line = _repeats(intake.spool, ["key"])
+    count, line = _repeats(validator.spool, ["key"])
     if not count:
         return None
-    unit = intake.source.unit
+    unit = validator.source.unit
     remark = f"{count:,} row(s) repeat an earlier key, first at {unit} {line}, so the keys are kept as context."
-    count, line = _repeats(intake.spool, [name for name in intake.spool[0].column_names if name != "line"])
+    count, line = _repeats(validator.spool, [name for name in validator.spool[0].column_names if name != "line"])
     if count:
         remark += f" {count:,} of them are identical to an earlier row, first at {unit} {line}; each counts as a pull."
     return remark
@@ -51,9 +51,9 @@ def _repeats(spool: Spool, columns: Sequence[str]) -> tuple[int, int]:
     return count, min(firsts, default=0)
 
 
-def on_dates(intake: Intake) -> str | None:
+def on_dates(validator: RowValidator) -> str | None:
     """Point to a column of dates, where none was found or named as the time."""
-    source, top = intake.source, intake.spool[0][:100]
+    source, top = validator.source, validator.spool[0][:100]
     if "time" in source.columns or "time" in source.named:
         return None
     for name in source.others[:LOOKED_AT]:
@@ -62,7 +62,7 @@ def on_dates(intake: Intake) -> str | None:
             continue
         readings = times.readings(sample, ["dmy", "mdy"])
         if ways := [way for way, values in readings.items() if np.isfinite(values).all()]:
-            if any(_ascending(intake.spool, name, way) for way in ways):
+            if any(_ascending(validator.spool, name, way) for way in ways):
                 return f"Column {brief(name)} holds dates; if they are the times of the decisions, give it as --time."
             return (
                 f"Column {brief(name)} holds dates that are not in order, and the rows keep the order they came in; "

@@ -17,7 +17,7 @@ Reader = Callable[[Source], Iterator[Rows]]
 TOTAL = re.compile(r"(grand |sub)?(total[es]?|all|totaal|sum|summe|gesamt\w*|average|mean|итого|合计|合計):?", re.I)
 
 
-class Spelling:
+class ColumnParser:
     """The ways in which the column of a role may still be read: decimal marks, and for a time also date orders."""
 
     def __init__(self, source: Source, reader: Reader, role: str, decimal: str | None, dates: str | None) -> None:

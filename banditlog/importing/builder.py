@@ -15,8 +15,8 @@ from banditlog.errors import brief, unknown
 from banditlog.events import EVENT, Array, Events, Kind
 from banditlog.importing import context, survey, times
 from banditlog.importing.cells import Cells, each_distinct, flags
-from banditlog.importing.intake import Intake
 from banditlog.importing.spool import ahead, in_order
+from banditlog.importing.validator import RowValidator
 from banditlog.spec import limits
 from banditlog.text import naturally
 
@@ -27,37 +27,44 @@ ESCAPED = 12  # characters of JSON that one byte of a cell can become, at most
 EXCLUSIONS = 2_000_000_000  # arms not on offer, summed over the rows
 
 
-class Layout:
+class EventBuilder:
     """Making one refuses what is wrong with the file as a whole. After that, `events` cannot fail on its content."""
 
-    def __init__(self, intake: Intake) -> None:
-        self.intake, source, settings = intake, intake.source, intake.settings
-        if not 0 < intake.count <= limits.STEPS:
+    def __init__(self, validator: RowValidator) -> None:
+        self.validator, source, settings = validator, validator.source, validator.settings
+        if not 0 < validator.count <= limits.STEPS:
             source.refuse(
-                None, f"a run may have at most {limits.STEPS:,} pulls" if intake.count else "has no decisions"
+                None, f"a run may have at most {limits.STEPS:,} pulls" if validator.count else "has no decisions"
             )
-        intake.check_last_row()
+        validator.check_last_row()
         self.arms = self._arms()
         self.actions = {arm: action for action, arm in enumerate(self.arms)}
-        self.unrewarded = intake.missing["reward"] * (settings.default_reward is None)
-        binary = intake.ones + intake.zeros == intake.count - self.unrewarded > 0
+        self.unrewarded = validator.missing["reward"] * (settings.default_reward is None)
+        binary = validator.ones + validator.zeros == validator.count - self.unrewarded > 0
         self.reward_range = settings.reward_range or ((0.0, 1.0) if binary else None)
-        self.timed = intake.missing["time"] < intake.count
-        self.scale = (1.0 if intake.dated else times.unix_scale(intake.earliest, intake.latest)) if self.timed else None
-        if not intake.ordered and intake.untimed:
+        self.timed = validator.missing["time"] < validator.count
+        self.scale = (
+            (1.0 if validator.dated else times.unix_scale(validator.earliest, validator.latest)) if self.timed else None
+        )
+        if not validator.ordered and validator.untimed:
             problem = (
                 "has no time, and the other rows are not in order; fill it in, or give --time '' to keep the order"
             )
-            source.refuse(intake.untimed, problem)
-        has_keys = "key" in intake.spool[0].column_names
-        self.on_keys, self.on_dates = survey.on_keys(intake) if has_keys else None, survey.on_dates(intake)
+            source.refuse(validator.untimed, problem)
+        has_keys = "key" in validator.spool[0].column_names
+        self.on_keys, self.on_dates = survey.on_keys(validator) if has_keys else None, survey.on_dates(validator)
         self.keyed = has_keys and not self.on_keys
         self._check_contexts()
 
+    @property
+    def intake(self) -> RowValidator:
+        """Another name for `validator`, which `pipeline._record` uses."""
+        return self.validator
+
     def _check_contexts(self) -> None:
         """Contexts are put together twice only where their cells are long enough to pass the limit."""
-        source = self.intake.source
-        for table in self.intake.spool:
+        source = self.validator.source
+        for table in self.validator.spool:
             texts = [cells for cells in table.columns if pa.types.is_string(cells.type)]
             size = sum(pc.max(pc.binary_length(cells)).as_py() or 0 for cells in texts)
             size += sum(len(context.encode(name)) for name in (*table.column_names, *source.columns.values()))
@@ -70,17 +77,17 @@ class Layout:
                     source.refuse(table["line"][row].as_py(), f"{problem}; shorten or drop the longest column")
 
     def _arms(self) -> tuple[str, ...]:
-        intake, source, settings = self.intake, self.intake.source, self.intake.settings
-        numbered = map(str, range(1, max(map(int, intake.codes)))) if source.format == "vw" else ()
+        validator, source, settings = self.validator, self.validator.source, self.validator.settings
+        numbered = map(str, range(1, max(map(int, validator.codes)))) if source.format == "vw" else ()
         for name in (*settings.arms, *numbered):
-            intake.code(name, None)
-        arms = tuple(naturally(intake.codes))
+            validator.code(name, None)
+        arms = tuple(naturally(validator.codes))
         if (arm := settings.propensity_of) is not None:
             if arm not in arms:
                 source.refuse(None, f"--propensity-of: {unknown('arm', arm, arms)}")
-            if len(arms) > 2 or intake.missing["propensity"] == intake.count:
+            if len(arms) > 2 or validator.missing["propensity"] == validator.count:
                 source.refuse(None, "--propensity-of needs two arms, and a column of probabilities in --propensity")
-        if intake.menus * len(arms) - intake.offers > EXCLUSIONS:
+        if validator.menus * len(arms) - validator.offers > EXCLUSIONS:
             source.refuse(
                 None, f"its rows leave out more than {EXCLUSIONS:,} arms in all; import it in shorter periods"
             )
@@ -91,9 +98,9 @@ class Layout:
             yield from _noted(start, numbers, notes)
 
     def _batches(self) -> Iterator[tuple[int, Array, list[Cells | None]]]:
-        actions, start = np.array([self.actions[name] for name in self.intake.codes]), 0
-        size = min(BATCH, LISTED // len(self.arms)) if self.intake.menus else BATCH
-        for table in self.intake.spool if self.intake.ordered else in_order(self.intake.spool, "time"):
+        actions, start = np.array([self.actions[name] for name in self.validator.codes]), 0
+        size = min(BATCH, LISTED // len(self.arms)) if self.validator.menus else BATCH
+        for table in self.validator.spool if self.validator.ordered else in_order(self.validator.spool, "time"):
             for rows in filter(len, table.combine_chunks().to_batches(size)):
                 numbers = np.zeros(len(rows), EVENT)
                 numbers["action"], numbers["step"] = actions[rows["arm"]], np.arange(start, start + len(rows))
@@ -114,15 +121,15 @@ class Layout:
 
     def _contexts(self, rows: dict[str, Cells]) -> Cells | None:
         """Beside the other columns, those that turned out not to be what their names suggested."""
-        intake, named = self.intake, self.intake.source.columns
+        validator, named = self.validator, self.validator.source.columns
         kept = {name[1:]: name for name in rows if name.startswith(".")}
         kept |= {
             named[role]: f"{role} text"
-            for role, used in (("step", intake.counted), ("time", self.scale))
+            for role, used in (("step", validator.counted), ("time", self.scale))
             if role in named and not used
         }
         values = {
-            name: intake.texts[column].values(rows[column]) if column in intake.texts else rows[column]
+            name: validator.texts[column].values(rows[column]) if column in validator.texts else rows[column]
             for name, column in kept.items()
         }
         if "key" in rows and not self.keyed:
@@ -140,18 +147,18 @@ class Layout:
 
     def remarks(self) -> Iterator[str]:
         """What a reader of the results should know about how the file was taken."""
-        intake, source = self.intake, self.intake.source
-        if not intake.ordered:
+        validator, source = self.validator, self.validator.source
+        if not validator.ordered:
             yield f"The rows were put in order of {brief(source.columns.get('time', 'time'))}."
         if self.timed and not self.scale:
             yield "The times are plain numbers, not dates: they order the rows, and are kept as context."
-        if absent := intake.missing["reward"]:
+        if absent := validator.missing["reward"]:
             yield f"{absent:,} pull(s) have no reward" + (
                 "; if that means 0, give --default-reward 0." if self.unrewarded else " and got the default."
             )
         if not self.reward_range:
             yield "The rewards have no declared range, which intervals and some policies need; see --reward-range."
-        if (absent := intake.missing["propensity"]) == intake.count:
+        if (absent := validator.missing["propensity"]) == validator.count:
             likely = [name for name in source.others if re.search("prob|propens|pscore", name, re.I)]
             yield "There are no propensities" + (
                 f"; if {brief(likely[0])} holds them, give --propensity." if likely else "."

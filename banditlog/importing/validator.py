@@ -12,10 +12,10 @@ from banditlog.errors import brief
 from banditlog.events import Array
 from banditlog.importing import context
 from banditlog.importing.cells import NOTHING, Cells, as_text, flags, replaced, trimmed
+from banditlog.importing.column_parser import TOTAL, ColumnParser, Reader
 from banditlog.importing.options import Settings
 from banditlog.importing.rows import Rows
 from banditlog.importing.source import Source
-from banditlog.importing.spelling import TOTAL, Reader, Spelling
 from banditlog.importing.spool import Spool, ahead
 from banditlog.spec import limits
 from banditlog.spec.reading import CONTROL
@@ -25,20 +25,20 @@ ROUNDING = 1e-6  # by which a propensity in single precision may exceed 1
 UNFIT_KEY = r"[\x00-\x1f\x7f-\x9f]|^\s*$"
 
 
-class Intake:
+class RowValidator:
     """The spool's columns are "line", those of the roles, and each other column's name after a dot."""
 
     def __init__(self, source: Source, reader: Reader, settings: Settings, spool: Spool) -> None:
         self.source, self.settings, self.spool = source, settings, spool
-        self.spellings = {
-            role: Spelling(source, reader, role, settings.decimal, settings.dates)
+        self.parsers = {
+            role: ColumnParser(source, reader, role, settings.decimal, settings.dates)
             for role in ("reward", "propensity", "time")
         }
         self.codes: dict[str, int] = {}  # of the arms, in the order in which they appear
         self.pulls = np.zeros(limits.ARMS, int)  # by code
         self.texts: dict[str, context.TextColumn] = {}
         self.count = self.menus = self.offers = 0  # rows; those that list their candidates; the sum of those lists
-        self.missing = dict.fromkeys(self.spellings, 0)
+        self.missing = dict.fromkeys(self.parsers, 0)
         self.ones = self.zeros = 0
         self.total, self.last_reward, self.last_code, self.last_line = 0.0, 0.0, 0, 0
         self.earliest, self.latest, self.ordered, self.untimed = math.inf, -math.inf, True, 0
@@ -49,7 +49,7 @@ class Intake:
             settings.progress(self.count, 0)
 
     def _add(self, rows: Rows) -> None:
-        values = {role: self._values(rows, role) for role in self.spellings}
+        values = {role: self._values(rows, role) for role in self.parsers}
         columns: dict[str, Any] = {"line": rows.lines, "arm": (codes := self._codes(rows))}
         columns |= {
             "reward": self._rewards(rows, values["reward"]),
@@ -77,10 +77,10 @@ class Intake:
     @property
     def dated(self) -> bool:
         """Whether the times are dates, as against plain numbers."""
-        return self.spellings["time"].ways[0].isalpha()
+        return self.parsers["time"].ways[0].isalpha()
 
     def _values(self, rows: Rows, role: str) -> Array:
-        values = self.spellings[role].read(rows) if role in rows.cells else np.full(len(rows.lines), np.nan)
+        values = self.parsers[role].read(rows) if role in rows.cells else np.full(len(rows.lines), np.nan)
         self.missing[role] += int(np.isnan(values).sum())
         return values
 
