@@ -19,8 +19,9 @@ from banditlog.events import excluded_actions
 from banditlog.history.pulls import Filter, Pulls, select
 from banditlog.importing import context
 from banditlog.importing.cells import NOTHING, Cells, each_distinct, joined, replaced
+from banditlog.importing.formats import EXPORTED, FORMATS, SUFFIXES
 from banditlog.importing.parquet import METADATA
-from banditlog.importing.source import SUFFIXES, suffix_of
+from banditlog.importing.source import suffix_of
 from banditlog.importing.times import UTC
 from banditlog.progress import Progress
 from banditlog.spec.lineup import Lineup
@@ -28,7 +29,7 @@ from banditlog.spec.reading import CheckedValue
 from banditlog.store import live, outputs, runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
-from banditlog.text import escape_name
+from banditlog.text import either, escape_name
 
 Columns = dict[str, Cells]
 
@@ -41,14 +42,11 @@ class ExportOptions(TypedDict, total=False):
 
 
 def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Unpack[ExportOptions]) -> int:
-    entry, name = CheckedValue(options, ""), os.fspath(target)
-    entry.table(ExportOptions.__annotations__)
+    given, name = CheckedValue(options, ""), os.fspath(target)
+    given.table(ExportOptions.__annotations__)
     if name != "-" and Path(name).is_file():
         outputs.check_target(Path(name), store.path)
-    implied = SUFFIXES.get(suffix_of(name), None if suffix_of(name) else "csv")
-    if not implied and not entry["format"]:
-        raise BanditlogError(f"{name}: end the name in .csv, .tsv, .jsonl or .parquet, or give --format")
-    form = entry["format"].otherwise(implied).choice(list(dict.fromkeys(SUFFIXES.values())))
+    form = given["format"].choice(EXPORTED) if given["format"] else _implied_format(name)
     if form == "parquet" and name == "-" and sys.stdout.isatty():
         raise BanditlogError("Parquet is not for a terminal; name a file")
     declared = {"arms": runs.arm_names(store, run), "reward_range": runs.spec_of(store, run).reward_range}
@@ -68,6 +66,15 @@ def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Un
                 for lines in _json(parts()) if form == "jsonl" else _delimited(parts(), ",\t"[form == "tsv"]):
                     sink.write(lines)
     return run.pulls
+
+
+def _implied_format(name: str) -> str:
+    suffix = suffix_of(name)
+    form = SUFFIXES.get(suffix) if suffix else "csv"
+    if form not in EXPORTED:
+        suffixes = either(FORMATS[each].suffixes[0] for each in EXPORTED)
+        raise BanditlogError(f"{name}: end the name in {suffixes}, or give --format", code="unsupported-format")
+    return form
 
 
 @contextmanager

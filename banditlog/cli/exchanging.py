@@ -5,10 +5,12 @@ from typing import Any
 import click
 
 from banditlog.cli import options, output
+from banditlog.importing.formats import EXPORTED, FORMATS, VOWPAL
 from banditlog.log import Log
 from banditlog.store.runs import Run
+from banditlog.text import either
 
-TABLES = ["csv", "tsv", "jsonl", "parquet"]
+RECOGNISED = [name for name, each in FORMATS.items() if each.suffixes]
 
 
 @click.command("import")
@@ -20,9 +22,9 @@ TABLES = ["csv", "tsv", "jsonl", "parquet"]
 @click.option("--key", metavar="COLUMN", help="What identifies a decision.  [default: key]")
 @click.option(
     "--format",
-    type=click.Choice([*TABLES, "vw", "vw-adf", "dsjson"], case_sensitive=False),
+    type=click.Choice(list(FORMATS), case_sensitive=False),
     metavar="FORMAT",
-    help="csv, tsv, jsonl or parquet, which need not be named; or Vowpal Wabbit's vw, vw-adf or dsjson.",
+    help=f"{either(RECOGNISED)}, which need not be named; or Vowpal Wabbit's {either(VOWPAL)}.",
 )
 @click.option("--name", metavar="NAME", help="The run's name.  [default: the file's]")
 @options.arms_option("--arms", "Arms that were on offer but never chosen.")
@@ -63,7 +65,7 @@ def import_(log: Log, file: str, arms: list[str], **given: Any) -> None:
 @options.run_argument
 @click.argument("file", default="-", type=click.Path(readable=False, allow_dash=True))
 @click.option(
-    "--format", type=click.Choice(TABLES, case_sensitive=False), help="By default FILE's suffix tells, or else csv."
+    "--format", type=click.Choice(EXPORTED, case_sensitive=False), help="By default FILE's suffix tells, or else csv."
 )
 @options.log_option
 def export(log: Log, run: str, file: str, format: str | None) -> None:

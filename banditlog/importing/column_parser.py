@@ -1,7 +1,6 @@
 """Settling how a column is spelled: one way must fit all of its cells, and two that both fit must agree."""
 
 import re
-from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -9,11 +8,11 @@ from banditlog.errors import brief
 from banditlog.events import Array
 from banditlog.importing import numerals, times
 from banditlog.importing.cells import as_text
+from banditlog.importing.formats import Reader
 from banditlog.importing.numerals import Readings
 from banditlog.importing.rows import Rows
 from banditlog.importing.source import Source
 
-Reader = Callable[[Source], Iterator[Rows]]
 TOTAL = re.compile(r"(grand |sub)?(total[es]?|all|totaal|sum|summe|gesamt\w*|average|mean|итого|合计|合計):?", re.I)
 
 

@@ -7,13 +7,13 @@ import attrs
 
 from banditlog.errors import BanditlogError
 from banditlog.importing import numerals, times
+from banditlog.importing.formats import FORMATS
 from banditlog.progress import Progress
 from banditlog.spec import limits
 from banditlog.spec.reading import CheckedValue
 from banditlog.spec.run import range_from
 
 COLUMNS = ("arm", "reward", "propensity", "time", "key")
-FORMATS = ("csv", "tsv", "jsonl", "parquet", "vw", "vw-adf", "dsjson")
 
 
 class ImportOptions(TypedDict, total=False):

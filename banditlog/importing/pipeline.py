@@ -11,8 +11,9 @@ from typing import Any, Unpack
 import attrs
 
 from banditlog.errors import BanditlogError
-from banditlog.importing import delimited, jsonlines, parquet, vowpal
+from banditlog.importing import parquet
 from banditlog.importing.builder import EventBuilder
+from banditlog.importing.formats import VOWPAL, reader_of
 from banditlog.importing.options import ImportOptions, Settings, settings_from
 from banditlog.importing.source import Source, copy_in, format_of, refuse_packed, scratch_file, sha256_of
 from banditlog.importing.spool import Spool
@@ -26,10 +27,6 @@ from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
 __all__ = ["ImportOptions", "Imported", "import_data"]
-
-VOWPAL = {"vw": vowpal.read_cb, "vw-adf": vowpal.read_adf, "dsjson": vowpal.read_dsjson}
-READERS = {"csv": delimited.read, "tsv": delimited.read, "jsonl": jsonlines.read} | VOWPAL
-READERS |= {"parquet": parquet.read, "frame": parquet.read}
 
 
 @attrs.frozen
@@ -56,7 +53,7 @@ def import_data(store: Store, source: Any, **options: Unpack[ImportOptions]) -> 
             if copy.format == "parquet":
                 given = {name: value for name, value in options.items() if value is not None}
                 settings = settings_from(parquet.declared(copy) | given)
-            builder = EventBuilder(RowValidator(copy, READERS[copy.format], settings, spool))
+            builder = EventBuilder(RowValidator(copy, reader_of(copy.format), settings, spool))
             os.truncate(scratch, 0)
             account = {"pulls": builder.validator.count} | +copy.account
             spec = _spec(builder, origin | {"format": copy.format, "account": account})

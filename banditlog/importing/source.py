@@ -17,10 +17,10 @@ from typing import NoReturn
 import attrs
 
 from banditlog.errors import BanditlogError
+from banditlog.importing.formats import SUFFIXES
 
 BLOCK = 1_000_000  # characters read at a time
 LINE_LENGTH = 16_000_000
-SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
 PACKED = {"bzip2": rb"BZh\d1AY&SY", "xz": rb"\xfd7zXZ", "zstd": rb"\x28\xb5\x2f\xfd", "7-Zip": rb"7z\xbc\xaf"}
 RECORDS = 'write one object a line (in pandas, to_json with orient="records", lines=True)'
 

@@ -12,7 +12,8 @@ from banditlog.errors import brief
 from banditlog.events import Array
 from banditlog.importing import context
 from banditlog.importing.cells import NOTHING, Cells, as_text, flags, replaced, trimmed
-from banditlog.importing.column_parser import TOTAL, ColumnParser, Reader
+from banditlog.importing.column_parser import TOTAL, ColumnParser
+from banditlog.importing.formats import Reader
 from banditlog.importing.options import Settings
 from banditlog.importing.rows import Rows
 from banditlog.importing.source import Source

@@ -1,0 +1,48 @@
+"""The formats that can be imported.
+
+To add one, write a reader in this folder and add a row to `FORMATS`. The `format` option, the command line's choices
+and the recognition of suffixes all follow from that table. A reader takes a `Source` and yields `Rows`.
+
+The command line loads this module as it starts, so readers are named as text: importing them would bring in pyarrow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from banditlog.importing.rows import Rows
+    from banditlog.importing.source import Source
+
+Reader = Callable[["Source"], Iterator["Rows"]]
+
+
+class Format(NamedTuple):
+    reader: str  # "module.function", in this folder
+    suffixes: tuple[str, ...] = ()  # a file with one of these needs no `format`
+    exported: bool = False  # whether exporting.py can also write it
+    vowpal: bool = False  # Vowpal Wabbit's formats fix what each field means, so they take no column options
+
+
+FORMATS = {
+    "csv": Format("delimited.read", suffixes=(".csv",), exported=True),
+    "tsv": Format("delimited.read", suffixes=(".tsv",), exported=True),
+    "jsonl": Format("jsonlines.read", suffixes=(".jsonl", ".ndjson"), exported=True),
+    "parquet": Format("parquet.read", suffixes=(".parquet",), exported=True),
+    "vw": Format("vowpal.read_cb", vowpal=True),
+    "vw-adf": Format("vowpal.read_adf", vowpal=True),
+    "dsjson": Format("vowpal.read_dsjson", vowpal=True),
+}
+
+SUFFIXES = {suffix: name for name, each in FORMATS.items() for suffix in each.suffixes}
+EXPORTED = [name for name, each in FORMATS.items() if each.exported]
+VOWPAL = [name for name, each in FORMATS.items() if each.vowpal]
+
+
+def reader_of(name: str) -> Reader:
+    """The reader of a format. A data frame has the format "frame", and is read from a Parquet copy."""
+    module, function = FORMATS["parquet" if name == "frame" else name].reader.split(".")
+    reader: Reader = getattr(import_module(f"banditlog.importing.{module}"), function)
+    return reader
