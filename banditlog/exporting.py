@@ -73,7 +73,7 @@ def _implied_format(name: str) -> str:
     form = SUFFIXES.get(suffix) if suffix else "csv"
     if form not in EXPORTED:
         suffixes = either(FORMATS[each].suffixes[0] for each in EXPORTED)
-        raise BanditlogError(f"{name}: end the name in {suffixes}, or give --format", code="unsupported-format")
+        raise BanditlogError(f"{name}: end the name in {suffixes}, or give `format`", code="unsupported-format")
     return form
 
 

@@ -10,6 +10,8 @@ from typing import Any
 FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?\Z)\s*[=+\-@]|[\t\r]")
 # Control characters, line separators, marks that reorder text, and halves of surrogate pairs.
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# How a message names an option, such as `reward_range` or `default_reward=0`.
+OPTION = r"`\w+(?:=[^`]+)?`"
 
 
 def escape_formula(text: str) -> str:
@@ -65,6 +67,12 @@ def natural_key(name: str) -> tuple[Any, ...]:
 def naturally(names: Iterable[str]) -> list[str]:
     """The names in the order of `natural_key`."""
     return sorted(names, key=natural_key)
+
+
+def split_at_options(message: str) -> list[str]:
+    """A message in parts, of which every second one is an option that it names, without the backticks."""
+    parts = re.split(f"({OPTION})", message)
+    return [part.strip("`") if index % 2 else part for index, part in enumerate(parts)]
 
 
 def either(words: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from banditlog.cli import auditing, exchanging, history, live, pictures, rescoring, simulating
+from banditlog.cli.flags import with_flags
 from banditlog.cli.repeats import refuse_repeats
 from banditlog.errors import BanditlogError, TamperedError
 from banditlog.text import printable
@@ -31,7 +32,8 @@ class Commands(click.Group):
             finally:
                 sys.stdout.flush()
         except BanditlogError as error:
-            message, status = str(error), 3 if isinstance(error, TamperedError) else 1
+            message = with_flags(str(error))
+            status = 3 if isinstance(error, TamperedError) else 1
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(1)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from banditlog.cli import options, output
+from banditlog.cli.flags import with_flags
 from banditlog.cli.tables import Figure, number, rounded
 from banditlog.log import Log
 from banditlog.text import printable
@@ -142,8 +143,9 @@ def _report(report: "Audit", passed: str) -> None:
         first = next((each for each in report.findings if each.step is not None), None)
         where = f" The first step that differs is {first.step}, in run {first.run}." if first else ""
         output.say(passed if report.ok else f"Failed, with {len(report.findings)} finding(s).{where}")
-    for remark in report.notes if output.form() != "json" else ():
-        output.note(f"Note: {remark}.")
+    if output.form() != "json":
+        for remark in report.notes:
+            output.note(f"Note: {with_flags(remark)}.")
     if not report.ok:
         click.get_current_context().exit(FAILED)
 

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from banditlog.cli import options, output
+from banditlog.cli.flags import with_flags
 from banditlog.importing.formats import EXPORTED, FORMATS, VOWPAL
 from banditlog.log import Log
 from banditlog.store.runs import Run
@@ -57,8 +58,9 @@ def import_(log: Log, file: str, arms: list[str], **given: Any) -> None:
         output.note(f"This file is already in the log, as run {run.run} ({run.name}). Nothing was added.")
         return
     account = ", ".join(f"{count:,} {what}" for what, count in imported.account.items())
-    for remark in (f"Read {imported.lines:,} line(s): {account}.", *imported.remarks):
-        output.note(remark)
+    output.note(f"Read {imported.lines:,} line(s): {account}.")
+    for remark in imported.remarks:
+        output.note(with_flags(remark))
 
 
 @click.command()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from banditlog.cli import options, output
+from banditlog.cli.flags import with_flags
 from banditlog.cli.tables import Figure, interval, rounded, with_bar
 from banditlog.errors import TamperedError, unknown
 from banditlog.events import excluded_actions
@@ -134,7 +135,7 @@ def state(log: Log, run: str, at: int | None) -> None:
     most = max(arm.n for arm in arms) or 1
     output.show_records(type(arms[0]), arms, with_bar(columns, lambda arm: arm.n / most))
     if arms[0].caution and output.form() == "text":
-        output.say(arms[0].caution)
+        output.say(with_flags(arms[0].caution))
 
 
 @click.command()

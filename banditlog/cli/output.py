@@ -15,6 +15,7 @@ import attrs
 import click
 
 from banditlog.cli import tables
+from banditlog.cli.flags import MESSAGE_FIELDS, with_flags
 from banditlog.cli.tables import Row
 from banditlog.progress import Progress
 from banditlog.text import escape_formula, printable
@@ -40,6 +41,9 @@ def plain(value: Any) -> Any:
     """A value as JSON can hold it: NaN is null, and infinities are the text "inf" and "-inf"."""
     if attrs.has(type(value)):
         value = attrs.asdict(value, recurse=False)
+        for name in MESSAGE_FIELDS:
+            if name in value:
+                value[name] = _message(value[name])
     if isinstance(value, Mapping):
         return {key: plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -58,11 +62,33 @@ def show_records(kind: type, records: Iterable[Any], brief: Mapping[str, Callabl
     if form() == "text":
         show_rows(list(brief), ([cell(record) for cell in brief.values()] for record in records))
     else:
-        show_rows(fields := list(attrs.fields_dict(kind)), map(attrgetter(*fields), records))
+        names = list(attrs.fields_dict(kind))
+        rows: Iterable[Row] = map(attrgetter(*names), records)
+        for index, name in enumerate(names):
+            if name in MESSAGE_FIELDS:
+                rows = _with_messages(rows, index)
+        show_rows(names, rows)
+
+
+def _with_messages(rows: Iterable[Row], index: int) -> Iterator[Row]:
+    for row in rows:
+        yield (*row[:index], _message(row[index]), *row[index + 1 :]) if row[index] else row
 
 
 def fields(*names: str) -> dict[str, Callable[[Any], Any]]:
-    return {name: attrgetter(name) for name in names}
+    """Columns that show these fields of a record."""
+    return {name: _message_in(name) if name in MESSAGE_FIELDS else attrgetter(name) for name in names}
+
+
+def _message_in(name: str) -> Callable[[Any], Any]:
+    return lambda record: _message(getattr(record, name))
+
+
+def _message(value: Any) -> Any:
+    """A message, or a list of them, with flags for the options that it names."""
+    if isinstance(value, list | tuple):
+        return [_message(each) for each in value]
+    return with_flags(value) if isinstance(value, str) else value
 
 
 def show_rows(names: Sequence[str], rows: Iterable[Row]) -> None:

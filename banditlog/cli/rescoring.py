@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from banditlog.cli import options, output
+from banditlog.cli.flags import with_flags
 from banditlog.cli.tables import Figure, interval, rounded
 from banditlog.log import Log
 
@@ -59,7 +60,8 @@ def rescore(log: Log, run: str, policy: tuple[str, ...], **settings: Any) -> Non
 
 def _explain(score: "Score") -> None:
     output.say()
-    output.say(score.policy + ("" if score.group is None else f" in {score.group!r}") + f": {score.verdict}")
+    subject = score.policy if score.group is None else f"{score.policy} in {score.group!r}"
+    output.say(f"{subject}: {with_flags(score.verdict)}")
     if score.difference is not None:
         doubt = interval(score.difference_low, score.difference_high, 3)
         output.say(f"Difference from the logged policy: {score.difference:+.3g} ({doubt}).", "  ")

@@ -48,7 +48,7 @@ class EventBuilder:
         )
         if not validator.ordered and validator.untimed:
             problem = (
-                "has no time, and the other rows are not in order; fill it in, or give --time '' to keep the order"
+                'has no time, and the other rows are not in order; fill it in, or give `time=""` to keep the order'
             )
             source.refuse(validator.untimed, problem)
         has_keys = "key" in validator.spool[0].column_names
@@ -84,9 +84,9 @@ class EventBuilder:
         arms = tuple(naturally(validator.codes))
         if (arm := settings.propensity_of) is not None:
             if arm not in arms:
-                source.refuse(None, f"--propensity-of: {unknown('arm', arm, arms)}")
+                source.refuse(None, f"`propensity_of`: {unknown('arm', arm, arms)}")
             if len(arms) > 2 or validator.missing["propensity"] == validator.count:
-                source.refuse(None, "--propensity-of needs two arms, and a column of probabilities in --propensity")
+                source.refuse(None, "`propensity_of` needs two arms, and a column of probabilities in `propensity`")
         if validator.menus * len(arms) - validator.offers > EXCLUSIONS:
             source.refuse(
                 None, f"its rows leave out more than {EXCLUSIONS:,} arms in all; import it in shorter periods"
@@ -154,14 +154,14 @@ class EventBuilder:
             yield "The times are plain numbers, not dates: they order the rows, and are kept as context."
         if absent := validator.missing["reward"]:
             yield f"{absent:,} pull(s) have no reward" + (
-                "; if that means 0, give --default-reward 0." if self.unrewarded else " and got the default."
+                "; if that means 0, give `default_reward=0`." if self.unrewarded else " and got the default."
             )
         if not self.reward_range:
-            yield "The rewards have no declared range, which intervals and some policies need; see --reward-range."
+            yield "The rewards have no declared range, which intervals and some policies need; see `reward_range`."
         if (absent := validator.missing["propensity"]) == validator.count:
             likely = [name for name in source.others if re.search("prob|propens|pscore", name, re.I)]
             yield "There are no propensities" + (
-                f"; if {brief(likely[0])} holds them, give --propensity." if likely else "."
+                f"; if {brief(likely[0])} holds them, give `propensity`." if likely else "."
             )
         elif absent:
             yield f"{absent:,} pull(s) have no propensity."

@@ -58,10 +58,12 @@ class ColumnParser:
         if "dmy" in self.ways:
             if "." in cell[:3]:
                 return "dmy"
-            self.source.refuse(line, f"time {brief(cell)} may have the day or the month first; give --dates dmy or mdy")
+            self.source.refuse(
+                line, f'time {brief(cell)} may have the day or the month first; give `dates="dmy"` or `dates="mdy"`'
+            )
         habit = "," if self.source.delimiter == ";" else "."
         if not self.source.decimal and habit not in cell:
-            problem = f"{self.role} {brief(cell)} may have decimals or thousands; give --decimal . or --decimal ,"
+            problem = f'{self.role} {brief(cell)} may have decimals or thousands; give `decimal="."` or `decimal=","`'
             self.source.refuse(line, problem)
         return self.source.decimal or habit
 
@@ -72,7 +74,7 @@ class ColumnParser:
         elif TOTAL.fullmatch(self._cell(rows, row)):
             problem = "looks like the label of a totals row; delete that row"
         elif self.role == "time":
-            problem = "is not a date or a number; write it like 2024-01-31 09:30:00, or give --time '' to use no times"
+            problem = 'is not a date or a number; write it like 2024-01-31 09:30:00, or give `time=""` to use no times'
         else:
             problem = "is not a finite number; correct it, or leave it empty if it is not known"
         self.source.refuse(rows.lines[row], f"{self.role} {brief(self._cell(rows, row))} {problem}")

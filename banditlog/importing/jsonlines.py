@@ -42,7 +42,7 @@ def _records(source: Source) -> Iterator[tuple[int, Record]]:
     def keys_of(names: tuple[str, ...]) -> dict[str, str]:
         roles = roles_of(source, names, line)
         if "arm" not in roles and "_label_cost" in names:
-            source.refuse(line, "this is a decision of Vowpal Wabbit; give --format dsjson")
+            source.refuse(line, 'this is a decision of Vowpal Wabbit; give `format="dsjson"`')
         if "arm" not in source.columns:
             require_columns(source, names)
         source.others = source.others or [name for index, name in enumerate(names) if index not in roles.values()]

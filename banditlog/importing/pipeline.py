@@ -74,7 +74,7 @@ def _copy(source: Any, path: Path, settings: Settings) -> tuple[Source, dict[str
         return Source("data", path, "frame", "", settings.named), {"sha256": sha256_of(path)}
     file = os.fspath(source)
     if settings.format in VOWPAL and (settings.named or settings.propensity_of):
-        raise BanditlogError(f"--format {settings.format} fixes what each field means; leave out the column options")
+        raise BanditlogError(f'`format="{settings.format}"` fixes what each field means; leave out the column options')
     hashes = copy_in(file, path)
     refuse_packed(file, path)
     name, form = "standard input" if file == "-" else file, settings.format or format_of(file, path)

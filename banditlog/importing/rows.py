@@ -66,10 +66,10 @@ def require_columns(source: Source, names: Sequence[str]) -> None:
         if matches(names, role, source.named):
             continue
         if source.named.get(role):
-            source.refuse(None, f"--{role}: {unknown('column', source.named[role], names)}")
+            source.refuse(None, f"`{role}`: {unknown('column', source.named[role], names)}")
         if role in NEEDED:
             listed = ", ".join(map(brief, names[:12])) + ", ..." * (len(names) > 12)
-            source.refuse(None, f"no column is called {' or '.join(NAMES[role])}; give --{role} with one of {listed}")
+            source.refuse(None, f"no column is called {' or '.join(NAMES[role])}; give `{role}` with one of {listed}")
 
 
 class Header:

@@ -68,7 +68,7 @@ class Source:
         except UnicodeError as error:
             line = first + text.count("\n", 0, error.start) if isinstance(error, UnicodeEncodeError) else None
             expected = self.encoding.removesuffix("-sig").upper()
-            self.refuse(line, f"not {expected} text; save it as UTF-8, or give --encoding, such as cp1252 or utf-16")
+            self.refuse(line, f"not {expected} text; save it as UTF-8, or give `encoding`, such as cp1252 or utf-16")
         except LookupError:
             self.refuse(None, f"unknown encoding {self.encoding!r}")
 
@@ -134,7 +134,9 @@ def format_of(file: str, copy: Path) -> str:
     """Vowpal Wabbit's formats look too much like one another to be told apart, so they are never the answer."""
     head, suffix = _head(copy), suffix_of(file)
     if suffix == ".vw":
-        raise BanditlogError(f"{file}: give --format vw (a decision a line) or --format vw-adf (a block of lines each)")
+        raise BanditlogError(
+            f'{file}: give `format="vw"` (a decision a line) or `format="vw-adf"` (a block of lines each)'
+        )
     if head.startswith(b"PAR1"):
         return "parquet"
     return SUFFIXES.get(suffix) or ("jsonl" if suffix == ".json" or head.lstrip().startswith(b"{") else "csv")

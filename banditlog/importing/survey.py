@@ -63,10 +63,10 @@ def on_dates(validator: RowValidator) -> str | None:
         readings = times.readings(sample, ["dmy", "mdy"])
         if ways := [way for way, values in readings.items() if np.isfinite(values).all()]:
             if any(_ascending(validator.spool, name, way) for way in ways):
-                return f"Column {brief(name)} holds dates; if they are the times of the decisions, give it as --time."
+                return f"Column {brief(name)} holds dates; if they are the times of the decisions, give it as `time`."
             return (
                 f"Column {brief(name)} holds dates that are not in order, and the rows keep the order they came in; "
-                "to order them by it, give it as --time."
+                "to order them by it, give it as `time`."
             )
     return None
 

@@ -126,7 +126,7 @@ class RowValidator:
         chosen = np.minimum(given, 1)
         if (arm := self.settings.propensity_of) is not None:
             chosen = np.where(codes == self.codes.get(arm, -1), chosen, 1 - chosen)
-        hint = "; if the column is the probability of one arm of two, name it with --propensity-of" * (arm is None)
+        hint = "; if the column is the probability of one arm of two, name it with `propensity_of`" * (arm is None)
         self._insist(rows, chosen == 0, given, "propensity {} gives the chosen arm no chance" + hint)
         return chosen
 
@@ -181,5 +181,5 @@ class RowValidator:
         # "All" is what pandas calls its margins, but may be an arm too: then it is paid like one.
         ordinary = name.casefold() == "all" and self.last_reward in (0, 1) and self.last_reward != rest
         if summed or (TOTAL.fullmatch(name) and not ordinary):
-            problem = f"{brief(name)} looks like a totals row; delete it or, if it is an arm, name it with --arms"
+            problem = f"{brief(name)} looks like a totals row; delete it or, if it is an arm, name it with `arms`"
             self.source.refuse(self.last_line, problem)

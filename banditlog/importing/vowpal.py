@@ -92,8 +92,8 @@ def _cb(source: Source) -> Iterator[tuple[int, Record]]:
             continue
         example = _example(source, line, text)
         if example.shared or not all(1 <= action <= limits.ARMS for action in example.listed):
-            problem = f"--format vw has no shared lines, and actions from 1 to {limits.ARMS:,}"
-            source.refuse(line, f"{problem}; for blocks of candidates give --format vw-adf")
+            problem = f'`format="vw"` has no shared lines, and actions from 1 to {limits.ARMS:,}'
+            source.refuse(line, f'{problem}; for blocks of candidates give `format="vw-adf"`')
         if not example.observed:
             source.account["without a chosen action"] += 1
             continue
@@ -111,7 +111,9 @@ def _adf(source: Source) -> Iterator[tuple[int, Record]]:
         for line, text in lines:
             example = _example(source, line, text)
             if (example.shared and (count or shared)) or (example.observed and chosen):
-                source.refuse(line, "a new decision starts here without an empty line; for one a line give --format vw")
+                source.refuse(
+                    line, 'a new decision starts here without an empty line; for one a line give `format="vw"`'
+                )
             if count == limits.ARMS:
                 source.refuse(line, f"a decision may have at most {limits.ARMS:,} candidates")
             if example.observed:

@@ -15,6 +15,8 @@ from matplotlib.font_manager import fontManager, get_font
 from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from banditlog.text import split_at_options
+
 # Both palettes were made for colour-blind readers: Okabe and Ito's for policies, and Paul Tol's muted one for arms.
 POLICY_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
 ARM_COLOURS = ("#332288", "#DDCC77", "#117733", "#88CCEE", "#882255", "#44AA99", "#CC6677", "#999933", "#AA4499")
@@ -115,7 +117,8 @@ class Canvas:
 
     def heading(self, title: str, remarks: Sequence[str]) -> None:
         """The title, and under it what a reader must know to read the picture rightly."""
-        lines = textwrap.wrap(" ".join(remarks), int(self.width * (LETTERS + 1.5)))
+        text = "".join(split_at_options(" ".join(remarks)))  # without the backticks
+        lines = textwrap.wrap(text, int(self.width * (LETTERS + 1.5)))
         self.grow(0.35 + 0.16 * len(lines))
         height = self.figure.get_figheight()
         top = self.figure.text(0.1 / self.width, 1 - 0.1 / height, "", fontsize=SIZE + 3, va="top")

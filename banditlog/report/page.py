@@ -27,7 +27,7 @@ from banditlog.spec.policy import number_text
 from banditlog.store import outputs, runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import RunLike
-from banditlog.text import printable
+from banditlog.text import printable, split_at_options
 
 WIDE, NARROW = 8, 4  # inches; a phone gets pictures of its own, because shrunken ones cannot be read
 
@@ -104,7 +104,7 @@ def _parts(
         "arms": attempt("the arms", sections.arms, series, subject),
         "changes": attempt("the changes", sections.changes, store, subject),
         "digests": attempt("the digests", sections.digests, store, subject),
-        "worlds": sections.worlds(subject),
+        "setting": sections.setting(subject),
         "pictures": [attempt(f"the {kind} plot", _picture, series, subject, kind) for kind in _kinds(subject)],
     }
 
@@ -146,5 +146,10 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=loader, autoescape=True, finalize=_visible, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"figure": _figure, "percent": _percent, "exact": number_text}
+    environment.filters |= {
+        "figure": _figure,
+        "percent": _percent,
+        "exact": number_text,
+        "split_at_options": split_at_options,
+    }
     return environment.get_template("page.html")

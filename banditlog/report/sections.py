@@ -72,7 +72,7 @@ def changes(store: Store, subject: Subject) -> list[dict[str, Any]]:
     return found
 
 
-def worlds(subject: Subject) -> list[tuple[str, str]]:
+def setting(subject: Subject) -> list[tuple[str, str]]:
     """The simulated environment, or where an import came from, as names and text."""
     spec = subject.groups[0].spec
     if not (world := spec.environment):

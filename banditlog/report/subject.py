@@ -77,7 +77,8 @@ def _find(store: Store, run: RunLike) -> Run:
 
 def _finished(study: Study) -> Study:
     if not study.policies:
-        raise BanditlogError(f"{study.spec.name} has no finished run; give a run's number, or 'banditlog run --resume'")
+        remedy = "give a run's number, or 'banditlog run' with `resume=True`"
+        raise BanditlogError(f"{study.spec.name} has no finished run; {remedy}")
     return study
 
 

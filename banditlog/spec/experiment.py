@@ -51,7 +51,9 @@ def load_experiment(
     """Load a built-in name, a path or a table of experiment keys. Keywords replace what the spec says."""
     entry, beside = _entry(experiment)
     if entry["select"] or entry["score"] or entry["posterior"]:
-        entry.refuse("this is a policy, not an experiment; try run --bernoulli 0.1,0.5 --policy with this file")
+        entry.refuse(
+            "this is a policy, not an experiment; try 'banditlog run' with `bernoulli=[0.1, 0.5]` and `policy=\"FILE\"`"
+        )
     entry.table(("name", "about", *TOP_KEYS, "environment", "policies"))
 
     def given(key: str, value: int | None) -> CheckedValue:

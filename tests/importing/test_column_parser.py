@@ -36,7 +36,7 @@ def test_a_late_date_settles_the_order_of_day_and_month(load, read, small_blocks
 
 def test_dates_that_stay_in_doubt_need_the_option(load, read, refusal):
     text = column("time", ["01/01/2024", "01/02/2024"])
-    assert "line 3: time '01/02/2024' may have the day or the month first; give --dates" in refusal(text)
+    assert "line 3: time '01/02/2024' may have the day or the month first; give `dates=" in refusal(text)
     days = [np.diff(read(load(text, dates=order), "time"))[0] / 86400e6 for order in ("dmy", "mdy")]
     assert days == [31, 1]
 

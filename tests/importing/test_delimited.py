@@ -61,7 +61,7 @@ def test_a_table_as_people_save_it_gives_the_clean_files_result(load, read, way)
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_is_named_not_guessed(load, read, refusal, encoding):
-    assert "give --encoding" in refusal(CLEAN.encode(encoding))
+    assert "give `encoding`" in refusal(CLEAN.encode(encoding))
     assert read(load(CLEAN.encode(encoding), encoding=encoding), "arm") == ["café", "blue", "café"]
 
 

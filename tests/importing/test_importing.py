@@ -202,7 +202,7 @@ def test_a_wrong_frame_is_refused(log, frame, message):
     [
         ("", {}, "the file is empty"),
         ("arm,reward\n", {}, "has no decisions"),
-        ("Title\nitem,click\n1,1\n", {}, "no column is called arm or action; give --arm with one of 'item', 'click'"),
+        ("Title\nitem,click\n1,1\n", {}, "no column is called arm or action; give `arm` with one of 'item', 'click'"),
         (CLEAN, {"propensity": "propensty"}, "did you mean 'propensity'"),
         ("arm,reward,Reward\na,1,0\n", {}, "line 1: 2 columns are called 'reward'"),
         (CLEAN + "a,1,0\n", {}, "line 5: propensity 0 gives the chosen arm no chance"),
@@ -227,7 +227,7 @@ def test_a_wrong_frame_is_refused(log, frame, message):
         ('[{"arm":1,"reward":1}]', {"format": "jsonl"}, "line 1: not a JSON object"),
         ('{"arm":1,"reward":1}\n{"reward":1}', {"format": "jsonl"}, "line 2: the arm is empty"),
         ('{"arm":"\\ud800","reward":1}', {"format": "jsonl"}, "line 1: holds"),
-        ('{"arm":1,"click":1}', {"format": "jsonl"}, "give --reward with one of 'arm', 'click'"),
+        ('{"arm":1,"click":1}', {"format": "jsonl"}, "give `reward` with one of 'arm', 'click'"),
     ],
 )
 def test_a_wrong_file_is_refused_with_its_cause_and_leaves_no_log(refusal, content, options, message):

@@ -23,7 +23,7 @@ def test_a_column_of_dates_is_pointed_out_with_its_order(log, load, small_blocks
         imported = log.import_data(pd.DataFrame(rows).astype({"the date": "datetime64[us]"}))
     else:
         imported = load(pd.DataFrame(rows).to_csv() if form == "csv" else "\n".join(map(json.dumps, rows)), f"x.{form}")
-    [remark] = [each for each in imported.remarks if "--time" in each]
+    [remark] = [each for each in imported.remarks if "`time`" in each]
     assert "'the date' holds dates" in remark
     assert ("not in order" in remark) == (last == "2024-01-01")
 

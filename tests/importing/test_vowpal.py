@@ -41,14 +41,18 @@ def test_dsjson_aligns_p_with_the_ranking_and_accounts_for_what_is_no_decision(l
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("1:0:0.5 | a\n0:1:0.5 | a\n", {"format": "vw"}, "line 2: --format vw has no shared lines, and actions from 1"),
+        (
+            "1:0:0.5 | a\n0:1:0.5 | a\n",
+            {"format": "vw"},
+            'line 2: `format="vw"` has no shared lines, and actions from 1',
+        ),
         ("1:0:0.5 2:1:0.5 | a\n", {"format": "vw"}, "line 1: 2 labels have a probability"),
         ("1:x:0.5 | a\n", {"format": "vw"}, "line 1: label '1:x:0.5' is not"),
         ("1:1:0 | a\n", {"format": "vw"}, "line 1: propensity 0"),
         ("1:0:0.5 | a\n", {"format": "vw", "reward": "cost"}, "fixes what each field means"),
-        ("1:0:0.5 | a\n", {"file": "theirs.vw"}, "give --format vw"),
+        ("1:0:0.5 | a\n", {"file": "theirs.vw"}, 'give `format="vw"`'),
         ("1:0:0.5 | a\n2:0:0.5 | a\n", {"format": "vw-adf"}, "line 2: a new decision starts here"),
-        (event(), {"file": "theirs.json"}, "give --format dsjson"),
+        (event(), {"file": "theirs.json"}, 'give `format="dsjson"`'),
         (event(_outcomes=[]), {"format": "dsjson"}, "line 1: _outcomes marks"),
         (event(_labelIndex=2), {"format": "dsjson"}, "must name one chosen action"),
         (event("x"), {"format": "dsjson"}, "action 2 is not among the 1 candidate(s)"),

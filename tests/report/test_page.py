@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from banditlog import Log
+from banditlog import Audit, Log
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 TRIAL = {
@@ -168,3 +168,11 @@ def test_in_a_browser_it_prints_on_a_few_pages(browser, shop):
     browser.open(shop, 1200)
     pdf = base64.b64decode(browser.call("Page.printToPDF")["data"])
     assert 2 <= len(re.findall(rb"/Type /Page\b", pdf)) <= 8
+
+
+def test_an_option_in_a_message_is_shown_as_code_and_markup_as_text(log, tmp_path, monkeypatch):
+    log.import_data({"arm": ["a", "b"], "reward": [0, 1]})
+    notes = ['<b> and `format="<i>"`']
+    monkeypatch.setattr("banditlog.report.page.audit", lambda *_, **__: Audit(True, 2, 1, [], notes))
+    html = log.report(tmp_path / "r.html").path.read_text()
+    assert "Note: &lt;b&gt; and <code>format=&#34;&lt;i&gt;&#34;</code>." in html
