@@ -7,12 +7,21 @@ command line turns that into its flag.
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
+from typing import Any
 
 
 class BanditlogError(Exception):
     """Bad input or a failed operation. The message says what is wrong, where, and what to do.
 
     `code` names the kind of failure, for programs. Unlike the message, it stays the same from release to release.
+    Each class has its own, and some failures have a more specific one:
+
+    - "too-large": the input is past a limit;
+    - "ambiguous": the input can be read in two ways, and the message says how to settle it;
+    - "unreadable-file": a file is missing, damaged, or not in its encoding;
+    - "unsupported-format": a file is of a kind that is not read or written;
+    - "missing-column": a table lacks a column that is needed or was named;
+    - "not-found": nothing has the name that was given.
     """
 
     code = "invalid"
@@ -21,6 +30,14 @@ class BanditlogError(Exception):
         super().__init__(message)
         if code:
             self.code = code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By default, unpickling calls the class with the finished message, which some subclasses do not take.
+        return _unpickled, (type(self), self.args), self.__dict__
+
+
+def _unpickled(kind: type[BanditlogError], arguments: tuple[Any, ...]) -> BanditlogError:
+    return kind.__new__(kind, *arguments)
 
 
 class SpecError(BanditlogError):

@@ -32,10 +32,10 @@ class EventBuilder:
 
     def __init__(self, validator: RowValidator) -> None:
         self.validator, source, settings = validator, validator.source, validator.settings
-        if not 0 < validator.count <= limits.STEPS:
-            source.refuse(
-                None, f"a run may have at most {limits.STEPS:,} pulls" if validator.count else "has no decisions"
-            )
+        if not validator.count:
+            source.refuse(None, "has no decisions")
+        if validator.count > limits.STEPS:
+            source.refuse(None, f"a run may have at most {limits.STEPS:,} pulls", "too-large")
         validator.check_last_row()
         self.arms = self._arms()
         self.actions = {arm: action for action, arm in enumerate(self.arms)}
@@ -71,10 +71,13 @@ class EventBuilder:
             if size * ESCAPED <= limits.CONTEXT_LENGTH:
                 continue
             contexts = self._contexts({name: table[name].combine_chunks() for name in table.column_names})
-            if contexts is not None:
-                for row in np.flatnonzero(flags(pc.greater(pc.utf8_length(contexts), limits.CONTEXT_LENGTH)))[:1]:
-                    problem = f"a context may have at most {limits.CONTEXT_LENGTH:,} characters as JSON"
-                    source.refuse(table["line"][row].as_py(), f"{problem}; shorten or drop the longest column")
+            if contexts is None:
+                continue
+            too_long = flags(pc.greater(pc.utf8_length(contexts), limits.CONTEXT_LENGTH))
+            if too_long.any():
+                line = table["line"][too_long.argmax()].as_py()
+                problem = f"a context may have at most {limits.CONTEXT_LENGTH:,} characters as JSON"
+                source.refuse(line, f"{problem}; shorten or drop the longest column", "too-large")
 
     def _arms(self) -> tuple[str, ...]:
         validator, source, settings = self.validator, self.validator.source, self.validator.settings
@@ -88,9 +91,8 @@ class EventBuilder:
             if len(arms) > 2 or validator.missing["propensity"] == validator.count:
                 source.refuse(None, "`propensity_of` needs two arms, and a column of probabilities in `propensity`")
         if validator.menus * len(arms) - validator.offers > EXCLUSIONS:
-            source.refuse(
-                None, f"its rows leave out more than {EXCLUSIONS:,} arms in all; import it in shorter periods"
-            )
+            problem = f"its rows leave out more than {EXCLUSIONS:,} arms in all; import it in shorter periods"
+            source.refuse(None, problem, "too-large")
         return arms
 
     def events(self) -> Iterator[Events]:

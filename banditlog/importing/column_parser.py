@@ -58,14 +58,13 @@ class ColumnParser:
         if "dmy" in self.ways:
             if "." in cell[:3]:
                 return "dmy"
-            self.source.refuse(
-                line, f'time {brief(cell)} may have the day or the month first; give `dates="dmy"` or `dates="mdy"`'
-            )
-        habit = "," if self.source.delimiter == ";" else "."
-        if not self.source.decimal and habit not in cell:
-            problem = f'{self.role} {brief(cell)} may have decimals or thousands; give `decimal="."` or `decimal=","`'
-            self.source.refuse(line, problem)
-        return self.source.decimal or habit
+            problem = f"time {brief(cell)} may have the day or the month first"
+            self.source.refuse(line, f'{problem}; give `dates="dmy"` or `dates="mdy"`', "ambiguous")
+        usual_mark = "," if self.source.delimiter == ";" else "."
+        if not self.source.decimal and usual_mark not in cell:
+            problem = f"{self.role} {brief(cell)} may have decimals or thousands"
+            self.source.refuse(line, f'{problem}; give `decimal="."` or `decimal=","`', "ambiguous")
+        return self.source.decimal or usual_mark
 
     def _refuse(self, rows: Rows, row: int) -> None:
         alone = self.readings(rows.cells[self.role][row : row + 1], self.allowed)

@@ -70,13 +70,13 @@ def _header(source: Source, text: str) -> tuple[list[str], int]:
     ]
     if not rows:
         require_columns(source, text.split("\n", 1)[:1])
-        source.refuse(1, "the header is too long")
+        source.refuse(1, "the header is too long", "too-large")
     # Without such a row, the error should list the names in the widest.
     _, before, end, names, source.delimiter = min(
         rows, key=lambda row: (-row[0], 0 if row[0] == 2 else -len(row[3]), row[1])
     )
     if len(names) > COLUMNS:
-        source.refuse(end, f"a table may have at most {COLUMNS:,} columns")
+        source.refuse(end, f"a table may have at most {COLUMNS:,} columns", "too-large")
     source.account.update({"above the header": before, "header": end - before})
     return names, end
 

@@ -39,7 +39,7 @@ def read(source: Source) -> Iterator[Rows]:
                 ]
                 yield header.rows(np.arange(first, source.lines + 1), columns)
     except FAILURES as error:
-        source.refuse(None, f"not a Parquet file, or a damaged one ({str(error).strip()[:200]})")
+        source.refuse(None, f"not a Parquet file, or a damaged one ({str(error).strip()[:200]})", "unreadable-file")
 
 
 def _rows_at_a_time(file: Any, columns: int) -> int:

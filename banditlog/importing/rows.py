@@ -55,7 +55,8 @@ def roles_of(source: Source, names: Sequence[str], line: int | None) -> dict[str
     for role in NAMES:
         found = matches(names, role, source.named)
         if len(found) > 1:
-            source.refuse(line, f"{len(found)} columns are called {brief(names[found[0]])}; rename all but the {role}")
+            problem = f"{len(found)} columns are called {brief(names[found[0]])}; rename all but the {role}"
+            source.refuse(line, problem, "ambiguous")
         if found:
             roles[role], source.columns[role] = found[0], names[found[0]]
     return roles
@@ -66,10 +67,11 @@ def require_columns(source: Source, names: Sequence[str]) -> None:
         if matches(names, role, source.named):
             continue
         if source.named.get(role):
-            source.refuse(None, f"`{role}`: {unknown('column', source.named[role], names)}")
+            source.refuse(None, f"`{role}`: {unknown('column', source.named[role], names)}", "missing-column")
         if role in NEEDED:
-            listed = ", ".join(map(brief, names[:12])) + ", ..." * (len(names) > 12)
-            source.refuse(None, f"no column is called {' or '.join(NAMES[role])}; give `{role}` with one of {listed}")
+            listed = ", ".join(map(brief, names[:12])) + (", ..." if len(names) > 12 else "")
+            problem = f"no column is called {' or '.join(NAMES[role])}; give `{role}` with one of {listed}"
+            source.refuse(None, problem, "missing-column")
 
 
 class Header:

@@ -10,9 +10,9 @@ import tempfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import NoReturn
+from typing import BinaryIO, NoReturn
 
 import attrs
 
@@ -45,8 +45,9 @@ class Source:
     def unit(self) -> str:
         return "row" if self.format in ("parquet", "frame") else "line"
 
-    def refuse(self, line: int | None, problem: str) -> NoReturn:
-        raise BanditlogError(self.name + (f", {self.unit} {line}" if line else "") + f": {problem}") from None
+    def refuse(self, line: int | None, problem: str, code: str | None = None) -> NoReturn:
+        where = f"{self.name}, {self.unit} {line}" if line else self.name
+        raise BanditlogError(f"{where}: {problem}", code=code) from None
 
     def again(self) -> "Source":
         """The same source, for a second reading that keeps its own account."""
@@ -62,13 +63,16 @@ class Source:
                     first, self.lines = self.lines + 1, self.lines + text.count("\n")
                     if len(rest) == LINE_LENGTH:
                         hint = f"; {RECORDS}" * (self.format == "jsonl")
-                        self.refuse(self.lines, f"a line may have at most {LINE_LENGTH:,} characters{hint}")
+                        self.refuse(
+                            self.lines, f"a line may have at most {LINE_LENGTH:,} characters{hint}", "too-large"
+                        )
                     text.encode()
                     yield first, text
         except UnicodeError as error:
             line = first + text.count("\n", 0, error.start) if isinstance(error, UnicodeEncodeError) else None
             expected = self.encoding.removesuffix("-sig").upper()
-            self.refuse(line, f"not {expected} text; save it as UTF-8, or give `encoding`, such as cp1252 or utf-16")
+            remedy = "save it as UTF-8, or give `encoding`, such as cp1252 or utf-16"
+            self.refuse(line, f"not {expected} text; {remedy}", "unreadable-file")
         except LookupError:
             self.refuse(None, f"unknown encoding {self.encoding!r}")
 
@@ -90,8 +94,7 @@ def scratch_file() -> Iterator[Path]:
 
 def copy_in(file: str, copy: Path) -> dict[str, str]:
     """Copy a file or standard input, unpacked, and return its hashes. A file that still grows is thus read once."""
-    opened = nullcontext(sys.stdin.buffer) if file == "-" else Path(file).expanduser().open("rb")
-    with opened as original, copy.open("wb") as target:
+    with _opened(file) as original, copy.open("wb") as target:
         shutil.copyfileobj(original, target)
     hashes = {"sha256": sha256_of(copy)}
     if not _head(copy).startswith(b"\x1f\x8b"):
@@ -102,8 +105,19 @@ def copy_in(file: str, copy: Path) -> dict[str, str]:
             with gzip.open(packed) as unpacked, copy.open("wb") as target:
                 shutil.copyfileobj(unpacked, target)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise BanditlogError(f"{file}: the gzip file is damaged or cut short ({error})") from None
+        raise BanditlogError(
+            f"{file}: the gzip file is damaged or cut short ({error})", code="unreadable-file"
+        ) from None
     return hashes | {"unpacked_sha256": sha256_of(copy)}
+
+
+def _opened(file: str) -> AbstractContextManager[BinaryIO]:
+    if file == "-":
+        return nullcontext(sys.stdin.buffer)
+    try:
+        return Path(file).expanduser().open("rb")
+    except OSError as error:
+        raise BanditlogError(f"{error.filename}: {error.strerror}", code="unreadable-file") from None
 
 
 def sha256_of(path: Path) -> str:
@@ -117,26 +131,29 @@ def suffix_of(file: str | os.PathLike[str]) -> str:
 
 def refuse_packed(file: str, copy: Path) -> None:
     """Say what a file is that holds its table in a form that is not read."""
-    head = _head(copy)
-    zipped, named = head.startswith(b"PK\x03\x04"), suffix_of(file) in (".xlsx", ".xlsm", ".xlsb", ".ods")
-    if (zipped and named) or head.startswith(b"\xd0\xcf\x11\xe0"):
-        raise BanditlogError(f"{file}: a workbook cannot be imported; save the sheet as CSV")
+    if problem := _packing_problem(_head(copy), suffix_of(file)):
+        raise BanditlogError(f"{file}: {problem}", code="unsupported-format")
+
+
+def _packing_problem(head: bytes, suffix: str) -> str | None:
+    zipped = head.startswith(b"PK\x03\x04")
+    old_workbook = head.startswith(b"\xd0\xcf\x11\xe0")
+    if old_workbook or (zipped and suffix in (".xlsx", ".xlsm", ".xlsb", ".ods")):
+        return "a workbook cannot be imported; save the sheet as CSV"
     if zipped:
-        raise BanditlogError(
-            f"{file}: a zip archive cannot be imported; unzip it, or if it is a workbook, save the table as CSV"
-        )
+        return "a zip archive cannot be imported; unzip it, or if it is a workbook, save the table as CSV"
     for kind, start in PACKED.items():
         if re.match(start, head):
-            raise BanditlogError(f"{file}: this is compressed with {kind}, and only gzip is read; unpack it first")
+            return f"this is compressed with {kind}, and only gzip is read; unpack it first"
+    return None
 
 
 def format_of(file: str, copy: Path) -> str:
     """Vowpal Wabbit's formats look too much like one another to be told apart, so they are never the answer."""
     head, suffix = _head(copy), suffix_of(file)
     if suffix == ".vw":
-        raise BanditlogError(
-            f'{file}: give `format="vw"` (a decision a line) or `format="vw-adf"` (a block of lines each)'
-        )
+        remedy = 'give `format="vw"` (a decision a line) or `format="vw-adf"` (a block of lines each)'
+        raise BanditlogError(f"{file}: {remedy}", code="ambiguous")
     if head.startswith(b"PAR1"):
         return "parquet"
     return SUFFIXES.get(suffix) or ("jsonl" if suffix == ".json" or head.lstrip().startswith(b"{") else "csv")

@@ -96,7 +96,8 @@ class RowValidator:
             if len(name) > limits.NAME_LENGTH or CONTROL.search(name):
                 self.source.refuse(line, f"arm {brief(name)} must be 1 to {limits.NAME_LENGTH} printable characters")
             if len(self.codes) == limits.ARMS:
-                self.source.refuse(line, f"a run may have at most {limits.ARMS:,} arms; is this the right column?")
+                problem = f"a run may have at most {limits.ARMS:,} arms; is this the right column?"
+                self.source.refuse(line, problem, "too-large")
             self.codes[name] = len(self.codes)
         return self.codes[name]
 
@@ -182,4 +183,4 @@ class RowValidator:
         ordinary = name.casefold() == "all" and self.last_reward in (0, 1) and self.last_reward != rest
         if summed or (TOTAL.fullmatch(name) and not ordinary):
             problem = f"{brief(name)} looks like a totals row; delete it or, if it is an arm, name it with `arms`"
-            self.source.refuse(self.last_line, problem)
+            self.source.refuse(self.last_line, problem, "ambiguous")

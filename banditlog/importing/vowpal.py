@@ -115,7 +115,7 @@ def _adf(source: Source) -> Iterator[tuple[int, Record]]:
                     line, 'a new decision starts here without an empty line; for one a line give `format="vw"`'
                 )
             if count == limits.ARMS:
-                source.refuse(line, f"a decision may have at most {limits.ARMS:,} candidates")
+                source.refuse(line, f"a decision may have at most {limits.ARMS:,} candidates", "too-large")
             if example.observed:
                 chosen, position = example, count
             shared, count = (example, 0) if example.shared else (shared, count + 1)

@@ -37,7 +37,7 @@ def scores(
     try:
         return [(group.first, rescore(store, group.first, policies, progress=progress)) for group in subject.groups]
     except MissingColumnError as error:
-        raise BanditlogError(f"{error.problem}; 'banditlog rescore' lists the columns") from None
+        raise BanditlogError(f"{error.problem}; 'banditlog rescore' lists the columns", code=error.code) from None
 
 
 def arms(series: Series, subject: Subject) -> dict[str, Any] | None:

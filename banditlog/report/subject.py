@@ -46,7 +46,7 @@ def subject_of(store: Store, which: Sequence[RunLike]) -> Subject:
     """Experiments, policies and runs. By default the latest experiment, or the latest run where there is none."""
     firsts = runs.first_simulations(store)
     if not which and not firsts and not (which := runs.listed(store)[-1:]):
-        raise BanditlogError(f"{store.path} has no runs")
+        raise BanditlogError(f"{store.path} has no runs", code="not-found")
     experiments = {run.experiment for run in firsts if not run.experiment.isdigit()}
     latest = {run.policy: run for run in firsts if run.policy and not run.policy.isdigit()}
     if not which or (len(which) == 1 and which[0] in experiments):
@@ -71,7 +71,7 @@ def _find(store: Store, run: RunLike) -> Run:
     if isinstance(run, str) and not (run.isdigit() or runs.named(store, run) or runs.listed(store, policy=run)):
         firsts = [each for each in runs.listed(store) if not each.repetition]
         names = dict.fromkeys(name for each in firsts for name in (each.experiment, each.policy, each.name) if name)
-        raise BanditlogError(f"{store.path}: {unknown('experiment or run', run, names)}")
+        raise BanditlogError(f"{store.path}: {unknown('experiment or run', run, names)}", code="not-found")
     return runs.find(store, run)
 
 

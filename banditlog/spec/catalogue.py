@@ -88,7 +88,7 @@ def expand(entry: CheckedValue, beside: Path = Path()) -> list[Policy]:
         if isinstance(each.value, list | tuple | range) or getattr(each.value, "ndim", None) == 1
     }
     if math.prod(map(len, grid.values())) > limits.POLICIES:
-        entry["params"].refuse(f"a grid may have at most {limits.POLICIES:,} points")
+        entry["params"].refuse(f"a grid may have at most {limits.POLICIES:,} points", "too-large")
     found = []
     for point in product(*grid.values()):
         params = table["params"] | dict(zip(grid, point, strict=True))
@@ -117,7 +117,7 @@ def _used(entry: CheckedValue, beside: Path) -> Policy:
     except SpecError as error:
         if not entry.file or not isinstance(entry.value, str):
             raise
-        entry.refuse(str(error))
+        entry.refuse(str(error), error.code)
     return _read(path)
 
 

@@ -75,9 +75,9 @@ def load_experiment(
         policies=_distinct(found, entry["policies"]),
     )
     if (runs := len(loaded.policies) * loaded.repetitions) > limits.RUNS:
-        entry.refuse(f"this makes {runs:,} runs; the limit is {limits.RUNS:,}")
+        entry.refuse(f"this makes {runs:,} runs; the limit is {limits.RUNS:,}", "too-large")
     if len(loaded.policies) * len(loaded.environment.arms) > limits.ARMS_BY_POLICIES:
-        entry.refuse(f"arms times policies may be at most {limits.ARMS_BY_POLICIES:,}")
+        entry.refuse(f"arms times policies may be at most {limits.ARMS_BY_POLICIES:,}", "too-large")
     for spec, policy in zip(loaded.run_specs(), loaded.policies, strict=True):
         attrs.evolve(spec, name=entry.file).check_fits(policy)
     return loaded
@@ -99,7 +99,7 @@ def _as_table(entry: CheckedValue) -> CheckedValue:
     try:
         return attrs.evolve(entry, value=as_entry(entry.value).value)
     except SpecError as error:
-        entry.refuse(str(error).removeprefix("policy: "))
+        entry.refuse(str(error).removeprefix("policy: "), error.code)
 
 
 def _distinct(policies: Iterable[Policy], entry: CheckedValue) -> tuple[Policy, ...]:
@@ -108,7 +108,7 @@ def _distinct(policies: Iterable[Policy], entry: CheckedValue) -> tuple[Policy, 
     names = Counter[str]()
     for count, policy in enumerate(policies):
         if count == limits.POLICIES:
-            entry.refuse(f"an experiment may have at most {limits.POLICIES:,} policies")
+            entry.refuse(f"an experiment may have at most {limits.POLICIES:,} policies", "too-large")
         if (text := json.dumps(policy.to_table())) not in distinct:
             names[policy.name] += 1
             repeat = names[policy.name]

@@ -28,7 +28,8 @@ OPERATORS = (
 def tree_of(text: str) -> ast.expr:
     """The syntax tree of a formula, before any check of what is in it."""
     if len(text) > limits.FORMULA_LENGTH:
-        raise SpecError(f"a formula may have at most {limits.FORMULA_LENGTH:,} characters; split it into [terms]")
+        problem = f"a formula may have at most {limits.FORMULA_LENGTH:,} characters; split it into [terms]"
+        raise SpecError(problem, code="too-large")
     if "#" in text:
         raise SpecError("a comment belongs outside the quotes of a formula")
     try:
@@ -37,7 +38,7 @@ def tree_of(text: str) -> ast.expr:
     except (SyntaxError, ValueError) as error:
         raise SpecError(f"{brief(text)} is not a formula: {getattr(error, 'msg', error)}") from None
     except (RecursionError, MemoryError):
-        raise SpecError(f"a formula may be nested at most {limits.FORMULA_DEPTH} deep") from None
+        raise SpecError(f"a formula may be nested at most {limits.FORMULA_DEPTH} deep", code="too-large") from None
 
 
 def check(
@@ -45,7 +46,8 @@ def check(
 ) -> None:
     """Refuse anything but numbers, `names`, arithmetic, comparisons, conditionals and calls of `functions`."""
     if depth > limits.FORMULA_DEPTH:
-        raise SpecError(f"a formula may be nested at most {limits.FORMULA_DEPTH} deep; split it into [terms]")
+        problem = f"a formula may be nested at most {limits.FORMULA_DEPTH} deep; split it into [terms]"
+        raise SpecError(problem, code="too-large")
     match node:
         case ast.Constant(value=int() | float() as value) if not isinstance(value, bool):
             if abs(value) > sys.float_info.max:

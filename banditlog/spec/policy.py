@@ -102,7 +102,7 @@ def policy_from(entry: CheckedValue) -> Policy:
 def _named(entry: CheckedValue, taken: Collection[str]) -> dict[str, CheckedValue]:
     entries = entry.entries()
     if len(entries) > limits.TERMS:
-        entry.refuse(f"has {len(entries)} entries; the limit is {limits.TERMS}")
+        entry.refuse(f"has {len(entries)} entries; the limit is {limits.TERMS}", "too-large")
     for name, each in entries.items():
         if not str(name).isidentifier() or keyword.iskeyword(name):
             each.refuse("cannot be used in a formula; choose a name of letters, digits and _ that is no keyword")
@@ -144,7 +144,7 @@ def _formula(entry: CheckedValue, names: Collection[str], posterior: bool = Fals
         for part in formula.operands(tree) if posterior else [tree]:
             formula.check(part, names)
     except SpecError as error:
-        entry.refuse(str(error))
+        entry.refuse(str(error), error.code)
     return " ".join(text.split())
 
 
@@ -173,7 +173,8 @@ def _check_together(policy: Policy, entry: CheckedValue) -> None:
     except CycleError as error:
         entry["terms"].refuse("go round in a circle: " + " -> ".join(error.args[1]))
     if sum(map(formula.size, trees.values())) > limits.POLICY_NODES:
-        entry.refuse(f"the formulas of a policy may have at most {limits.POLICY_NODES:,} numbers, names and operations")
+        problem = f"the formulas of a policy may have at most {limits.POLICY_NODES:,} numbers, names and operations"
+        entry.refuse(problem, "too-large")
     per_arm = set(formula.ARM_VARIABLES)
     for name, tree in trees.items():
         if formula.names_in(tree, reduced=False) & per_arm:

@@ -28,8 +28,9 @@ class CheckedValue:
     file: str
     key: str = ""
 
-    def refuse(self, problem: str) -> NoReturn:
-        raise SpecError(": ".join(filter(None, (self.file, self.key, problem))))
+    def refuse(self, problem: str, code: str | None = None) -> NoReturn:
+        parts = [part for part in (self.file, self.key, problem) if part]
+        raise SpecError(": ".join(parts), code=code)
 
     def expected(self, what: str) -> NoReturn:
         self.refuse(f"is missing; give {what}" if self.value is None else f"must be {what}, not {brief(self.value)}")
@@ -61,7 +62,7 @@ class CheckedValue:
         if not isinstance(values, Sequence) or isinstance(values, str) or not values:
             self.expected(f"a list of one or more {what}")
         if len(values) > most:
-            self.refuse(f"has {len(values):,} {what}; the limit is {most:,}")
+            self.refuse(f"has {len(values):,} {what}; the limit is {most:,}", "too-large")
         return [CheckedValue(value, self.file, f"{self.key}[{index}]") for index, value in enumerate(values)]
 
     def text(self) -> str:
@@ -119,7 +120,8 @@ def locate(name: str | PathLike[str], folder: str, beside: Path = Path()) -> Pat
     path = beside / os.path.expanduser(name)  # noqa: PTH111
     if path.suffix.lower() == ".toml" or len(Path(name).parts) > 1 or os.path.isfile(path):  # noqa: PTH113
         return path
-    raise SpecError(unknown({"policies": "policy", "experiments": "experiment"}[folder], str(name), shipped))
+    what = {"policies": "policy", "experiments": "experiment"}[folder]
+    raise SpecError(unknown(what, str(name), shipped), code="not-found")
 
 
 def read_toml(path: Path) -> CheckedValue:
@@ -127,13 +129,13 @@ def read_toml(path: Path) -> CheckedValue:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(limits.SPEC_BYTES + 1)
         if len(text) > limits.SPEC_BYTES:
-            raise SpecError(f"{path}: a spec may have at most {limits.SPEC_BYTES:,} characters")
+            raise SpecError(f"{path}: a spec may have at most {limits.SPEC_BYTES:,} characters", code="too-large")
         return CheckedValue(tomllib.loads(text), str(path))
     except OSError as error:
-        raise SpecError(f"{path}: {error.strerror}") from None
+        raise SpecError(f"{path}: {error.strerror}", code="unreadable-file") from None
     except UnicodeError:
-        raise SpecError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+        raise SpecError(f"{path}: not UTF-8 text; save it as UTF-8", code="unreadable-file") from None
     except ValueError as error:
         raise SpecError(f"{path}: not valid TOML: {error}") from None
     except RecursionError:
-        raise SpecError(f"{path}: nested too deeply") from None
+        raise SpecError(f"{path}: nested too deeply", code="too-large") from None
