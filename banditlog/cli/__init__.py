@@ -38,7 +38,9 @@ class Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(1)
         except OSError as error:
-            message, status = ": ".join(filter(None, (str(error.filename or ""), error.strerror or str(error)))), 1
+            reason = error.strerror or str(error)
+            message = f"{error.filename}: {reason}" if error.filename else reason
+            status = 1
         except MemoryError:
             message, status = "out of memory", 1
         click.echo(f"Error: {printable(message)}", err=True)
@@ -72,10 +74,16 @@ def _show_remarks() -> None:
     """Show on a terminal why the library waits, each remark once."""
     import logging
 
-    said: dict[str, logging.LogRecord] = {}
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
     logger = logging.getLogger("banditlog")
     logger.addHandler(logging.StreamHandler())
-    logger.addFilter(lambda record: said.setdefault(record.getMessage(), record) is record)
+    logger.addFilter(is_new)
     logger.setLevel(logging.INFO)
 
 

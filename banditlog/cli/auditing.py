@@ -11,7 +11,7 @@ from banditlog.log import Log
 from banditlog.text import printable
 
 if TYPE_CHECKING:
-    from banditlog.analysis.explain import Explanation
+    from banditlog.analysis.explain import ArmView, Explanation
     from banditlog.audit.findings import Audit
 
 FAILED = 3
@@ -38,11 +38,9 @@ def explain(log: Log, run: str, step: int, policy: str | None) -> None:
     elif output.form() == "csv":
         output.show_records(type(found.arms[0]), found.arms, {})
     else:
-        output.say(
-            f"Run {found.run}, step {step}: "
-            + (f"{found.policy} chose" if found.policy and found.ok and found.reason != "override" else "the log has")
-            + f" arm {found.chosen}"
-        )
+        by_policy = found.policy and found.ok and found.reason != "override"
+        who = f"{found.policy} chose" if by_policy else "the log has"
+        output.say(f"Run {found.run}, step {step}: {who} arm {found.chosen}")
         _explanation(found)
         if found.other:
             output.say()
@@ -56,9 +54,13 @@ def explain(log: Log, run: str, step: int, policy: str | None) -> None:
 
 def _explanation(found: "Explanation") -> None:
     score = "posterior" if found.select == "sample" else "score"
-    for name, formula in {score: found.formula, **found.terms}.items() if found.formula else ():
-        output.say(f"{name} = {formula}", indent="  ")
-    values = {**found.variables, **({"explore": found.explore} if found.explore else {}), "random draw": found.draw}
+    if found.formula:
+        for name, formula in {score: found.formula, **found.terms}.items():
+            output.say(f"{name} = {formula}", indent="  ")
+    values: dict[str, float | None] = dict(found.variables)
+    if found.explore:
+        values["explore"] = found.explore
+    values["random draw"] = found.draw
     if known := [f"{name} = {number(value)}" for name, value in values.items() if value is not None]:
         output.say(", ".join(known), indent="  ")
     output.say()
@@ -79,15 +81,21 @@ def _columns(found: "Explanation") -> dict[str, Any]:
         logged = name in ("n", "mean")
         if not logged or any(arm.n and arm.seen[name] != getattr(arm, name) for arm in found.arms):
             columns[f"{name} as seen" if logged else name] = lambda arm, name=name: rounded(arm.seen[name], 5)
-    columns |= {
-        name if name != "arm" else "arm (term)": lambda arm, name=name: rounded(arm.terms[name], 5)
-        for name in found.arms[0].terms
-    }
+    for name in found.arms[0].terms:
+        heading = "arm (term)" if name == "arm" else name
+        columns[heading] = lambda arm, name=name: rounded(arm.terms[name], 5)
     if found.select == "sample":
         columns["posterior"] = lambda arm: Figure(", ".join(rounded(each, 5) for each in arm.posterior or [None]))
     columns["draw" if found.select == "sample" else "score"] = lambda arm: arm.score
     columns["probability"] = lambda arm: rounded(arm.probability)
-    return columns | {"": lambda arm: Figure("<-" if arm.arm == found.chosen else "" if arm.offered else "out")}
+    columns[""] = lambda arm: Figure(_marker(arm, found.chosen))
+    return columns
+
+
+def _marker(arm: "ArmView", chosen: str) -> str:
+    if arm.arm == chosen:
+        return "<-"
+    return "" if arm.offered else "out"
 
 
 @click.command()
@@ -127,9 +135,8 @@ def audit(log: Log, runs: tuple[str, ...], policy: str | None, anchor: str | Non
         report = log.audit(*runs, policy=policy, anchor=anchor, progress=progress)
     scope = f"{report.checked:,} decisions in {report.runs:,} run(s)"
     anchored = f" {report.anchored:,} run(s) start with what was anchored." if anchor else ""
-    _report(
-        report, f"{policy} allows all {scope}." if policy else f"The audit passed: {scope}, and no finding.{anchored}"
-    )
+    passed = f"{policy} allows all {scope}." if policy else f"The audit passed: {scope}, and no finding.{anchored}"
+    _report(report, passed)
 
 
 def _report(report: "Audit", passed: str) -> None:

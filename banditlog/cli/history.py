@@ -1,8 +1,9 @@
 """Commands that look things up in a log."""
 
 import json
+import math
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from banditlog.history.pulls import Pulls
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+TEXT_COLUMNS = ("step", "arm", "reward", "propensity", "key", "time", "late_reward")  # JSON and CSV have all
 
 
 @click.command()
@@ -38,10 +40,8 @@ def runs(log: Log, experiment: str | None, policy: str | None) -> None:
     output.show_records(Run, found, output.fields("run", "name", "pulls", "status") | short)
     for field, name in {"experiment": experiment, "policy": policy}.items():
         if name and not found and not log.runs(**{field: name}):
-            output.note(
-                f"No run has this {field}: "
-                + unknown(field, name, {getattr(run, field) or "": 0 for run in log.runs()})
-            )
+            known = dict.fromkeys(getattr(run, field) or "" for run in log.runs())
+            output.note(f"No run has this {field}: {unknown(field, name, known)}")
 
 
 @click.command()
@@ -70,14 +70,14 @@ def events(log: Log, run: str, reward: float | None, **filters: Any) -> None:
     parts = log.stream(run, **filters)
     names = [name for name in next(parts).columns if name != "action"]
     if output.form() == "text":
-        names = [
-            name for name in names if name in ("step", "arm", "reward", "propensity", "key", "time", "late_reward")
-        ]
+        names = [name for name in names if name in TEXT_COLUMNS]
 
     def rows() -> Any:
-        with suppress(*[KeyboardInterrupt] * filters["follow"]):  # so that JSON still gets its closing bracket
+        # Ctrl-C is the usual end of --follow, and JSON must still get its closing bracket.
+        with suppress(KeyboardInterrupt) if filters["follow"] else nullcontext():
             for pulls in parts:
-                for part in pulls.spellable() if "excluded" in names else [pulls]:
+                pieces = pulls.spellable() if "excluded" in names else [pulls]
+                for part in pieces:
                     yield list(zip(*(_column(part, name) for name in names), strict=True))
 
     output.show_parts(names, rows())
@@ -96,15 +96,16 @@ def _column(pulls: "Pulls", name: str) -> Sequence[Any]:
     if name == "excluded":
         return [text and [pulls.arms[each] for each in excluded_actions(text, len(pulls.arms))] for text in values]
     if name == "reward" and pulls.defaulted is not None and output.form() == "text":
-        return [
-            Figure("pending" if value != value else f"{value:g}" + " (default)" * flag)
-            for value, flag in zip(values, pulls.defaulted.tolist(), strict=True)
-        ]
-    return (
-        [value if value == value else None for value in values]
-        if array.dtype == float and (array != array).any()
-        else values
-    )
+        return list(map(_reward, values, pulls.defaulted.tolist()))
+    if array.dtype == float and (array != array).any():  # only NaN differs from itself
+        return [None if math.isnan(value) else value for value in values]
+    return values
+
+
+def _reward(value: float, defaulted: bool) -> Figure:
+    if math.isnan(value):
+        return Figure("pending")
+    return Figure(f"{value:g} (default)" if defaulted else f"{value:g}")
 
 
 def _time(microseconds: int) -> str:
@@ -131,7 +132,9 @@ def state(log: Log, run: str, at: int | None) -> None:
         "95% interval": lambda arm: interval(arm.low, arm.high),
         "P(best)": lambda arm: None if arm.p_best is None else Figure(f"{arm.p_best:.1%}"),
     }
-    columns |= output.fields(*(name for name in ("pending", "retired") if any(getattr(arm, name) for arm in arms)))
+    for name in ("pending", "retired"):
+        if any(getattr(arm, name) for arm in arms):
+            columns |= output.fields(name)
     most = max(arm.n for arm in arms) or 1
     output.show_records(type(arms[0]), arms, with_bar(columns, lambda arm: arm.n / most))
     if arms[0].caution and output.form() == "text":

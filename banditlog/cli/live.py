@@ -64,7 +64,10 @@ def start(log: Log, name: str, **settings: Any) -> None:
 
 
 def _show_one(kind: type, record: Any, brief: dict[str, Any]) -> None:
-    output.show_json(record) if output.form() == "json" else output.show_records(kind, [record], brief)
+    if output.form() == "json":
+        output.show_json(record)
+    else:
+        output.show_records(kind, [record], brief)
 
 
 @click.command()
@@ -99,13 +102,18 @@ def decide(
         table = None if context is None else json.loads(context)
     except (ValueError, RecursionError) as error:
         raise BanditlogError(f"--context: not valid JSON: {error}") from None
-    live, wanted = log.live(run), len(key) or (1 if count is None else count)
+    live = log.live(run)
+    wanted = len(key) or (1 if count is None else count)
     from banditlog.live.run import Decision
 
+    # A count past the limit is refused below. Until then it must not fill the memory with contexts.
     contexts = None if table is None else [table] * min(wanted, 2**21)
     made = live.decide_many(key or wanted, exclude=exclude, contexts=contexts, force=force)
     brief = output.fields("key", "arm", "propensity", "step")
-    _show_one(Decision, made[0], brief) if count is None and wanted == 1 else output.show_records(Decision, made, brief)
+    if count is None and wanted == 1:
+        _show_one(Decision, made[0], brief)
+    else:
+        output.show_records(Decision, made, brief)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})  # so that a reward can be negative
@@ -124,7 +132,8 @@ def reward(log: Log, run: str, pairs: tuple[str, ...]) -> None:
     if not pairs or len(pairs) % 2 or any(word.startswith("--") for word in pairs):
         raise click.UsageError("give a key and a reward, as in: banditlog reward homepage req-81 1")
     given = [(key, _reward(key, value)) for key, value in zip(pairs[::2], pairs[1::2], strict=True)]
-    rows = [(*pair, outcome) for pair, outcome in zip(given, log.live(run).reward_many(given), strict=True)]
+    outcomes = log.live(run).reward_many(given)
+    rows = [(key, value, outcome) for (key, value), outcome in zip(given, outcomes, strict=True)]
     output.show_rows(["key", "reward", "outcome"], rows)
 
 
@@ -149,7 +158,10 @@ def expire(log: Log, run: str) -> None:
       banditlog expire homepage
     """
     count = log.live(run).expire()
-    output.show_json({"expired": count}) if output.form() == "json" else output.say(f"{count:,} decision(s) expired.")
+    if output.form() == "json":
+        output.show_json({"expired": count})
+    else:
+        output.say(f"{count:,} decision(s) expired.")
 
 
 @click.command()
@@ -168,12 +180,12 @@ def arms(log: Log, run: str, add: list[str], retire: list[str], policy: str | No
     """
     if both := sorted(set(add) & set(retire)):
         raise click.UsageError(f"arm {both[0]!r} is in both --add and --retire")
-    lineup = log.live(run).change(add=add, retire=retire, policy=policy) if add or retire or policy else log.lineup(run)
+    changing = add or retire or policy
+    lineup = log.live(run).change(add=add, retire=retire, policy=policy) if changing else log.lineup(run)
     if output.form() == "text" and lineup.policy:
         output.say(f"Policy: {lineup.policy.name}")
-    output.show_rows(
-        ["arm", "action", "retired"], [(arm, action, arm in lineup.retired) for action, arm in enumerate(lineup.arms)]
-    )
+    rows = [(arm, action, arm in lineup.retired) for action, arm in enumerate(lineup.arms)]
+    output.show_rows(["arm", "action", "retired"], rows)
 
 
 COMMANDS = [start, decide, reward, expire, arms]

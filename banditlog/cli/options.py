@@ -44,8 +44,9 @@ def table_options(command: Command) -> Command:
 
 def complete_runs(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
     with suppress(BanditlogError):
-        names = (text for run in (ctx.params.get("log") or Log()).runs() for text in (run.name, str(run.run)))
-        return [name for name in dict.fromkeys(names) if name.startswith(typed)][:200]
+        log = ctx.params.get("log") or Log()
+        names = dict.fromkeys(text for run in log.runs() for text in (run.name, str(run.run)))
+        return [name for name in names if name.startswith(typed)][:200]
     return []
 
 
@@ -78,7 +79,8 @@ def policies_option(*names: str, help: str, **settings: Any) -> Callable[[Comman
 
 
 def _added_up(ctx: click.Context, _: click.Parameter, lists: tuple[list[str], ...]) -> list[str]:
-    return [arm for arms in dict.fromkeys(map(tuple, lists)) for arm in arms]
+    distinct_lists = dict.fromkeys(map(tuple, lists))
+    return [arm for arms in distinct_lists for arm in arms]
 
 
 def arms_option(name: str, help: str, **settings: Any) -> Callable[[Command], Command]:

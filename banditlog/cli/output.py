@@ -92,15 +92,20 @@ def _message(value: Any) -> Any:
 
 
 def show_rows(names: Sequence[str], rows: Iterable[Row]) -> None:
-    remaining = iter(rows)
-    show_parts(names, iter(lambda: list(islice(remaining, 10_000)), []))
+    show_parts(names, _in_parts(iter(rows)))
+
+
+def _in_parts(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    while part := list(islice(rows, 10_000)):
+        yield part
 
 
 def show_parts(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> None:
     """A table, printed part by part as it comes. Nothing is printed until the first part is there."""
     filled = filter(None, parts)
-    started = chain(list(islice(filled, 1)), filled)
-    for text in {"json": _json, "csv": _csv, "text": _text}[form()](names, started):
+    first = list(islice(filled, 1))
+    render = {"json": _json, "csv": _csv, "text": _text}[form()]
+    for text in render(names, chain(first, filled)):
         sys.stdout.write(text)
         sys.stdout.flush()
 
@@ -139,7 +144,10 @@ def _each(convert: Callable[[Any], Any], column: Row) -> Row:
     kinds = set(map(type, column))
     if kinds <= {int, float, type(None)}:
         return column
-    return list(map({text: convert(text) for text in set(column)}.get if kinds == {str} else convert, column))
+    if kinds == {str}:
+        converted = {text: convert(text) for text in set(column)}
+        return list(map(converted.get, column))
+    return list(map(convert, column))
 
 
 def _text(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> Iterator[str]:

@@ -40,7 +40,8 @@ def rescore(log: Log, run: str, policy: tuple[str, ...], **settings: Any) -> Non
     """
     with output.progress("Re-scoring") as progress:
         scores = log.rescore(run, *policy, progress=progress, **settings)
-    columns = output.fields(*["group"] * (scores[0].group is not None), "policy") | {
+    names = ["policy"] if scores[0].group is None else ["group", "policy"]
+    columns = output.fields(*names) | {
         "estimate": lambda score: rounded(score.estimate),
         "95% interval": lambda score: interval(score.low, score.high, 3),
         "logged": lambda score: rounded(score.logged),

@@ -61,19 +61,19 @@ def run(
     if not (only_resume or spec or (bernoulli and policy)):
         raise click.UsageError("give a SPEC such as moss-vs-ucb1, or --bernoulli with at least one --policy")
     quick = {"name": "bernoulli", "horizon": 10_000, "environment": {"kind": "bernoulli", "probabilities": bernoulli}}
-    worked: list[int] = []
+    worked = False
     with output.progress("Simulating") as show:
 
         def progress(done: int, total: int) -> None:
-            worked[:] = [done]
+            nonlocal worked
+            worked = True
             show(done, total)
 
         try:
-            made = (
-                log.resume(**how, progress=progress)
-                if only_resume
-                else log.run(spec or quick, policies=policy, **given, **how, progress=progress)
-            )
+            if only_resume:
+                made = log.resume(**how, progress=progress)
+            else:
+                made = log.run(spec or quick, policies=policy, **given, **how, progress=progress)
         except KeyboardInterrupt:
             if log.path.exists():
                 output.note("Stopped. What was committed is safe; 'banditlog run --resume' completes it.")
@@ -90,10 +90,12 @@ def _summary(log: Log, made: Sequence[Run]) -> None:
     if len(made) <= DETAILED and not any(each.repetition for each in made):
         for each in made:
             _arms(log, each)
-        figures = {"average reward": lambda run: rounded(run.reward), "regret": lambda run: rounded(run.regret)}
-        output.show_records(
-            Run, made, output.fields("run", "policy", "pulls") | figures | {"best arm": lambda run: _percent(run.best)}
-        )
+        columns = output.fields("run", "policy", "pulls") | {
+            "average reward": lambda run: rounded(run.reward),
+            "regret": lambda run: rounded(run.regret),
+            "best arm": lambda run: _percent(run.best),
+        }
+        output.show_records(Run, made, columns)
         return
     shown: set[int] = set()
     for each in made:
@@ -107,9 +109,10 @@ def _arms(log: Log, run: Run) -> None:
     curves, names = log.curves(run), log.spec(run).arms
     pulls, totals = curves.pulls[0], curves.totals[0]
     most = sorted((-pulls).argsort(kind="stable")[:ARMS_SHOWN].tolist())
-    output.say(f"Run {run.run}: {run.name}" + f", its {ARMS_SHOWN} most pulled arms" * (len(names) > ARMS_SHOWN))
+    which = f", its {ARMS_SHOWN} most pulled arms" if len(names) > ARMS_SHOWN else ""
+    output.say(f"Run {run.run}: {run.name}{which}")
     columns = {
-        "arm": names.__getitem__,
+        "arm": lambda arm: names[arm],
         "pulls": lambda arm: int(pulls[arm]),
         "mean": lambda arm: rounded(totals[arm] / pulls[arm] if pulls[arm] else None),
     }
@@ -156,9 +159,8 @@ def _standings(study: "Study") -> None:
     gap = {"gap to leader": lambda row: rounded(row.difference)}
     shares = {"reward": lambda row: rounded(row.reward), "best arm": lambda row: _percent(row.best_share)}
     if all(row.repetitions == 1 for row in rows):
-        output.show_records(
-            Standing, rows, with_bar(first | gap | shares, lambda row: row.regret / (rows[-1].regret or 1))
-        )
+        most_regret = rows[-1].regret or 1
+        output.show_records(Standing, rows, with_bar(first | gap | shares, lambda row: row.regret / most_regret))
         output.say("One repetition gives no interval; run with --repetitions for that.")
         return
     own = {"interval": lambda row: interval(row.low, row.high)}
@@ -168,9 +170,8 @@ def _standings(study: "Study") -> None:
     output.show_records(Standing, rows, first | own | gap | paired)
     output.say()
     spread = {name: lambda row, name=name: rounded(getattr(row, name)) for name in ("sd", "median", "p95", "worst")}
-    output.show_records(
-        Standing, rows, output.fields("policy") | spread | {"in run": lambda row: row.worst_run} | shares
-    )
+    worst_run = {"in run": lambda row: row.worst_run}
+    output.show_records(Standing, rows, output.fields("policy") | spread | worst_run | shares)
 
 
 @click.command()
@@ -195,9 +196,10 @@ def policies(log: Log, name: str | None, check: str | None) -> None:
         from banditlog.engine.pure import check_policy
 
         policy = check_policy(check)
-        output.show_json({"ok": True, **policy.to_table()}) if output.form() == "json" else output.say(
-            f"{check}: {policy.name} is valid"
-        )
+        if output.form() == "json":
+            output.show_json({"ok": True, **policy.to_table()})
+        else:
+            output.say(f"{check}: {policy.name} is valid")
     elif name and output.form() == "text":
         click.echo("\n".join(map(printable, catalogue.policy_text(name).expandtabs().splitlines())))
     elif name and output.form() == "json":

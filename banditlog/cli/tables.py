@@ -40,13 +40,11 @@ def number(value: Any) -> str:
         return "-"
     if isinstance(value, float):
         return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
-    return (
-        value.hex()
-        if isinstance(value, bytes)
-        else ("yes" if value else "no")
-        if isinstance(value, bool)
-        else str(value)
-    )
+    if isinstance(value, bytes):
+        return value.hex()
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return str(value)
 
 
 class Figure(str):
@@ -67,22 +65,19 @@ def lines(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> Iterator[str]
     """A table, from parts that are lists of columns. They are as wide as the first part needs, and grow if need be."""
     widths: list[int] = []
     for columns in parts:
-        if header := not widths:
+        is_first = not widths
+        if is_first:
             right = [str not in set(map(type, column)) for column in columns]
         texts = [_texts(column) for column in columns]
-        simple = all("".join(column).isascii() for column in texts)
-        needed = [
-            max(_length(name), *map(len if simple else _length, column))
-            for name, column in zip(names, texts, strict=True)
-        ]
+        all_ascii = all("".join(column).isascii() for column in texts)
+        length = len if all_ascii else _length
+        needed = [max(_length(name), *map(length, column)) for name, column in zip(names, texts, strict=True)]
         widths = _fitted([max(pair) for pair in zip_longest(needed, widths, fillvalue=0)], right)
-        if header:
+        if is_first:
             title = _line(names, widths, right)
             yield click.style(title, bold=True) if width_of() else title
-        if simple and all(map(operator.le, needed, widths)):
-            template = _gap(widths).join(
-                f"%{width if flag else -width}s" for width, flag in zip(widths, right, strict=True)
-            )
+        if all_ascii and all(map(operator.le, needed, widths)):
+            template = _template(widths, right)
             yield "".join([(template % row).rstrip() + "\n" for row in zip(*texts, strict=True)])
         else:
             yield "".join(_line(row, widths, right) for row in zip(*texts, strict=True))
@@ -90,10 +85,17 @@ def lines(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> Iterator[str]
         yield "  ".join(names) + "\n"
 
 
+def _template(widths: Sequence[int], right: Sequence[bool]) -> str:
+    """A %-format for a whole row, which is much faster than padding each cell."""
+    cells = [f"%{width}s" if to_right else f"%-{width}s" for width, to_right in zip(widths, right, strict=True)]
+    return _gap(widths).join(cells)
+
+
 def _texts(column: Row) -> list[str]:
     kinds = set(map(type, column))
     if kinds == {float}:  # most columns repeat a few values
-        return list(map({value: number(value) for value in set(column)}.__getitem__, column))
+        texts = {value: number(value) for value in set(column)}
+        return list(map(texts.__getitem__, column))
     return list(map(str if kinds <= {int, str} else number, column))
 
 
@@ -107,25 +109,34 @@ def _length(text: str) -> int:
 
 def _fitted(widths: list[int], right: Sequence[bool]) -> list[int]:
     """Narrow the widest text columns until the table fits; their cells then take several lines."""
-    limit, text = width_of(), [index for index, flag in enumerate(right) if not flag]
-    widths = [min(each, limit) for each in widths] if limit else widths
-    while limit and text and sum(widths) + 2 * len(widths) - 2 > limit:
-        if widths[widest := max(text, key=widths.__getitem__)] <= 8:
+    limit = width_of()
+    if not limit:
+        return widths
+    widths = [min(each, limit) for each in widths]
+    text_columns = [index for index, to_right in enumerate(right) if not to_right]
+    while text_columns and _total_width(widths) > limit:
+        widest = max(text_columns, key=lambda index: widths[index])
+        if widths[widest] <= 8:
             break
         widths[widest] -= 1
     return widths
 
 
+def _total_width(widths: Sequence[int]) -> int:
+    return sum(widths) + 2 * (len(widths) - 1)
+
+
 def _gap(widths: Sequence[int]) -> str:
-    """Columns of numbers cannot be narrowed, so they close ranks."""
-    return " " if sum(widths) + 2 * len(widths) - 2 > (width_of() or math.inf) else "  "
+    """Columns of numbers cannot be narrowed, so a table that is still too wide gets narrower gaps."""
+    return " " if _total_width(widths) > (width_of() or math.inf) else "  "
 
 
 def _line(cells: Sequence[str], widths: Sequence[int], right: Sequence[bool]) -> str:
     room = [width - _length(cell) for cell, width in zip(cells, widths, strict=True)]
     if min(room) >= 0:
         padded = (
-            " " * gap + cell if flag else cell + " " * gap for cell, gap, flag in zip(cells, room, right, strict=True)
+            " " * gap + cell if to_right else cell + " " * gap
+            for cell, gap, to_right in zip(cells, room, right, strict=True)
         )
         return _gap(widths).join(padded).rstrip() + "\n"
     from rich.cells import chop_cells
