@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -57,15 +57,20 @@ def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Un
             yield _columns(pulls, absent)
             progress(int(pulls.step[-1]) + 1 if len(pulls) else 0, run.pulls)
 
-    with _opened(name, store.path) as file:
-        packed = name.lower().endswith(".gz")
-        with gzip.GzipFile("", "wb", 6, file, mtime=0) if packed else nullcontext(file) as sink:
-            if form == "parquet":
-                _write_parquet(sink, parts(), declared)
-            else:
-                for lines in _json(parts()) if form == "jsonl" else _delimited(parts(), ",\t"[form == "tsv"]):
-                    sink.write(lines)
+    with _opened(name, store.path) as file, _gzipped_if_named(name, file) as sink:
+        if form == "parquet":
+            _write_parquet(sink, parts(), declared)
+        elif form == "jsonl":
+            sink.writelines(_json(parts()))
+        else:
+            sink.writelines(_delimited(parts(), "\t" if form == "tsv" else ","))
     return run.pulls
+
+
+def _gzipped_if_named(name: str, file: Any) -> AbstractContextManager[Any]:
+    if name.lower().endswith(".gz"):
+        return gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=file, mtime=0)
+    return nullcontext(file)
 
 
 def _implied_format(name: str) -> str:
@@ -84,10 +89,12 @@ def _opened(name: str, log: Path) -> Iterator[Any]:
         sys.stdout.flush()
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
-    else:
-        special = path.is_fifo() or path.is_char_device()  # is written to, not replaced
-        with path.open("wb") if special else outputs.drafted(path, log, private=True) as file:
+    elif path.is_fifo() or path.is_char_device():  # these are written to, not replaced
+        with path.open("wb") as file:
             yield file
+    else:
+        with outputs.drafted(path, log, private=True) as draft:
+            yield draft
 
 
 def _by_lineup(store: Store, run: Run) -> Iterator[tuple[Pulls, set[int]]]:
@@ -148,6 +155,7 @@ def _delimited(parts: Iterator[Columns], delimiter: str) -> Iterable[bytes]:
     def field(name: str, cells: Cells) -> Cells:
         text = _text(name, cells)
         if name in ("arm", "key"):
+            # The pattern finds every name that may need escaping, so that Python sees only those.
             text = replaced(text, r"^[ '=+\-@]| $|[^ -~]", escape_name)
         if pa.types.is_string(cells.type):
             enclosed = joined('"', pc.replace_substring(text, '"', '""'), '"')

@@ -31,7 +31,8 @@ class EventBuilder:
     """Making one refuses what is wrong with the file as a whole. After that, `events` cannot fail on its content."""
 
     def __init__(self, validator: RowValidator) -> None:
-        self.validator, source, settings = validator, validator.source, validator.settings
+        self.validator = validator
+        source, settings = validator.source, validator.settings
         if not validator.count:
             source.refuse(None, "has no decisions")
         if validator.count > limits.STEPS:
@@ -39,27 +40,30 @@ class EventBuilder:
         validator.check_last_row()
         self.arms = self._arms()
         self.actions = {arm: action for action, arm in enumerate(self.arms)}
-        self.unrewarded = validator.missing["reward"] * (settings.default_reward is None)
-        binary = validator.ones + validator.zeros == validator.count - self.unrewarded > 0
+        rewarded = validator.count - validator.unrewarded
+        binary = rewarded > 0 and validator.ones + validator.zeros == rewarded
         self.reward_range = settings.reward_range or ((0.0, 1.0) if binary else None)
         self.timed = validator.missing["time"] < validator.count
-        self.scale = (
-            (1.0 if validator.dated else times.unix_scale(validator.earliest, validator.latest)) if self.timed else None
-        )
-        if not validator.ordered and validator.untimed:
-            problem = (
-                'has no time, and the other rows are not in order; fill it in, or give `time=""` to keep the order'
-            )
-            source.refuse(validator.untimed, problem)
+        self.scale = self._time_scale()
+        if not validator.ordered and validator.first_untimed_line:
+            remedy = 'fill it in, or give `time=""` to keep the order'
+            source.refuse(validator.first_untimed_line, f"has no time, and the other rows are not in order; {remedy}")
         has_keys = "key" in validator.spool[0].column_names
-        self.on_keys, self.on_dates = survey.on_keys(validator) if has_keys else None, survey.on_dates(validator)
-        self.keyed = has_keys and not self.on_keys
+        self.key_remark = survey.key_remark(validator) if has_keys else None
+        self.date_remark = survey.date_remark(validator)
+        self.keyed = has_keys and not self.key_remark
         self._check_contexts()
 
     @property
     def intake(self) -> RowValidator:
         """Another name for `validator`, which `pipeline._record` uses."""
         return self.validator
+
+    def _time_scale(self) -> float | None:
+        """Microseconds per unit of the times, if they are moments and not just numbers."""
+        if not self.timed:
+            return None
+        return 1.0 if self.validator.dated else times.unix_scale(self.validator.earliest, self.validator.latest)
 
     def _check_contexts(self) -> None:
         """Contexts are put together twice only where their cells are long enough to pass the limit."""
@@ -81,8 +85,10 @@ class EventBuilder:
 
     def _arms(self) -> tuple[str, ...]:
         validator, source, settings = self.validator, self.validator.source, self.validator.settings
-        numbered = map(str, range(1, max(map(int, validator.codes)))) if source.format == "vw" else ()
-        for name in (*settings.arms, *numbered):
+        declared = list(settings.arms)
+        if source.format == "vw":  # its actions are numbered from 1, so all below the highest exist
+            declared += map(str, range(1, max(map(int, validator.codes))))
+        for name in declared:
             validator.code(name, None)
         arms = tuple(naturally(validator.codes))
         if (arm := settings.propensity_of) is not None:
@@ -90,7 +96,7 @@ class EventBuilder:
                 source.refuse(None, f"`propensity_of`: {unknown('arm', arm, arms)}")
             if len(arms) > 2 or validator.missing["propensity"] == validator.count:
                 source.refuse(None, "`propensity_of` needs two arms, and a column of probabilities in `propensity`")
-        if validator.menus * len(arms) - validator.offers > EXCLUSIONS:
+        if validator.rows_with_offers * len(arms) - validator.offers > EXCLUSIONS:
             problem = f"its rows leave out more than {EXCLUSIONS:,} arms in all; import it in shorter periods"
             source.refuse(None, problem, "too-large")
         return arms
@@ -101,8 +107,9 @@ class EventBuilder:
 
     def _batches(self) -> Iterator[tuple[int, Array, list[Cells | None]]]:
         actions, start = np.array([self.actions[name] for name in self.validator.codes]), 0
-        size = min(BATCH, LISTED // len(self.arms)) if self.validator.menus else BATCH
-        for table in self.validator.spool if self.validator.ordered else in_order(self.validator.spool, "time"):
+        size = min(BATCH, LISTED // len(self.arms)) if self.validator.rows_with_offers else BATCH
+        tables = self.validator.spool if self.validator.ordered else in_order(self.validator.spool, "time")
+        for table in tables:
             for rows in filter(len, table.combine_chunks().to_batches(size)):
                 numbers = np.zeros(len(rows), EVENT)
                 numbers["action"], numbers["step"] = actions[rows["arm"]], np.arange(start, start + len(rows))
@@ -125,11 +132,10 @@ class EventBuilder:
         """Beside the other columns, those that turned out not to be what their names suggested."""
         validator, named = self.validator, self.validator.source.columns
         kept = {name[1:]: name for name in rows if name.startswith(".")}
-        kept |= {
-            named[role]: f"{role} text"
-            for role, used in (("step", validator.counted), ("time", self.scale))
-            if role in named and not used
-        }
+        if "step" in named and not validator.steps_count_rows:
+            kept[named["step"]] = "step text"
+        if "time" in named and not self.scale:
+            kept[named["time"]] = "time text"
         values = {
             name: validator.texts[column].values(rows[column]) if column in validator.texts else rows[column]
             for name, column in kept.items()
@@ -155,22 +161,23 @@ class EventBuilder:
         if self.timed and not self.scale:
             yield "The times are plain numbers, not dates: they order the rows, and are kept as context."
         if absent := validator.missing["reward"]:
-            yield f"{absent:,} pull(s) have no reward" + (
-                "; if that means 0, give `default_reward=0`." if self.unrewarded else " and got the default."
-            )
+            if validator.unrewarded:
+                yield f"{absent:,} pull(s) have no reward; if that means 0, give `default_reward=0`."
+            else:
+                yield f"{absent:,} pull(s) have no reward and got the default."
         if not self.reward_range:
             yield "The rewards have no declared range, which intervals and some policies need; see `reward_range`."
         if (absent := validator.missing["propensity"]) == validator.count:
             likely = [name for name in source.others if re.search("prob|propens|pscore", name, re.I)]
-            yield "There are no propensities" + (
-                f"; if {brief(likely[0])} holds them, give `propensity`." if likely else "."
-            )
+            hint = f"; if {brief(likely[0])} holds them, give `propensity`" if likely else ""
+            yield f"There are no propensities{hint}."
         elif absent:
             yield f"{absent:,} pull(s) have no propensity."
-        yield from filter(None, (self.on_keys, self.on_dates))
+        yield from filter(None, (self.key_remark, self.date_remark))
         alike: dict[str, str] = {}
         for arm in self.arms:
-            if (twin := alike.setdefault(unicodedata.normalize("NFKC", arm).casefold().strip(" ."), arm)) != arm:
+            twin = alike.setdefault(unicodedata.normalize("NFKC", arm).casefold().strip(" ."), arm)
+            if twin != arm:
                 yield f"Arms {brief(twin)} and {brief(arm)} look alike, but are counted apart."
                 break
 

@@ -33,7 +33,8 @@ def _spelled(value: Any) -> str:
 def each_distinct(cells: Cells, function: Callable[[str], Any], kind: Any = None) -> Cells:
     """Apply a function to every cell that is not null, calling it once for each distinct text."""
     coded = cells.dictionary_encode()
-    return pa.array(list(map(function, coded.dictionary.to_pylist())), kind or pa.string()).take(coded.indices)
+    results = [function(text) for text in coded.dictionary.to_pylist()]
+    return pa.array(results, kind or pa.string()).take(coded.indices)
 
 
 def replaced(cells: Cells, pattern: str, function: Callable[[str], str], otherwise: Cells = None) -> Cells:
@@ -58,4 +59,5 @@ def joined(*parts: Cells | str) -> Cells:
 
 
 def flags(cells: Cells) -> Array:
+    """Booleans as a NumPy array, in which null is False."""
     return np.asarray(cells.fill_null(False))

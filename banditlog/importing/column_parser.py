@@ -30,11 +30,11 @@ class ColumnParser:
     def read(self, rows: Rows) -> Array:
         """The values, NaN where they are missing. Only when these rows leave a doubt are the later ones looked at."""
         readings = self._narrow(rows)
-        if self._doubt(readings) is not None:
+        if self._first_disagreement(readings) is not None:
             for others in self.reader(self.source.again()):
                 if len(self._narrow(others)) == 1:
                     break
-        if (row := self._doubt(readings)) is not None:
+        if (row := self._first_disagreement(readings)) is not None:
             self.ways = [self._usual(rows, row)]
         return readings[self.ways[0]]
 
@@ -42,15 +42,16 @@ class ColumnParser:
         readings = self.readings(rows.cells[self.role], self.ways)
         fitting = {way: values for way, values in readings.items() if not np.isinf(values).any()}
         if not fitting:
-            self._refuse(rows, max((int(np.isinf(values).argmax()) for values in readings.values()), default=0))
+            first_failures = [int(np.isinf(values).argmax()) for values in readings.values()]
+            self._refuse(rows, max(first_failures, default=0))  # where the way that lasts longest fails
         self.ways = list(fitting)
         return fitting
 
-    def _doubt(self, readings: Readings) -> int | None:
+    def _first_disagreement(self, readings: Readings) -> int | None:
         """The first row on which the ways that are left disagree."""
         first, *rest = (readings[way] for way in self.ways)
-        rows = (int(differ.argmax()) for other in rest if (differ := (first != other) & ~np.isnan(first)).any())
-        return min(rows, default=None)
+        differences = ((first != other) & ~np.isnan(first) for other in rest)
+        return min((int(differ.argmax()) for differ in differences if differ.any()), default=None)
 
     def _usual(self, rows: Rows, row: int) -> str:
         """The way that the file's other habits point to, where the column's own cells cannot tell."""

@@ -21,7 +21,8 @@ TRUTHS = pa.array(["true", "false"])
 
 def _parsed(text: str) -> tuple[Any, str | None]:
     try:
-        return (value := decode(text)), encode(value)
+        value = decode(text)
+        return value, encode(value)
     except (ValueError, RecursionError):
         return None, None
 
@@ -60,8 +61,13 @@ class TextColumn:
     """A column of a CSV file. It holds numbers, or true and false, only if all of its cells do."""
 
     def __init__(self, decimal: str | None, delimiter: str | None) -> None:
-        habit = [","] * (delimiter == ";")
-        self.kinds = [decimal, "plain", "truth"] if decimal else ["plain", *habit, "truth"]
+        # The kinds that the column may still be of, best first: a decimal mark, JSON's own numbers, or true and false.
+        if decimal:
+            self.kinds = [decimal, "plain", "truth"]
+        elif delimiter == ";":
+            self.kinds = ["plain", ",", "truth"]
+        else:
+            self.kinds = ["plain", "truth"]
 
     def see(self, cells: Cells) -> None:
         if self.kinds:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import reduce
 from io import StringIO
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,21 @@ DELIMITERS = ",;\t|"
 TOP = 100  # lines among which the header is looked for
 COLUMNS = 20_000
 Block = tuple[Array, list[Cells]]  # line numbers and columns
+
+
+class HeaderCandidate(NamedTuple):
+    """One of the first rows, as it is split by one delimiter."""
+
+    roles: int  # how many of the needed roles it names
+    before: int  # lines above it
+    end: int  # its last line
+    names: list[str]
+    delimiter: str
+
+    def rank(self) -> tuple[int, int, int]:
+        """The header has the least. If no row names every role, the error should list the names of the widest."""
+        width = 0 if self.roles == len(NEEDED) else len(self.names)
+        return -self.roles, -width, self.before
 
 
 def read(source: Source) -> Iterator[Rows]:
@@ -63,29 +79,30 @@ def _header(source: Source, text: str) -> tuple[list[str], int]:
     """The first row that names an arm and a reward under some delimiter, and the line on which it ends."""
     if not text.strip():
         source.refuse(None, "the file is empty")
-    rows = [
-        (sum(bool(matches(names, role, source.named)) for role in NEEDED), before, end, names, delimiter)
-        for delimiter in DELIMITERS
-        for before, end, names in islice(_records(text, delimiter), TOP)
-    ]
-    if not rows:
+    candidates = []
+    for delimiter in DELIMITERS:
+        for before, end, names in islice(_records(text, delimiter), TOP):
+            roles = sum(1 for role in NEEDED if matches(names, role, source.named))
+            candidates.append(HeaderCandidate(roles=roles, before=before, end=end, names=names, delimiter=delimiter))
+    if not candidates:
         require_columns(source, text.split("\n", 1)[:1])
         source.refuse(1, "the header is too long", "too-large")
-    # Without such a row, the error should list the names in the widest.
-    _, before, end, names, source.delimiter = min(
-        rows, key=lambda row: (-row[0], 0 if row[0] == 2 else -len(row[3]), row[1])
-    )
-    if len(names) > COLUMNS:
-        source.refuse(end, f"a table may have at most {COLUMNS:,} columns", "too-large")
-    source.account.update({"above the header": before, "header": end - before})
-    return names, end
+    header = min(candidates, key=HeaderCandidate.rank)
+    source.delimiter = header.delimiter
+    if len(header.names) > COLUMNS:
+        source.refuse(header.end, f"a table may have at most {COLUMNS:,} columns", "too-large")
+    source.account.update({"above the header": header.before, "header": header.end - header.before})
+    return header.names, header.end
 
 
 def _regular(source: Source, first: int, text: str, width: int) -> tuple[Block, str] | None:
+    """The rows of a block, read by Arrow. None if it may have anything but one whole row a line."""
     if '"' in text and (f'{source.delimiter} "' in text or '\n "' in text or text.startswith(' "')):
         return None
     # The extra empty line comes out as a row of its own, unless a quotation is still open.
-    data, names, count = (text + "\n").encode(), list(map(str, range(width))), source.lines + 1 - first
+    data = (text + "\n").encode()
+    names = [str(index) for index in range(width)]
+    count = source.lines + 1 - first
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
@@ -97,7 +114,8 @@ def _regular(source: Source, first: int, text: str, width: int) -> tuple[Block, 
         return None
     if len(table) != count + 1:
         return None
-    return (np.arange(first, first + count), [column.combine_chunks()[:count] for column in table.columns]), ""
+    columns = [column.combine_chunks()[:count] for column in table.columns]
+    return (np.arange(first, first + count), columns), ""
 
 
 def _irregular(source: Source, first: int, text: str, width: int) -> tuple[Block, str]:
@@ -106,9 +124,8 @@ def _irregular(source: Source, first: int, text: str, width: int) -> tuple[Block
     lines, rows, done = [], [], 0
     try:
         for cells in reader:
-            if len(cells) != width and any(map(str.strip, cells[width * (len(cells) > width) :])):
-                hint = "; put quotation marks around a value that holds the separator" * (len(cells) > width)
-                source.refuse(first + done, f"has {len(cells)} field(s), but the header has {width}{hint}")
+            if len(cells) != width:
+                _check_width(source, first + done, cells, width)
             lines.append(first + done)
             rows.append(cells[:width] if len(cells) >= width else [""] * width)
             source.account["continuing a row"] += reader.line_num - done - 1
@@ -118,6 +135,15 @@ def _irregular(source: Source, first: int, text: str, width: int) -> tuple[Block
             source.refuse(first + done, f"a quotation mark is out of place or never closed ({error})")
     columns = [pa.array([row[index] for row in rows], pa.string()) for index in range(width)]
     return (np.array(lines, int), columns), text.split("\n", done)[-1]
+
+
+def _check_width(source: Source, line: int, cells: list[str], width: int) -> None:
+    """A row may have another width than the header only if it is empty, or if its extra cells are."""
+    problem = f"has {len(cells)} field(s), but the header has {width}"
+    if len(cells) < width and any(map(str.strip, cells)):
+        source.refuse(line, problem)
+    if any(map(str.strip, cells[width:])):
+        source.refuse(line, f"{problem}; put quotation marks around a value that holds the separator")
 
 
 def _filled(source: Source, lines: Array, columns: list[Cells], arm: int) -> Block:

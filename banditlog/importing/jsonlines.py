@@ -53,12 +53,11 @@ def _records(source: Source) -> Iterator[tuple[int, Record]]:
             source.refuse(line, f"this is a whole table in one object; {RECORDS}")
         keys = keys_of(tuple(members))
         record = {role: members[key] for role, key in keys.items()}
-        for role, fits in (
-            ("context", isinstance(record.get("context"), dict)),
-            ("excluded", context.is_names(record.get("excluded"))),
-        ):
-            if not fits and record.get(role) is not None:
-                del record[role]
+        # A member that merely has one of these names is context like any other.
+        if record.get("context") is not None and not isinstance(record["context"], dict):
+            del record["context"]
+        if record.get("excluded") is not None and not context.is_names(record["excluded"]):
+            del record["excluded"]
         if isinstance(record.get("arm"), list | dict):
             source.refuse(line, "the arm must be text or a number; a slate of several arms cannot be imported")
         used = {keys[role] for role in record}

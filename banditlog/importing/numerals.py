@@ -13,12 +13,18 @@ from banditlog.importing.cells import NOTHING, Cells, as_text, flags, trimmed
 
 MARKS = {".": ",", ",": "."}  # each decimal mark, and what groups thousands beside it
 SPACES = " \u00a0\u202f'\u2019"
-SHAPES = {
-    mark: rf"^[+-]?((\d+|[1-9]\d?\d?([{group}{SPACES}]\d\d\d)+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+|[{SPACES}]?%)?$"
-    for mark, group in MARKS.items()
-}
+
+
+def _shape(mark: str) -> str:
+    """The pattern of a number with this decimal mark."""
+    whole = rf"(\d+|[1-9]\d?\d?([{MARKS[mark]}{SPACES}]\d\d\d)+)"
+    exponent_or_percent = rf"([eE][+-]?\d+|[{SPACES}]?%)"
+    return rf"^[+-]?({whole}([{mark}]\d*)?|[{mark}]\d+){exponent_or_percent}?$"
+
+
+SHAPES = {mark: _shape(mark) for mark in MARKS}
 MISSING = pa.array(["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"])
-WORDS = pa.array(["false", "true", "no", "yes", "f", "t"])
+WORDS = pa.array(["false", "true", "no", "yes", "f", "t"])  # false and true by turns
 
 # The values of a column under each way to read it. NaN is a missing value, and infinity one that cannot be read.
 Readings = dict[str, Array]
@@ -41,7 +47,10 @@ def decimal_mark(sample: Iterable[str]) -> str | None:
     """The mark of those cells that can be read in one way only, if they agree."""
     shown = set()
     for cell in sample:
-        if len(cell) < 40 and len(fitting := [mark for mark in MARKS if re.match(SHAPES[mark], cell.strip())]) == 1:
+        if len(cell) >= 40:
+            continue
+        fitting = [mark for mark in MARKS if re.match(SHAPES[mark], cell.strip())]
+        if len(fitting) == 1:
             shown.add(fitting[0])
     return shown.pop() if len(shown) == 1 else None
 
@@ -62,7 +71,8 @@ def _read(cells: Cells, mark: str) -> Array:
     if mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
         with suppress(pa.ArrowInvalid):
             return floats(cells)
-    values, words = floats(plain(cells, mark)), floats(pc.index_in(pc.ascii_lower(cells), WORDS)) % 2
+    values = floats(plain(cells, mark))
+    words = floats(pc.index_in(pc.ascii_lower(cells), WORDS)) % 2
     values = np.where(np.isnan(values), words, values)
     return np.where(np.isnan(values) & flags(cells.is_valid()), np.inf, values)
 

@@ -54,17 +54,17 @@ class Settings:
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:
-    entry = CheckedValue(options, "")
-    entry.table(ImportOptions.__annotations__)
+    checked = CheckedValue(options, "")
+    checked.table(ImportOptions.__annotations__)
 
     def given(key: str, read: Callable[..., Any], *arguments: Any) -> Any:
-        return read(entry[key], *arguments) if entry[key] else None
+        return read(checked[key], *arguments) if checked[key] else None
 
     name, bounds = given("name", CheckedValue.name), given("reward_range", range_from)
     if name and name.isdigit():
         raise BanditlogError(f"name: {name!r} would be taken for a run's number; add a letter")
     return Settings(
-        named={role: entry[role].text() for role in COLUMNS if entry[role]},
+        named={role: checked[role].text() for role in COLUMNS if checked[role]},
         format=given("format", CheckedValue.choice, FORMATS),
         name=name,
         arms=tuple(map(_arm, given("arms", CheckedValue.items, "arms", limits.ARMS) or ())),
@@ -78,5 +78,6 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
     )
 
 
-def _arm(entry: CheckedValue) -> str:
-    return str(entry.value) if hasattr(entry.value, "__index__") else entry.name()
+def _arm(arm: CheckedValue) -> str:
+    is_integer = hasattr(arm.value, "__index__")  # NumPy's integers too
+    return str(arm.value) if is_integer else arm.name()

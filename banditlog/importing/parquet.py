@@ -82,7 +82,8 @@ def save(frame: Any, path: Path) -> None:
 def _storable(cells: Cells) -> Cells:
     """The intervals and periods of pandas, such as the bins of pd.cut, as the text that it shows for them."""
     coded = pa.types.is_dictionary(cells.type)
-    if not getattr(cells.type.value_type if coded else cells.type, "extension_name", "").startswith("pandas."):
+    kind = cells.type.value_type if coded else cells.type
+    if not getattr(kind, "extension_name", "").startswith("pandas."):
         return cells
     if coded:
         return pa.chunked_array([_storable(each.dictionary).take(each.indices) for each in cells.chunks], pa.string())

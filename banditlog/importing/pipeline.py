@@ -55,7 +55,8 @@ def import_data(store: Store, source: Any, **options: Unpack[ImportOptions]) -> 
                 settings = settings_from(parquet.declared(copy) | given)
             builder = EventBuilder(RowValidator(copy, reader_of(copy.format), settings, spool))
             os.truncate(scratch, 0)
-            account = {"pulls": builder.validator.count} | +copy.account
+            account = {"pulls": builder.validator.count}
+            account |= {what: lines for what, lines in copy.account.items() if lines > 0}
             spec = _spec(builder, origin | {"format": copy.format, "account": account})
             from banditlog.recording import compile_fold  # brings numba, for which a refusal need not wait
 
@@ -64,22 +65,30 @@ def import_data(store: Store, source: Any, **options: Unpack[ImportOptions]) -> 
             run, already, earlier = store.transact(lambda: _record(store, spec, builder))
     except OSError as error:
         raise BanditlogError(f"{error.filename or tempfile.gettempdir()}: {error.strerror or error}") from None
-    remarks = [f"Run {other.run} is the same data, imported with other options." for other in earlier[-1:]]
-    return Imported(run, already, copy.lines, account, () if already else (*builder.remarks(), *remarks))
+    remarks = [] if already else list(builder.remarks())
+    if earlier:
+        remarks.append(f"Run {earlier[-1].run} is the same data, imported with other options.")
+    return Imported(run=run, already=already, lines=copy.lines, account=account, remarks=tuple(remarks))
 
 
 def _copy(source: Any, path: Path, settings: Settings) -> tuple[Source, dict[str, Any]]:
     if not isinstance(source, str | os.PathLike):
         parquet.save(source, path)
-        return Source("data", path, "frame", "", settings.named), {"sha256": sha256_of(path)}
+        copy = Source(name="data", path=path, format="frame", encoding="", named=settings.named)
+        return copy, {"sha256": sha256_of(path)}
     file = os.fspath(source)
     if settings.format in VOWPAL and (settings.named or settings.propensity_of):
         raise BanditlogError(f'`format="{settings.format}"` fixes what each field means; leave out the column options')
     hashes = copy_in(file, path)
     refuse_packed(file, path)
-    name, form = "standard input" if file == "-" else file, settings.format or format_of(file, path)
-    origin = {"file": CONTROL.sub("_", Path(file).name)} | hashes
-    return Source(name, path, form, settings.encoding or "utf-8-sig", settings.named), origin
+    copy = Source(
+        name="standard input" if file == "-" else file,
+        path=path,
+        format=settings.format or format_of(file, path),
+        encoding=settings.encoding or "utf-8-sig",
+        named=settings.named,
+    )
+    return copy, {"file": CONTROL.sub("_", Path(file).name)} | hashes
 
 
 def _spec(builder: EventBuilder, origin: dict[str, Any]) -> RunSpec:
@@ -92,8 +101,14 @@ def _spec(builder: EventBuilder, origin: dict[str, Any]) -> RunSpec:
 
 
 def _name(file: str) -> str:
-    stem = "stdin" if file == "-" else Path(file[:-3] if file.lower().endswith(".gz") else file).stem.strip()
-    return f"import-{stem}".rstrip("-") if not stem or stem.isdigit() else stem
+    """A run's name from its file's. A name of digits alone would be taken for a run's number."""
+    if file == "-":
+        return "stdin"
+    unpacked = file[:-3] if file.lower().endswith(".gz") else file
+    stem = Path(unpacked).stem.strip()
+    if not stem:
+        return "import"
+    return f"import-{stem}" if stem.isdigit() else stem
 
 
 def _record(store: Store, spec: RunSpec, layout: EventBuilder) -> tuple[Run, bool, list[Run]]:

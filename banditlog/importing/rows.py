@@ -38,8 +38,12 @@ def matches(names: Sequence[str], role: str, named: Mapping[str, str]) -> list[i
     """The columns that could have this role. An exact name wins over one in another letter case."""
     if named.get(role) and named[role] in names:
         return [index for index, name in enumerate(names) if name == named[role]]
-    taken = {_fold(name) for other, name in named.items() if other != role}
-    for wanted in [_fold(named[role])] if role in named else [name for name in NAMES[role] if name not in taken]:
+    if role in named:
+        candidates = [_fold(named[role])]
+    else:
+        taken = {_fold(name) for name in named.values()}
+        candidates = [name for name in NAMES[role] if name not in taken]
+    for wanted in candidates:
         if wanted and (found := [index for index, name in enumerate(names) if _fold(name) == wanted]):
             return found
     return []
@@ -97,7 +101,8 @@ class Header:
         for role, read in (("context", context.object_text), ("excluded", context.names_text)):
             if (given := cells.get(role)) is not None:
                 cells[role] = each_distinct(as_text(given), read)
-                rest = pa.array(np.arange(len(lines)), mask=pc.is_valid(cells[role]).to_numpy(zero_copy_only=False))
+                used = pc.is_valid(cells[role]).to_numpy(zero_copy_only=False)
+                rest = pa.array(np.arange(len(lines)), mask=used)
                 others[self.names[self.roles[role]]] = given.take(rest)
         return Rows(lines, cells, others)
 
@@ -109,11 +114,13 @@ def gathered(source: Source, records: Iterable[tuple[int, Record]], roles: Seque
     size = 0
     for line, record in records:
         try:
-            rows.append(row := [None if (value := record.get(role)) is None else _text(value) for role in roles])
+            row = [None if (value := record.get(role)) is None else _text(value) for role in roles]
         except (ValueError, RecursionError):
             source.refuse(line, "holds a number that is too large, a broken \\u escape or lists nested too deeply")
         lines.append(line)
-        if (size := size + sum(map(len, filter(None, row))) + 50) > 2 * BLOCK:
+        rows.append(row)
+        size += sum(map(len, filter(None, row))) + 50
+        if size > 2 * BLOCK:
             yield _rows(lines, rows, roles)
             lines, rows, size = [], [], 0
     if lines:

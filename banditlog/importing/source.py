@@ -58,15 +58,18 @@ class Source:
         try:
             with self.path.open(encoding=self.encoding, errors="surrogateescape") as file:
                 while text := file.read(BLOCK):
-                    text += (rest := file.readline(LINE_LENGTH))
-                    text += "" if text.endswith("\n") else "\n"
-                    first, self.lines = self.lines + 1, self.lines + text.count("\n")
+                    rest = file.readline(LINE_LENGTH)
+                    text += rest
+                    if not text.endswith("\n"):
+                        text += "\n"
+                    first = self.lines + 1
+                    self.lines += text.count("\n")
                     if len(rest) == LINE_LENGTH:
-                        hint = f"; {RECORDS}" * (self.format == "jsonl")
+                        hint = f"; {RECORDS}" if self.format == "jsonl" else ""
                         self.refuse(
                             self.lines, f"a line may have at most {LINE_LENGTH:,} characters{hint}", "too-large"
                         )
-                    text.encode()
+                    text.encode()  # raises at the first byte that could not be decoded
                     yield first, text
         except UnicodeError as error:
             line = first + text.count("\n", 0, error.start) if isinstance(error, UnicodeEncodeError) else None
@@ -156,7 +159,9 @@ def format_of(file: str, copy: Path) -> str:
         raise BanditlogError(f"{file}: {remedy}", code="ambiguous")
     if head.startswith(b"PAR1"):
         return "parquet"
-    return SUFFIXES.get(suffix) or ("jsonl" if suffix == ".json" or head.lstrip().startswith(b"{") else "csv")
+    if suffix in SUFFIXES:
+        return SUFFIXES[suffix]
+    return "jsonl" if suffix == ".json" or head.lstrip().startswith(b"{") else "csv"
 
 
 def _head(path: Path) -> bytes:

@@ -1,4 +1,4 @@
-"""Rows in transit: read ahead, put by in a temporary file, and sorted even if memory cannot hold them."""
+"""Rows in transit: read ahead, kept in a temporary file, and sorted even if memory cannot hold them."""
 
 import os
 import tempfile
@@ -62,8 +62,10 @@ def in_order(tables: Iterable[Table], column: str) -> Iterator[Table]:
     with closing(Spool()) as pieces:
         starts, runs = [], 0
         for run in _runs(tables):
-            run, runs = _sorted(run, column), runs + 1
-            for start in range(0, len(run), size := len(run) // PIECES + 1):
+            run = _sorted(run, column)
+            runs += 1
+            size = len(run) // PIECES + 1
+            for start in range(0, len(run), size):
                 starts.append((run[column][start].as_py(), run["line"][start].as_py(), len(pieces)))
                 pieces.add(run.slice(start, size))
         # With the pieces taken by their first rows, all that precedes the next piece's first row is final.
@@ -83,7 +85,8 @@ def _runs(tables: Iterable[Table]) -> Iterator[list[Table]]:
     run, size = [], 0
     for table in tables:
         run.append(table)
-        if (size := size + table.nbytes) >= RUN_BYTES:
+        size += table.nbytes
+        if size >= RUN_BYTES:
             yield run
             run, size = [], 0
     if run:

@@ -18,9 +18,9 @@ from banditlog.spec import limits
 LOOKED_AT = 100  # columns, in the search for dates
 
 
-def on_keys(validator: RowValidator) -> str | None:
+def key_remark(validator: RowValidator) -> str | None:
     """Why the keys cannot be the events' own, if they cannot."""
-    if not validator.fit_keys:
+    if not validator.keys_are_valid:
         return f"Not all keys are 1 to {limits.NAME_LENGTH} printable characters, so they are kept as context."
     count, line = _repeats(validator.spool, ["key"])
     if not count:
@@ -42,23 +42,29 @@ def _repeats(spool: Spool, columns: Sequence[str]) -> tuple[int, int]:
         texts = pc.binary_join_element_wise(*cells, "\0", null_handling="replace").to_pylist()
         return pa.table({"hash": np.fromiter(map(hash, texts), np.int64, len(texts)), "line": table["line"]})
 
-    before, count = np.zeros(0, np.int64), 0
-    firsts: list[int] = []
+    count = 0
+    first_line = None
+    last_hash = np.zeros(0, np.int64)  # of the table before, if there was one
     for table in in_order(map(hashed, spool), "hash"):
-        hashes = np.concatenate([before, np.asarray(table["hash"])])
-        lines = np.asarray(table["line"])[1 - len(before) :][hashes[1:] == hashes[:-1]]
-        before, count, firsts = hashes[-1:], count + len(lines), sorted([*firsts, *lines.tolist()])[:1]
-    return count, min(firsts, default=0)
+        hashes = np.concatenate([last_hash, np.asarray(table["hash"])])
+        lines = np.asarray(table["line"])[1 - len(last_hash) :]  # of all hashes but the first
+        repeating = lines[hashes[1:] == hashes[:-1]]
+        if len(repeating):
+            count += len(repeating)
+            earliest = int(repeating.min())
+            first_line = min(first_line or earliest, earliest)
+        last_hash = hashes[-1:]
+    return count, first_line or 0
 
 
-def on_dates(validator: RowValidator) -> str | None:
+def date_remark(validator: RowValidator) -> str | None:
     """Point to a column of dates, where none was found or named as the time."""
     source, top = validator.source, validator.spool[0][:100]
     if "time" in source.columns or "time" in source.named:
         return None
     for name in source.others[:LOOKED_AT]:
         sample = _column(top, name).drop_null()
-        if not len(sample) or re.fullmatch(r"\d+(\.\d\d?)*", sample[0].as_py()):  # 1.2.30 is sooner a version
+        if not len(sample) or re.fullmatch(r"\d+(\.\d\d?)*", sample[0].as_py()):  # 1.2.30 is more likely a version
             continue
         readings = times.readings(sample, ["dmy", "mdy"])
         if ways := [way for way, values in readings.items() if np.isfinite(values).all()]:

@@ -22,9 +22,9 @@ SHAPE = (
     r"[ \x{202f}]*(?P<half>[ap]m)? *(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?)?$"
 )
 UTC = pa.timestamp("us", "UTC")
-EARLIEST, LATEST = (
-    np.datetime64(year, "us").astype(float) for year in ("1700", "2250")
-)  # a double holds these exactly
+# A double holds every microsecond between these exactly.
+EARLIEST = np.datetime64("1700", "us").astype(float)
+LATEST = np.datetime64("2250", "us").astype(float)
 UNIX = (6e8, 4.2e9)  # seconds from 1989 to 2103
 
 
@@ -47,9 +47,12 @@ def _standard(cells: Cells) -> Cells | None:
     """The column as timestamps, if it has that type or is ISO 8601 throughout."""
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         return cells.cast(UTC, safe=False)
-    for zone in (None, "UTC") * pa.types.is_string(cells.type):
+    if not pa.types.is_string(cells.type):
+        return None
+    for zone in (None, "UTC"):
+        kind = pa.timestamp("ns", zone)
         with suppress(pa.ArrowInvalid):
-            cells[:20].cast(kind := pa.timestamp("ns", zone))  # failing on every cell is slow
+            cells[:20].cast(kind)  # a few cells first, because failing on every cell is slow
             return cells.cast(kind).cast(UTC, safe=False)
     return None
 
@@ -73,11 +76,9 @@ def _written(cells: Cells, orders: Collection[str]) -> Readings:
             np.select(settled, [each.index(part) for each in ("mdy", "ymd", "dmy")], order.index(part))
             for part in "ymd"
         )
-        year = np.select(
-            [lengths[y, rows] == 4, lengths[y, rows] == 2],
-            [fields[y, rows], (fields[y, rows] + 31) % 100 + 1969],
-            np.nan,
-        )
+        written_year, digits = fields[y, rows], lengths[y, rows]
+        full_year = (written_year + 31) % 100 + 1969  # two digits mean 1969 to 2068
+        year = np.select([digits == 4, digits == 2], [written_year, full_year], np.nan)
         moments = _midnight(year, np.fmax(fields[m, rows], named[m, rows]), fields[d, rows]) + clock
         result[order] = np.where(np.isnan(moments) & ~missing, np.inf, _bounded(moments))
     return result
@@ -91,11 +92,15 @@ def _number(part: Cells) -> Array:
 
 def _midnight(year: Array, month: Array, day: Array) -> Array:
     months = (year - 1970) * 12 + month - 1
-    first, following = (
-        (np.nan_to_num(months).astype(int) + ahead).astype("M8[M]").astype("M8[D]").astype(float) for ahead in (0, 1)
-    )
+    start = np.nan_to_num(months).astype(int)
+    first, following = _first_day(start), _first_day(start + 1)
     real = np.isfinite(months) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
     return np.where(real, (first + day - 1) * 86_400e6, np.nan)
+
+
+def _first_day(months: Array) -> Array:
+    """From months since 1970 to days since 1970."""
+    return months.astype("datetime64[M]").astype("datetime64[D]").astype(float)
 
 
 def _clock(parts: dict[str, Cells]) -> Array:
@@ -104,10 +109,9 @@ def _clock(parts: dict[str, Cells]) -> Array:
         _number(parts[name]) for name in ("hour", "minute", "second", "hours", "minutes")
     )
     morning, afternoon = (flags(pc.equal(parts["half"], half)) for half in ("am", "pm"))
-    real = (
-        (hour <= np.where(morning | afternoon, 12, 23)) & (minute < 60) & (second <= 60) & (hours < 24) & (minutes < 60)
-    )
-    hour = np.where(morning | afternoon, hour % 12 + 12 * afternoon, hour)
+    last_hour = np.where(morning | afternoon, 12, 23)
+    real = (hour <= last_hour) & (minute < 60) & (second <= 60) & (hours < 24) & (minutes < 60)
+    hour = np.where(morning | afternoon, hour % 12 + np.where(afternoon, 12, 0), hour)
     offset = np.where(flags(pc.equal(parts["sign"], "-")), -60, 60) * (hours * 60 + minutes)
     fraction = _number(pc.utf8_slice_codeunits(pc.ascii_rpad(parts["fraction"], 6, "0"), 0, 6))
     return np.where(real, (hour * 3600 + minute * 60 + second - offset) * 1e6 + fraction, np.nan)
@@ -115,5 +119,7 @@ def _clock(parts: dict[str, Cells]) -> Array:
 
 def unix_scale(lowest: float, highest: float) -> float | None:
     """Microseconds per unit, if numbers in this range are Unix times in seconds, or in their 1000ths or smaller."""
-    units = (unit for unit in (1, 1e3, 1e6, 1e9) if UNIX[0] * unit <= lowest and highest <= UNIX[1] * unit)
-    return next((1e6 / unit for unit in units), None)
+    for unit in (1, 1e3, 1e6, 1e9):
+        if UNIX[0] * unit <= lowest and highest <= UNIX[1] * unit:
+            return 1e6 / unit
+    return None

@@ -1,4 +1,4 @@
-"""The first pass of an import: check every row, put it by, and learn what only the whole file can tell."""
+"""The first pass of an import: check every row, keep it in the spool, and learn what only the whole file can tell."""
 
 import json
 import math
@@ -38,39 +38,48 @@ class RowValidator:
         self.codes: dict[str, int] = {}  # of the arms, in the order in which they appear
         self.pulls = np.zeros(limits.ARMS, int)  # by code
         self.texts: dict[str, context.TextColumn] = {}
-        self.count = self.menus = self.offers = 0  # rows; those that list their candidates; the sum of those lists
-        self.missing = dict.fromkeys(self.parsers, 0)
-        self.ones = self.zeros = 0
-        self.total, self.last_reward, self.last_code, self.last_line = 0.0, 0.0, 0, 0
-        self.earliest, self.latest, self.ordered, self.untimed = math.inf, -math.inf, True, 0
-        self.counted = True  # the column "step" numbers the rows from 0, and so says nothing more
-        self.fit_keys = True
+        self.count = 0  # of the rows
+        self.rows_with_offers = 0  # the rows that list the arms on offer
+        self.offers = 0  # the lengths of those lists, summed
+        self.missing = dict.fromkeys(self.parsers, 0)  # empty cells, by role
+        self.ones = self.zeros = 0  # how many rewards are 1, and how many 0
+        self.total = 0.0  # of the rewards
+        self.last_reward, self.last_code, self.last_line = 0.0, 0, 0
+        self.earliest, self.latest = math.inf, -math.inf
+        self.ordered = True  # by time
+        self.first_untimed_line = 0
+        self.steps_count_rows = True  # the column "step" numbers the rows from 0, and so says nothing more
+        self.keys_are_valid = True
         for rows in ahead(reader(source)):
             self._add(rows)
             settings.progress(self.count, 0)
 
     def _add(self, rows: Rows) -> None:
         values = {role: self._values(rows, role) for role in self.parsers}
-        columns: dict[str, Any] = {"line": rows.lines, "arm": (codes := self._codes(rows))}
-        columns |= {
+        codes = self._codes(rows)
+        columns: dict[str, Any] = {
+            "line": rows.lines,
+            "arm": codes,
             "reward": self._rewards(rows, values["reward"]),
             "propensity": self._propensities(rows, values["propensity"], codes),
         }
         texts = {role: trimmed(as_text(rows.cells[role])) for role in ("step", "time") if role in rows.cells}
         if "time" in rows.cells:
             columns["time"] = self._times(rows, values["time"])
-            texts["time"] = pa.nulls(len(codes), pa.string()) if self.dated else texts["time"]
-        self.counted = self.counted and "step" in texts and self._counts(texts["step"])
+            if self.dated:
+                texts["time"] = pa.nulls(len(codes), pa.string())
+        self.steps_count_rows = self.steps_count_rows and "step" in texts and self._counts(texts["step"])
         if "key" in rows.cells:
             columns["key"] = self._keys(as_text(rows.cells["key"]))
         for role in {"excluded", "offered"} & set(rows.cells):
-            self._see_lists(rows, role, codes)
+            self._check_lists(rows, role, codes)
         columns |= {role: rows.cells[role] for role in ("excluded", "offered", "context") if role in rows.cells}
-        columns |= {f"{role} text": self._seen(f"{role} text", cells) for role, cells in texts.items()}
+        columns |= {f"{role} text": self._track_text(f"{role} text", cells) for role, cells in texts.items()}
         for name, cells in rows.others.items():
-            columns[f".{name}"] = (
-                self._seen(f".{name}", cells) if self.source.delimiter else context.typed_values(cells)
-            )
+            if self.source.delimiter:
+                columns[f".{name}"] = self._track_text(f".{name}", cells)
+            else:
+                columns[f".{name}"] = context.typed_values(cells)
         self.spool.add(pa.table(columns))
         self.count += len(codes)
         self.last_code, self.last_line = codes[-1], rows.lines[-1]
@@ -80,12 +89,17 @@ class RowValidator:
         """Whether the times are dates, as against plain numbers."""
         return self.parsers["time"].ways[0].isalpha()
 
+    @property
+    def unrewarded(self) -> int:
+        """How many rows have no reward, and get no default."""
+        return self.missing["reward"] if self.settings.default_reward is None else 0
+
     def _values(self, rows: Rows, role: str) -> Array:
         values = self.parsers[role].read(rows) if role in rows.cells else np.full(len(rows.lines), np.nan)
         self.missing[role] += int(np.isnan(values).sum())
         return values
 
-    def _insist(self, rows: Rows, wrong: Array, values: Array, problem: str) -> None:
+    def _refuse_first(self, rows: Rows, wrong: Array, values: Array, problem: str) -> None:
         if wrong.any():
             self.source.refuse(rows.lines[wrong.argmax()], problem.format(f"{values[wrong.argmax()]:.15g}"))
 
@@ -106,7 +120,7 @@ class RowValidator:
         indices, names = np.asarray(coded.indices), coded.dictionary.to_pylist()
         names = list(map(unescape_name, names)) if self.source.delimiter else names
         lines = np.zeros(len(names), int)
-        lines[indices[::-1]] = rows.lines[::-1]
+        lines[indices[::-1]] = rows.lines[::-1]  # backwards, so that each name is left with its first line
         codes: Array = np.array(list(map(self.code, names, lines.tolist())), np.uint16)[indices]
         self.pulls += np.bincount(codes, minlength=limits.ARMS)
         return codes
@@ -115,41 +129,49 @@ class RowValidator:
         if self.settings.default_reward is not None:
             rewards = np.where(np.isnan(rewards), self.settings.default_reward, rewards)
         low, high = self.settings.reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
-        self._insist(rows, (rewards < low) | (rewards > high), rewards, f"reward {{}} is outside {low:g} to {high:g}")
-        self.ones, self.zeros = self.ones + int((rewards == 1).sum()), self.zeros + int((rewards == 0).sum())
-        self.total, self.last_reward = self.total + float(np.nansum(rewards)), rewards[-1]
+        self._refuse_first(
+            rows, (rewards < low) | (rewards > high), rewards, f"reward {{}} is outside {low:g} to {high:g}"
+        )
+        self.ones += int((rewards == 1).sum())
+        self.zeros += int((rewards == 0).sum())
+        self.total += float(np.nansum(rewards))
+        self.last_reward = rewards[-1]
         return rewards
 
     def _propensities(self, rows: Rows, given: Array, codes: Array) -> Array:
-        self._insist(
-            rows, (given < 0) | (given > 1 + ROUNDING), given, "propensity {} is not a probability from 0 to 1"
-        )
+        outside = (given < 0) | (given > 1 + ROUNDING)
+        self._refuse_first(rows, outside, given, "propensity {} is not a probability from 0 to 1")
         chosen = np.minimum(given, 1)
-        if (arm := self.settings.propensity_of) is not None:
+        problem = "propensity {} gives the chosen arm no chance"
+        if (arm := self.settings.propensity_of) is None:
+            problem += "; if the column is the probability of one arm of two, name it with `propensity_of`"
+        else:
             chosen = np.where(codes == self.codes.get(arm, -1), chosen, 1 - chosen)
-        hint = "; if the column is the probability of one arm of two, name it with `propensity_of`" * (arm is None)
-        self._insist(rows, chosen == 0, given, "propensity {} gives the chosen arm no chance" + hint)
+        self._refuse_first(rows, chosen == 0, given, problem)
         return chosen
 
     def _times(self, rows: Rows, times: Array) -> Array:
         absent = np.isnan(times)
-        self.untimed = self.untimed or (rows.lines[absent.argmax()] if absent.any() else 0)
+        if not self.first_untimed_line and absent.any():
+            self.first_untimed_line = rows.lines[absent.argmax()]
         if len(known := times[~absent]):
             self.ordered &= bool(known[0] >= self.latest and (known[1:] >= known[:-1]).all())
             self.earliest, self.latest = min(self.earliest, known.min()), max(self.latest, known.max())
         return times
 
     def _counts(self, steps: Cells) -> bool:
-        return bool(steps.equals(pa.array(np.arange(self.count, self.count + len(steps))).cast(pa.string())))
+        expected = pa.array(np.arange(self.count, self.count + len(steps))).cast(pa.string())
+        return bool(steps.equals(expected))
 
     def _keys(self, keys: Cells) -> Cells:
-        keys = replaced(keys, r"^'|^ | $|[^ -~]", unescape_name) if self.source.delimiter else keys
+        if self.source.delimiter:
+            keys = replaced(keys, r"^'|^ | $|[^ -~]", unescape_name)
         keys = pc.if_else(pc.equal(keys, ""), NOTHING, keys)
         unfit = pc.or_(pc.match_substring_regex(keys, UNFIT_KEY), pc.greater(pc.utf8_length(keys), limits.NAME_LENGTH))
-        self.fit_keys &= not unfit.true_count
+        self.keys_are_valid &= not unfit.true_count
         return keys
 
-    def _see_lists(self, rows: Rows, role: str, codes: Array) -> None:
+    def _check_lists(self, rows: Rows, role: str, codes: Array) -> None:
         """Learn the arms that were listed but perhaps never chosen."""
         coded = rows.cells[role].dictionary_encode()
         listed = flags(coded.is_valid())
@@ -158,14 +180,14 @@ class RowValidator:
         firsts = np.unique(indices, return_index=True)[1]
         sets = [{self.code(name, lines[row]) for name in names} for names, row in zip(lists, firsts, strict=True)]
         if role == "offered":
-            self.menus += len(indices)
+            self.rows_with_offers += len(indices)
             self.offers += sum(len(sets[index]) for index in indices)
             return
         for index, code, line in zip(indices.tolist(), codes[listed].tolist(), lines, strict=True):
             if code in sets[index]:
                 self.source.refuse(line, "the chosen arm is among the excluded ones")
 
-    def _seen(self, name: str, cells: Cells) -> Cells:
+    def _track_text(self, name: str, cells: Cells) -> Cells:
         if name not in self.texts:
             self.texts[name] = context.TextColumn(self.settings.decimal or self.source.decimal, self.source.delimiter)
         self.texts[name].see(cells)
@@ -174,10 +196,10 @@ class RowValidator:
     def check_last_row(self) -> None:
         """Refuse a table that ends in its totals: an arm that is new there, and named like a total or paid the sum."""
         name = list(self.codes)[self.last_code]
-        if self.pulls[self.last_code] > 1 or self.counted or name in self.settings.arms or self.count == 1:
+        if self.pulls[self.last_code] > 1 or self.steps_count_rows or name in self.settings.arms or self.count == 1:
             return
         rest = self.total - self.last_reward
-        paid = self.count - self.zeros - self.missing["reward"] * (self.settings.default_reward is None)
+        paid = self.count - self.zeros - self.unrewarded
         summed = bool(self.source.delimiter) and paid > 3 and math.isclose(self.last_reward, rest, rel_tol=1e-6)
         # "All" is what pandas calls its margins, but may be an arm too: then it is paid like one.
         ordinary = name.casefold() == "all" and self.last_reward in (0, 1) and self.last_reward != rest

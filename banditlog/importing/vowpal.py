@@ -44,11 +44,10 @@ def read_dsjson(source: Source) -> Iterator[Rows]:
 def _example(source: Source, line: int, text: str) -> Example:
     head, bar, features = text.partition("|")
     words = head.split()
-    touching = bool(bar and words and not head[-1].isspace() and words != ["shared"])
-    tagged = words and (words[-1].startswith("'") or (touching and not (len(words) == 1 and _is_observed(words[0]))))
-    tag = words.pop().removeprefix("'") if tagged else ""
+    touches_bar = bool(bar and words and not head[-1].isspace())
+    tag = words.pop().removeprefix("'") if _ends_in_tag(words, touches_bar) else ""
     if words == ["shared"]:
-        return Example(line, True, [], None, tag, features)
+        return Example(line, shared=True, listed=[], observed=None, tag=tag, features=features)
     listed, observed = [], []
     for word in words:
         if not (label := LABEL.fullmatch(word)):
@@ -58,11 +57,22 @@ def _example(source: Source, line: int, text: str) -> Example:
             observed.append((listed[-1], -float(label[2]), float(label[3])))
     if len(observed) > 1:
         source.refuse(line, f"{len(observed)} labels have a probability, but only one action can have been chosen")
-    return Example(line, False, listed, observed[0] if observed else None, tag, features)
+    chosen = observed[0] if observed else None
+    return Example(line, shared=False, listed=listed, observed=chosen, tag=tag, features=features)
+
+
+def _ends_in_tag(words: list[str], touches_bar: bool) -> bool:
+    """A tag starts with an apostrophe or touches the bar. But a lone "shared", or a lone whole label, is no tag."""
+    if words and words[-1].startswith("'"):
+        return True
+    if not touches_bar:
+        return False
+    return len(words) > 1 or not (words[0] == "shared" or _is_observed(words[0]))
 
 
 def _is_observed(word: str) -> bool:
-    return bool((label := LABEL.fullmatch(word)) and label[3])
+    label = LABEL.fullmatch(word)
+    return bool(label and label[3])
 
 
 def _context(example: Example) -> dict[str, Any]:
@@ -118,14 +128,18 @@ def _adf(source: Source) -> Iterator[tuple[int, Record]]:
                 source.refuse(line, f"a decision may have at most {limits.ARMS:,} candidates", "too-large")
             if example.observed:
                 chosen, position = example, count
-            shared, count = (example, 0) if example.shared else (shared, count + 1)
+            if example.shared:
+                shared = example
+            else:
+                count += 1
+        block_lines = count + 1 if shared else count
         if not chosen or not chosen.observed:
-            source.account["without a chosen action"] += count + bool(shared)
+            source.account["without a chosen action"] += block_lines
             continue
-        source.account["shared or not chosen"] += count + bool(shared) - 1
+        source.account["shared or not chosen"] += block_lines - 1
         record: dict[str, Any] = dict(zip(ROLES, (position, *chosen.observed[1:]), strict=False))
         context = _context(shared) if shared else {}
-        context |= {"chosen_" * (key in context) + key: value for key, value in _context(chosen).items()}
+        context |= {f"chosen_{key}" if key in context else key: value for key, value in _context(chosen).items()}
         yield chosen.line, record | {"offered": list(map(str, range(count))), "context": context or None}
 
 
@@ -164,8 +178,15 @@ def _decision(event: dict[str, Any]) -> Record:
         if not 0 < dropped < 1:
             raise ValueError(f"pdrop must be at least 0 and below 1, not {brief(dropped)}")
         context["_weight"] = 1 / (1 - dropped)
-    values = (names[chosen], None if cost is None else -cost, probability, event.get("Timestamp"), event.get("EventId"))
-    return dict(zip(ROLES, (*values, list(names.values()), context or None), strict=True))
+    return {
+        "arm": names[chosen],
+        "reward": None if cost is None else -cost,
+        "propensity": probability,
+        "time": event.get("Timestamp"),
+        "key": event.get("EventId"),
+        "offered": list(names.values()),
+        "context": context or None,
+    }
 
 
 def _member(table: dict[str, Any], key: str, *kinds: type) -> Any:
@@ -180,7 +201,9 @@ def _candidates(described: list[Any] | None, ranked: list[int]) -> dict[int, str
     if not described:
         return {each: str(each) for each in ranked}
     tags = [tag for each in described if isinstance(each, dict) and isinstance(tag := each.get("_tag"), str) and tag]
-    return dict(enumerate(tags if len(set(tags)) == len(described) else map(str, range(1, len(described) + 1)), 1))
+    if len(set(tags)) == len(described):
+        return dict(enumerate(tags, 1))
+    return {each: str(each) for each in range(1, len(described) + 1)}
 
 
 def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
