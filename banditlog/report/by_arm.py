@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -16,22 +17,36 @@ from banditlog.report.series import Series, truth_of
 from banditlog.report.subject import Group
 
 ARMS_PER_INCH = 12
-Entries = list[tuple[Artist, str]]  # of a legend
+Legend = list[tuple[Artist, str]]
+
+
+class Slot(NamedTuple):
+    """Where and how one group is drawn."""
+
+    axes: Axes
+    places: Array  # of its arms, along x
+    width: float
+    colour: str
 
 
 def pulls(canvas: Canvas, series: Series, groups: Sequence[Group], log_y: bool) -> list[str]:
     arms, remarks = _most_pulled(series, groups, int(ARMS_PER_INCH * (canvas.width - 1)))
     counts, sizes = zip(*(series.pulls(group) for group in groups), strict=True)
-    heights = np.array([_spread(*pair, arms, 0) for pair in zip(map(series.arms, groups), counts, strict=True)])
+    heights = np.array(
+        [_in_order(series.arms(group), count, arms, blank=0) for group, count in zip(groups, counts, strict=True)]
+    )
     panels, slots = _slots(canvas, groups, len(arms), 0.8)
     for (axes, places, width, colour), group, tops in zip(slots, groups, heights, strict=True):
         lefts = places - width / 2
         bars = [[(x, 0), (x, top), (x + width, top), (x + width, 0)] for x, top in zip(lefts, tops, strict=True)]
         axes.add_collection(PolyCollection(bars, facecolors=colour, linewidths=0, label=group.label))
-    entries: Entries = [(Patch(color=slot[3]), group.label) for slot, group in zip(slots, groups, strict=True)]
+    entries: Legend = [(Patch(color=slot.colour), group.label) for slot, group in zip(slots, groups, strict=True)]
     most = max(heights.max(), 1)
-    panels[0].set_yscale("log" if log_y else "linear")
-    panels[0].set_ylim((heights[heights > 0].min(initial=most) / 2, most * 1.5) if log_y else (0, most * 1.05))
+    if log_y:
+        panels[0].set_yscale("log")
+        panels[0].set_ylim(heights[heights > 0].min(initial=most) / 2, most * 1.5)
+    else:
+        panels[0].set_ylim(0, most * 1.05)
     _finish(canvas, panels, arms, "pulls", entries if len(panels) == 1 else [])
     return _sampled(groups, sizes) + remarks
 
@@ -40,48 +55,58 @@ def means(canvas: Canvas, series: Series, groups: Sequence[Group], log_y: bool) 
     """Of one run each: a policy drops arms that start badly, so the mean over runs of an arm's mean is too low."""
     arms, remarks = _most_pulled(series, groups, int(ARMS_PER_INCH * (canvas.width - 1)))
     panels, slots = _slots(canvas, groups, len(arms), 0.8 if len(arms) > 15 else 0.15)
-    entries, truths, found = Entries(), Entries(), []
+    entries: Legend = []
+    truths: Legend = []
+    any_positive = any_interval = False
     for (axes, places, width, colour), group in zip(slots, groups, strict=True):
         state = series.state(group)
-        names, table = [arm.arm for arm in state], np.array([(arm.mean, arm.low, arm.high) for arm in state], float)
-        mean, low, high = (_spread(names, column, arms, np.nan) for column in table.T)
+        names = [arm.arm for arm in state]
+        table = np.array([(arm.mean, arm.low, arm.high) for arm in state], float)
+        mean, low, high = (_in_order(names, column, arms, blank=np.nan) for column in table.T)
         axes.vlines(places, low, high, color=colour, linewidth=1.3)
         [dots] = axes.plot(places, mean, "o", color=colour, markersize=5 if len(arms) < 30 else 3, label=group.label)
         entries.append((dots, group.label))
-        found.append((mean, low))
+        any_positive |= bool((mean > 0).any())
+        any_interval |= bool(np.isfinite(low).any())
         if (truth := truth_of(group)) is not None:
-            level = _spread(names, truth, arms, np.nan)
+            level = _in_order(names, truth, arms, blank=np.nan)
             truths = [(axes.hlines(level, places - width / 2, places + width / 2, "black", linewidth=1), "true mean")]
-    if log_y and not (np.array(found)[:, 0] > 0).any():
+    if log_y and not any_positive:
         raise BanditlogError("no mean is above 0, so the y axis cannot be logarithmic")
     if log_y:
         panels[0].set_yscale("log")
     _finish(canvas, panels, arms, "mean reward", (entries if len(panels) == 1 else []) + truths)
     cautions = dict.fromkeys(arm.caution for group in groups for arm in series.state(group) if arm.caution)
-    intervals = ["Vertical lines are 95% intervals that hold under any policy."] * bool(np.isfinite(found)[:, 1].any())
+    intervals = ["Vertical lines are 95% intervals that hold under any policy."] if any_interval else []
     return intervals + _sampled(groups, [1] * len(groups)) + remarks + list(cautions)[:2]
 
 
 def shares(canvas: Canvas, series: Series, groups: Sequence[Group]) -> list[str]:
     total = len({arm for group in groups for arm in series.arms(group)})
-    named, _ = _most_pulled(series, groups, len(ARM_COLOURS) + (total == len(ARM_COLOURS) + 1))
+    room = len(ARM_COLOURS)
+    if total == room + 1:  # a single arm that is left over is named, and takes the grey of the other arms
+        room = total
+    named, _ = _most_pulled(series, groups, room)
     labels = [f"arm {arm}" if arm.isdigit() else arm for arm in named]
-    labels += [f"{total - len(named):,} other arms"] * (total > len(named))
+    if total > len(named):
+        labels.append(f"{total - len(named):,} other arms")
     colours = [*ARM_COLOURS[: len(named)], GREY][: len(labels)]
-    panels, sizes, last = canvas.panels([group.label for group in groups], 1.9), [], 1
+    panels = canvas.panels([group.label for group in groups], least_width=1.9)
+    first = 1 if series.log_x else 0  # a logarithmic axis has no 0, so there the first pull lies between 1 and 2
+    sizes, last = [], 1
     for axes, group in zip(panels, groups, strict=True):
         edges, table, size = series.shares(group)
         columns = dict(zip(series.arms(group), table.T, strict=False))
         layers = np.column_stack([columns.get(arm, np.zeros(len(table))) for arm in named])
         layers = np.c_[layers, table.sum(axis=1) - layers.sum(axis=1)][:, : len(labels)]
-        steps = edges + series.log_x  # a logarithmic axis has no 0, so there the first pull lies between 1 and 2
+        steps = edges + first
         for layer in axes.stackplot(steps, np.r_[layers, layers[-1:]].T, colors=colours, step="post", linewidth=0.2):
             layer.set_edgecolor("face")  # or the background shows between the layers
         sizes.append(size)
         last = max(last, steps[-1])
     for axes in panels:
         axes.set_xscale("log" if series.log_x else "linear")
-        axes.set(xlim=(int(series.log_x), last), ylim=(0, 1))
+        axes.set(xlim=(first, last), ylim=(0, 1))
         number_ticks(axes.xaxis, whole=True)
     number_ticks(panels[0].yaxis, share=True)
     canvas.label(panels, "pulls", "share of pulls at the time")
@@ -97,19 +122,17 @@ def _most_pulled(series: Series, groups: Sequence[Group], room: int) -> tuple[li
             weights[arm] += count / group.first.pulls
     kept = set(sorted(weights, key=lambda arm: -weights[arm])[:room])
     remark = f"Of {len(weights):,} arms, these are the {room} most pulled."
-    return [arm for arm in weights if arm in kept], [remark] * (len(weights) > room)
+    return [arm for arm in weights if arm in kept], [remark] if len(weights) > room else []
 
 
-def _spread(names: Sequence[str], values: Array, arms: Sequence[str], blank: float) -> Array:
+def _in_order(names: Sequence[str], values: Array, arms: Sequence[str], blank: float) -> Array:
     """One run's values in the order of the picture's arms. Runs are matched by the arms' names."""
     by_name = dict(zip(names, values.tolist(), strict=False))
     return np.array([by_name.get(arm, blank) for arm in arms], float)
 
 
-def _slots(
-    canvas: Canvas, groups: Sequence[Group], arms: int, widest: float
-) -> tuple[list[Axes], list[tuple[Axes, Array, float, str]]]:
-    """The panels, and for each group its panel, the places of its arms, their width and its colour.
+def _slots(canvas: Canvas, groups: Sequence[Group], arms: int, widest: float) -> tuple[list[Axes], list[Slot]]:
+    """The panels, and a slot for each group.
 
     Policies stand side by side at each arm where that stays legible, and otherwise get a panel each.
     """
@@ -117,14 +140,15 @@ def _slots(
     panels = canvas.panels(() if overlay else [group.label for group in groups], max(1.9, 0.5 + arms / 8))
     beside = len(groups) // len(panels)
     width = min(widest, 0.8 / beside)
-    return panels, [
-        (axes, np.arange(arms) + width * (index - (beside - 1) / 2), width, POLICY_COLOURS[index])
-        for axes in panels
-        for index in range(beside)
-    ]
+    slots = []
+    for axes in panels:
+        for index in range(beside):
+            places = np.arange(arms) + width * (index - (beside - 1) / 2)
+            slots.append(Slot(axes, places, width, POLICY_COLOURS[index]))
+    return panels, slots
 
 
-def _finish(canvas: Canvas, panels: list[Axes], arms: list[str], y: str, entries: Entries) -> None:
+def _finish(canvas: Canvas, panels: list[Axes], arms: list[str], y: str, entries: Legend) -> None:
     number_ticks(panels[0].yaxis, whole=y == "pulls")
     canvas.name_arms(panels, arms)
     canvas.label(panels, "arm", y)

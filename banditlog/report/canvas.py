@@ -51,12 +51,16 @@ def fitted(names: Sequence[str], letters: float) -> list[str]:
     def cut(name: str, room: int) -> str:
         return name if len(name) <= room else name[: room // 2] + "…" + name[len(name) - (room - 1) // 2 :]
 
-    names = ["".join(c if c.isprintable() and _font_with(c) else ascii(c)[1:-1] for c in name) for name in names]
+    names = ["".join(map(_drawable, name)) for name in names]
     short = [cut(name, int(letters)) for name in names]
     return [
         brief if brief == name or short.count(brief) == 1 else f"{cut(name, int(letters) - 4)} #{place}"
         for place, (name, brief) in enumerate(zip(names, short, strict=True), 1)
     ]
+
+
+def _drawable(letter: str) -> str:
+    return letter if letter.isprintable() and _font_with(letter) else ascii(letter)[1:-1]
 
 
 def write(text: Text, name: str) -> None:
@@ -81,7 +85,7 @@ class Canvas:
     def __init__(self, width: float) -> None:
         self.width = width
         self.figure = Picture(figsize=(width, 0.6), layout="constrained")
-        self.feet: list[Axes] = []  # the lowest panel of each column
+        self.lowest_panels: list[Axes] = []  # of each column
         self.panel_width = width
 
     def grow(self, inches: float) -> None:
@@ -97,23 +101,25 @@ class Canvas:
         titles = fitted(titles, LETTERS * (self.width - 1) / columns)
         panels: list[Axes] = []
         for index in range(count):
-            panels.append(
-                axes := self.figure.add_subplot(rows, columns, index + 1, sharey=panels[0] if index else None)
-            )
+            axes = self.figure.add_subplot(rows, columns, index + 1, sharey=panels[0] if panels else None)
+            panels.append(axes)
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(axis="y", color=FAINT)
             axes.set_axisbelow(True)
             axes.tick_params(labelsize=SIZE, labelleft=index % columns == 0, labelbottom=index + columns >= count)
             if titles:
                 write(axes.set_title("", fontsize=SIZE, pad=3), titles[index])
-        self.feet = panels[-columns:]
+        self.lowest_panels = panels[-columns:]
         self.panel_width = (self.width - 1) / columns
         return panels
 
     def label(self, panels: Sequence[Axes], x: str, y: str) -> None:
-        for axes in self.feet:
+        for axes in self.lowest_panels:
             axes.set_xlabel(x, fontsize=SIZE)
-        (panels[0].set_ylabel if len(panels) == 1 else self.figure.supylabel)(y, fontsize=SIZE)
+        if len(panels) == 1:
+            panels[0].set_ylabel(y, fontsize=SIZE)
+        else:
+            self.figure.supylabel(y, fontsize=SIZE)
 
     def heading(self, title: str, remarks: Sequence[str]) -> None:
         """The title, and under it what a reader must know to read the picture rightly."""
@@ -153,9 +159,9 @@ class Canvas:
         turn = 0 if longest + 1 <= each * LETTERS else 90
         for axes in panels:
             axes.set(xlim=(-0.6, len(names) - 0.4), xticks=[])
-            guides = [place - 0.5 for place in range(5, len(names), 5) if len(names) > 15]
+            guides = [place - 0.5 for place in range(5, len(names), 5)] if len(names) > 15 else []
             axes.vlines(guides, 0, 1, transform=axes.get_xaxis_transform(), color=FAINT, linewidth=0.8, zorder=0)
-        for axes in self.feet:
+        for axes in self.lowest_panels:
             axes.tick_params("x", length=0, labelsize=size, labelrotation=turn)
             axes.set_xticks(range(len(names)), names, parse_math=False)
             for text, name in zip(axes.get_xticklabels(), names, strict=True):

@@ -19,12 +19,13 @@ def curves(canvas: Canvas, series: Series, groups: Sequence[Group], kind: str, l
     """Draw reward, regret or the best arm's share. The legend is in the order of the lines' ends."""
     lines = [_line(series, group, kind) for group in groups]
     [axes] = canvas.panels()
-    entries: list[tuple[float, Artist, str]] = []
+    traces = []
     for index, (group, line) in enumerate(zip(groups, lines, strict=True)):
-        drawn = _trace(axes, line, index, len(groups), series.log_x)
+        drawn = _trace(axes, line, index=index, count=len(groups), log_x=series.log_x)
         drawn.set_label(group.label)
-        entries.append((line.value[-1], drawn, group.label))
-    entries.sort(key=lambda entry: -entry[0])
+        traces.append(drawn)
+    highest_first = sorted(range(len(lines)), key=lambda index: -lines[index].value[-1])
+    legend: list[tuple[Artist, str]] = [(traces[index], groups[index].label) for index in highest_first]
     ceilings = _ceilings(series, groups) if kind == "reward" else []
     mixed = not all(group.spec.environment for group in groups)
     for ceiling, owner in ceilings:
@@ -32,10 +33,11 @@ def curves(canvas: Canvas, series: Series, groups: Sequence[Group], kind: str, l
         name = "best arm's mean" + (f" for {groups[owner].label}" if len(ceilings) > 1 or mixed else "")
         steps, values = np.r_[1, ceiling.steps], np.r_[ceiling.value[0], ceiling.value]
         [drawn] = axes.plot(steps, values, color=colour, linewidth=1, linestyle=(0, (6, 4)), label=name)
-        entries.append((0, drawn, name))
-    _scale(axes, [*lines, *(Line(each.steps, each.value) for each, _ in ceilings)], kind, series.log_x, log_y)
+        legend.append((drawn, name))
+    shown = lines + [Line(ceiling.steps, ceiling.value) for ceiling, _ in ceilings]
+    _scale(axes, shown, kind, log_x=series.log_x, log_y=log_y)
     canvas.label([axes], "pulls", AXES[kind])
-    canvas.legend([entry[1:] for entry in entries])
+    canvas.legend(legend)
     return _remarks(groups, lines)
 
 
@@ -44,7 +46,9 @@ def _trace(axes: Axes, line: Line, index: int, count: int, log_x: bool) -> Line2
     style, crowded = style_of(index), count > len(POLICY_COLOURS)
     along = (np.arange(1, 4) + (index + 1) / count) / 4
     marked = np.searchsorted(line.steps, line.steps[-1] ** along if log_x else line.steps[-1] * along)
-    marks = marked.tolist() if crowded else [-1] * int(np.isfinite(line.value).sum() == 1)
+    marks = marked.tolist() if crowded else []
+    if not crowded and np.isfinite(line.value).sum() == 1:  # a single point makes no line
+        marks = [-1]
     [drawn] = axes.plot(line.steps, line.value, linewidth=1.5, markevery=marks, **style)
     if not marks:
         drawn.set_marker("")
@@ -59,12 +63,11 @@ def _trace(axes: Axes, line: Line, index: int, count: int, log_x: bool) -> Line2
 
 def _line(series: Series, group: Group, kind: str) -> Line:
     run = group.first
-    line = series.line(group, kind) if kind == "reward" or run.source == "simulated" else None
+    simulated = group.spec.environment is not None
+    line = series.line(group, kind) if kind == "reward" or simulated else None
     if not line:
-        what = run.status if run.source == "simulated" else run.source
-        raise BanditlogError(
-            f"run {run.run} is {what}, so its best arm is not known; plot reward, pulls, share or means"
-        )
+        problem = f"run {run.run} is {run.status if simulated else run.source}, so its best arm is not known"
+        raise BanditlogError(f"{problem}; plot reward, pulls, share or means")
     return line
 
 
@@ -81,7 +84,7 @@ def _ceilings(series: Series, groups: Sequence[Group]) -> list[tuple[Line, int]]
 def _scale(axes: Axes, lines: Sequence[Line], kind: str, log_x: bool, log_y: bool) -> None:
     last = max(2, *(line.steps[-1] for line in lines))
     axes.set_xscale("log" if log_x else "linear")
-    axes.set_xlim(int(log_x), last)
+    axes.set_xlim(1 if log_x else 0, last)
     # An average of a few rewards swings widely. Unless the axis is there to show the start, it sets no limits.
     settled = np.concatenate([line.value[line.steps >= (0 if log_x else line.steps[-1] // 50)] for line in lines])
     ends = [line.value[-1] + side * line.margin[-1] for line in lines if line.margin is not None for side in (-1, 1)]
@@ -102,7 +105,8 @@ def _scale(axes: Axes, lines: Sequence[Line], kind: str, log_x: bool, log_y: boo
 
 
 def _remarks(groups: Sequence[Group], lines: Sequence[Line]) -> list[str]:
-    fewest, most = (pick(len(group.runs) for group in groups) for pick in (min, max))
+    sizes = [len(group.runs) for group in groups]
+    fewest, most = min(sizes), max(sizes)
     count = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
     remarks = [f"Means of {count} runs, with 95% intervals of the mean."] if most > 1 else []
     if any(np.isnan(line.value).all() for line in lines):

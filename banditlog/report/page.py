@@ -58,7 +58,8 @@ def report(
     progress: Progress | None = None,
 ) -> Report:
     """Write the page. The whole log is audited, because a removed run changes a comparison and shows in no other."""
-    outputs.check_target(out := out.expanduser(), store.path, (".html", ".htm"))
+    out = out.expanduser()
+    outputs.check_target(out, store.path, (".html", ".htm"))
     policies = list(rescore) if isinstance(rescore, list | tuple) else [rescore]
     find = cache(partial(subject_of, store, [] if subject is None else [subject]))
     arms: tuple[str, ...] = ()
@@ -67,8 +68,9 @@ def report(
     except BanditlogError as error:
         if subject is not None and not isinstance(error, TamperedError | DamagedError | SpecError):
             raise
-    for policy in policies if arms else ():
-        target_of(policy, arms)
+    if arms:
+        for policy in policies:
+            target_of(policy, arms)
     verdict = audit(store, (), None if anchor is None else Path(anchor), progress)
     made = {"log": store.path.name, "version": version("banditlog"), "time": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"}
     html = _template().render(_parts(store, find, policies, verdict, progress), made=made, rows=sections.ROWS)
@@ -94,7 +96,7 @@ def _parts(
 
     if not (subject := attempt("everything but the audit", find)):
         return {"audit": verdict, "gaps": gaps}
-    series = Series(store, pictured(subject), False, progress)
+    series = Series(store, pictured(subject), log_x=False, progress=progress)
     return {
         "audit": verdict,
         "gaps": gaps,

@@ -52,7 +52,8 @@ def plot(
     progress: Progress | None = None,
 ) -> Figure:
     """Draw experiments, policies or runs, by default the latest experiment."""
-    kind, width = CheckedValue(kind, "", "kind").choice(KINDS), CheckedValue(width, "", "width").number(4, 40)
+    kind = CheckedValue(kind, "", "kind").choice(KINDS)
+    width = CheckedValue(width, "", "width").number(4, 40)
     if log_x and kind in ("pulls", "means"):
         raise BanditlogError(f"a {kind} plot has arms along x, so only its y axis can be logarithmic")
     if log_y and kind == "share":
@@ -61,7 +62,8 @@ def plot(
     if target:
         outputs.check_target(target, store.path, (".png", ".svg", ".pdf"))
     subject = subject_of(store, which)
-    figure = draw(Series(store, pictured(subject), log_x, progress), subject, kind, width, log_y)
+    series = Series(store, pictured(subject), log_x=log_x, progress=progress)
+    figure = draw(series, subject, kind, width, log_y=log_y)
     if target:
         with outputs.drafted(target, store.path, private=False) as draft:
             draft.write(rendered(figure, target.suffix[1:].lower()))
@@ -79,14 +81,15 @@ def draw(series: Series, subject: Subject, kind: str, width: float, log_y: bool 
     canvas, groups = Canvas(width), pictured(subject)
     if kind == "share":
         remarks = by_arm.shares(canvas, series, groups)
-    elif kind in ("pulls", "means"):
-        remarks = (by_arm.pulls if kind == "pulls" else by_arm.means)(canvas, series, groups, log_y)
+    elif kind == "pulls":
+        remarks = by_arm.pulls(canvas, series, groups, log_y)
+    elif kind == "means":
+        remarks = by_arm.means(canvas, series, groups, log_y)
     else:
         remarks = over_time.curves(canvas, series, groups, kind, log_y)
     if len(groups) < len(subject.groups):
-        which = (
-            "with the least regret" if all(group.summarised for group in subject.groups) else "that there is room for"
-        )
+        by_regret = all(group.summarised for group in subject.groups)
+        which = "with the least regret" if by_regret else "that there is room for"
         remarks.append(f"Of {len(subject.groups):,} policies, these are the {len(groups)} {which}.")
     if subject.study and subject.study.unfinished:
         remarks.append(f"{subject.study.unfinished:,} unfinished run(s) are left out.")

@@ -46,11 +46,13 @@ def arms(series: Series, subject: Subject) -> dict[str, Any] | None:
     if others or len(group.runs) > 1:
         return None
     state, truth = series.state(group), truth_of(group)
-    kept = sorted(sorted(range(len(state)), key=lambda arm: -state[arm].n)[:ROWS])
+    by_rewards = sorted(range(len(state)), key=lambda arm: -state[arm].n)
+    kept = sorted(by_rewards[:ROWS])
+    rewards = sum(arm.n for arm in state)
     return {
         "listed": [(state[arm], None if truth is None else float(truth[arm])) for arm in kept],
         "count": len(state),
-        "rewards": (rewards := sum(arm.n for arm in state)),
+        "rewards": rewards,
         "reward": sum(arm.n * (arm.mean or 0) for arm in state) / rewards if rewards else None,
         "pending": sum(arm.pending for arm in state),
     }
@@ -75,12 +77,15 @@ def changes(store: Store, subject: Subject) -> list[dict[str, Any]]:
 def setting(subject: Subject) -> list[tuple[str, str]]:
     """The simulated environment, or where an import came from, as names and text."""
     spec = subject.groups[0].spec
-    if not (world := spec.environment):
+    environment = spec.environment
+    if not environment:
         return [(name, _text(value)) for name, value in (spec.origin or {}).items()]
-    table = {name: value for name, value in world.to_table().items() if name != "arms"}
+    table = {name: value for name, value in environment.to_table().items() if name != "arms"}
     for name in ("means", "probabilities"):
-        if name in table and isinstance(world.means, Draw):
-            table[name] = f"drawn in each repetition from {world.means.family}({_text(world.means.parameters)})"
+        if name in table and isinstance(environment.means, Draw):
+            table[name] = (
+                f"drawn in each repetition from {environment.means.family}({_text(environment.means.parameters)})"
+            )
     return [("environment" if name == "kind" else name, _text(value)) for name, value in table.items()]
 
 
@@ -90,7 +95,8 @@ def _text(value: Any) -> str:
     if isinstance(value, dict):
         return "(" + "; ".join(f"{name}: {_text(each)}" for name, each in value.items()) + ")"
     if isinstance(value, list | tuple):
-        return ", ".join(map(_text, value[:ROWS])) + f" and {len(value) - ROWS:,} more" * (len(value) > ROWS)
+        more = f" and {len(value) - ROWS:,} more" if len(value) > ROWS else ""
+        return ", ".join(map(_text, value[:ROWS])) + more
     return number_text(value) if isinstance(value, float) else str(value)
 
 

@@ -62,13 +62,16 @@ class Series:
         self._states: dict[Group, list[ArmState]] = {}
 
     def arms(self, group: Group) -> tuple[str, ...]:
-        return group.spec.arms if group.spec.source != "live" else runs.arm_names(self.store, group.first)
+        spec = group.spec
+        fixed = spec.environment or spec.policy is None  # only a live run can gain arms
+        return spec.arms if fixed else runs.arm_names(self.store, group.first)
 
     def line(self, group: Group, kind: str) -> Line | None:
         """The "reward", "regret", "best" or "ceiling" curve, where it is known."""
         fine = not group.summarised or (len(group.runs) == 1 and group.first.pulls <= self.budget)
-        found = self.reading(group).lines.get(kind) if fine else None
-        return found or (self._summary(group.runs).lines[kind] if group.summarised else None)
+        if fine and (found := self.reading(group).lines.get(kind)):
+            return found
+        return self._summary(group.runs).lines[kind] if group.summarised else None
 
     def pulls(self, group: Group) -> tuple[Array, int]:
         """The pulls of each arm, and over how many runs that is the mean."""
@@ -77,7 +80,9 @@ class Series:
 
     def shares(self, group: Group) -> tuple[Array, Array, int]:
         """The edges of windows, each arm's share of the pulls in each, and over how many runs."""
-        first, sample = self.reading(group), _alike(group)[: min(REPETITIONS, self.budget // max(group.first.pulls, 1))]
+        first = self.reading(group)
+        affordable = self.budget // max(group.first.pulls, 1)
+        sample = _alike(group)[: min(REPETITIONS, affordable)]
         counts = sum((self._read(group, run).windows for run in sample[1:]), first.windows)
         return first.edges, counts / np.maximum(counts.sum(axis=1, keepdims=True), 1), max(len(sample), 1)
 
@@ -92,7 +97,8 @@ class Series:
         return self._readings[group]
 
     def _summary(self, repetitions: Sequence[Run]) -> Summary:
-        if (key := (repetitions[0].run, len(repetitions))) not in self._stored:
+        key = (repetitions[0].run, len(repetitions))
+        if key not in self._stored:
             self._stored[key] = _stored(self.store, repetitions)
         return self._stored[key]
 
@@ -105,14 +111,18 @@ class Series:
 
 def truth_of(group: Group) -> Array | None:
     """Each arm's true mean in the group's first run, where it is known and stays the same."""
-    world = group.spec.environment
-    return true_means(world, group.spec.seed, group.first.repetition, 0, 1) if world and world.stationary else None
+    environment = group.spec.environment
+    return (
+        true_means(environment, group.spec.seed, group.first.repetition, 0, 1)
+        if environment and environment.stationary
+        else None
+    )
 
 
 def _alike(group: Group) -> Sequence[Run]:
     """The runs in which an arm is the same arm. Means that are drawn or wander differ in each repetition."""
-    world = group.spec.environment
-    return group.runs[:1] if world and (isinstance(world.means, Draw) or world.walk) else group.runs
+    environment = group.spec.environment
+    return group.runs[:1] if environment and (isinstance(environment.means, Draw) or environment.walk) else group.runs
 
 
 def _stored(store: Store, repetitions: Sequence[Run]) -> Summary:
@@ -120,8 +130,10 @@ def _stored(store: Store, repetitions: Sequence[Run]) -> Summary:
         raise TamperedError("a finished run has no result; see 'banditlog audit'")
     first, count = curves_of(store, repetitions[:1]), len(repetitions)
     kinds, steps = ("reward", "best", "ceiling", "regret"), first.steps
-    origin = np.stack([getattr(first, kind) for kind in kinds])  # sums are taken about the first run, or they cancel
-    total, squares, pulls = np.zeros_like(origin[:, 0]), np.zeros_like(origin[:, 0]), np.zeros_like(first.pulls[0])
+    origin = np.stack([getattr(first, kind) for kind in kinds])
+    # The sums are of differences from the first run, because sums of squares of the values would lose precision.
+    total, squares = np.zeros_like(origin[:, 0]), np.zeros_like(origin[:, 0])
+    pulls = np.zeros_like(first.pulls[0])
     size = max(1, BATCH // (origin.size + 2 * len(pulls)))
     for at in range(0, count, size):
         curves = curves_of(store, repetitions[at : at + size])

@@ -30,7 +30,7 @@ class Group:
     @property
     def summarised(self) -> bool:
         """Whether the log stores its curves."""
-        return self.first.source == "simulated" and self.first.status == "finished"
+        return self.spec.environment is not None and self.first.status == "finished"
 
 
 @attrs.frozen(eq=False)
@@ -45,8 +45,10 @@ class Subject:
 def subject_of(store: Store, which: Sequence[RunLike]) -> Subject:
     """Experiments, policies and runs. By default the latest experiment, or the latest run where there is none."""
     firsts = runs.first_simulations(store)
-    if not which and not firsts and not (which := runs.listed(store)[-1:]):
-        raise BanditlogError(f"{store.path} has no runs", code="not-found")
+    if not which and not firsts:
+        which = runs.listed(store)[-1:]
+        if not which:
+            raise BanditlogError(f"{store.path} has no runs", code="not-found")
     experiments = {run.experiment for run in firsts if not run.experiment.isdigit()}
     latest = {run.policy: run for run in firsts if run.policy and not run.policy.isdigit()}
     if not which or (len(which) == 1 and which[0] in experiments):
@@ -90,16 +92,17 @@ def _chosen(store: Store, whole: list[Run], single: list[Run]) -> Subject:
     lines = [*together.values(), *([run] for run in single)]
     lines += [[run] for run in whole if run.status != "finished" and (run.pulls or not run.repetition)]
     experiments = list(dict.fromkeys(first.experiment for first, *_ in lines))
-    names = [_name(first, len(experiments) > 1) for first, *_ in lines]
+    specs = [runs.spec_of(store, first) for first, *_ in lines]
+    names = [_name(line[0], spec, in_full=len(experiments) > 1) for line, spec in zip(lines, specs, strict=True)]
     counts = Counter(names)
     groups = [
-        Group(name if counts[name] == 1 else f"{name} (run {line[0].run})", runs.spec_of(store, line[0]), line)
-        for name, line in zip(names, lines, strict=True)
+        Group(name if counts[name] == 1 else f"{name} (run {line[0].run})", spec, line)
+        for name, spec, line in zip(names, specs, lines, strict=True)
     ]
     return Subject(lines[0][0].name if sum(map(len, lines)) == 1 else ", ".join(experiments), groups)
 
 
-def _name(run: Run, in_full: bool) -> str:
-    if run.source != "simulated":
+def _name(run: Run, spec: RunSpec, in_full: bool) -> str:
+    if not spec.environment:
         return run.name
     return f"{run.experiment}/{run.policy}" if in_full else f"{run.policy}"
