@@ -34,28 +34,29 @@ def policy_text(name: str) -> str:
 
 def load_policy(policy: PolicyLike, **params: float) -> Policy:
     """Load `moss`, `epsilon-greedy:epsilon=0.1`, a path, or a table of policy keys. Keywords set params."""
-    entry = as_entry(policy)
+    given = policy_table(policy)
     if params:
-        merged = {**entry["params"].otherwise({}).table(), **params}
-        entry = attrs.evolve(entry, value={**entry.table(), "params": merged})
-    first, *others = expand(entry)
+        merged = {**given["params"].otherwise({}).table(), **params}
+        given = attrs.evolve(given, value={**given.table(), "params": merged})
+    first, *others = expand(given)
     if others:
-        entry.refuse("one policy is needed here, not a grid")
+        given.refuse("one policy is needed here, not a grid")
     return first
 
 
-def as_entry(policy: PolicyLike) -> CheckedValue:
+def policy_table(policy: PolicyLike) -> CheckedValue:
     """Any way of naming a policy, as a [[policies]] table."""
     if isinstance(policy, Policy):
         return CheckedValue(policy.to_table(), "policy")
     if isinstance(policy, Mapping):
-        named = as_entry(policy["use"]).table() if isinstance(policy.get("use"), str) else {}
+        named = policy_table(policy["use"]).table() if isinstance(policy.get("use"), str) else {}
         if "params" in named:
             params = {**named["params"], **CheckedValue(policy, "policy")["params"].otherwise({}).table()}
             policy = {**named, **policy, "use": named["use"], "params": params}
         return CheckedValue(policy, "policy")
     if not isinstance(policy, str | PathLike):
         CheckedValue(policy, "policy").expected("a name, a path or a table")
+    # A name and its settings. What follows a colon in a path is not taken for settings.
     match = re.fullmatch(r"(.+?):([^/\\]*=[^/\\]*|[^/\\.]*|[-\d.,]+)", str(policy))
     if not match:
         return CheckedValue({"use": policy}, "")
@@ -64,60 +65,63 @@ def as_entry(policy: PolicyLike) -> CheckedValue:
         key, _, value = (part.strip() for part in pair.partition("="))
         if key in table["params"] or (key in SETTINGS and key in table):
             raise SpecError(f"{policy}: sets {key} twice; to try both values, name the policy twice")
+        target = table if key in SETTINGS else table["params"]
         try:
-            (table if key in SETTINGS else table["params"])[key] = float(value)
+            target[key] = float(value)
         except ValueError:
             raise SpecError(f"{policy}: write each setting as name=number, as in epsilon-greedy:epsilon=0.1") from None
     return CheckedValue(table, str(policy))
 
 
-def expand(entry: CheckedValue, beside: Path = Path()) -> list[Policy]:
+def expand(given: CheckedValue, beside: Path = Path()) -> list[Policy]:
     """The policies of one [[policies]] table: one for each point of its grid."""
-    used = _used(entry["use"], beside) if entry["use"] else None
+    used = _used(given["use"], beside) if given["use"] else None
     base = used.to_table() if used else {}
-    for name in entry.table().keys() & base.get("params", {}):
-        entry[name].refuse(f"is a param; write params = {{ {name} = {brief(entry[name].value)} }}")
-    own = {key: value for key, value in entry.table(("use", *KEYS, *TABLES)).items() if key != "use"}
+    misplaced = [name for name in given.table() if name in base.get("params", {})]
+    if misplaced:
+        name = misplaced[0]
+        given[name].refuse(f"is a param; write params = {{ {name} = {brief(given[name].value)} }}")
+    own = {key: value for key, value in given.table(("use", *KEYS, *TABLES)).items() if key != "use"}
     table = base | own
     for key in ("terms", "params"):
-        table[key] = {**base.get(key, {}), **entry[key].otherwise({}).table()}
-    given = entry["params"].entries()
+        table[key] = {**base.get(key, {}), **given[key].otherwise({}).table()}
     grid = {
         name: [item.number() for item in each.items("values", limits.POLICIES)]
-        for name, each in given.items()
+        for name, each in given["params"].entries().items()
         if isinstance(each.value, list | tuple | range) or getattr(each.value, "ndim", None) == 1
     }
     if math.prod(map(len, grid.values())) > limits.POLICIES:
-        entry["params"].refuse(f"a grid may have at most {limits.POLICIES:,} points", "too-large")
+        given["params"].refuse(f"a grid may have at most {limits.POLICIES:,} points", "too-large")
     found = []
     for point in product(*grid.values()):
         params = table["params"] | dict(zip(grid, point, strict=True))
         for name, bounds in base.get("params", {}).items():
-            params[name] = params[name] if isinstance(params[name], Mapping) else bounds | {"default": params[name]}
-        policy = policy_from(attrs.evolve(entry, value={"name": "policy"} | table | {"params": params}))
+            if not isinstance(params[name], Mapping):
+                params[name] = bounds | {"default": params[name]}
+        policy = policy_from(attrs.evolve(given, value={"name": "policy"} | table | {"params": params}))
         label = _label(policy, None if "name" in own else used, grid)
         found.append(attrs.evolve(policy, name=label, about=_about(policy, None if "about" in own else used)))
     if base:
-        _check_additions(found[0], base, entry)
+        _check_additions(found[0], base, given)
     return found
 
 
-def _check_additions(policy: Policy, base: Mapping[str, Any], entry: CheckedValue) -> None:
+def _check_additions(policy: Policy, base: Mapping[str, Any], given: CheckedValue) -> None:
     """A param or term that the base lacks and that nothing reads is a misspelt override, which would change nothing."""
     settings = (policy.warmup, policy.initial, *policy.fold.values())
     for kind, names in (("param", policy.params), ("term", policy.terms)):
         for name in names:
             if name not in base[f"{kind}s"] and name not in settings and not policy.reads(name):
-                entry[f"{kind}s"].refuse(unknown(kind, name, base[f"{kind}s"]))
+                given[f"{kind}s"].refuse(unknown(kind, name, base[f"{kind}s"]))
 
 
-def _used(entry: CheckedValue, beside: Path) -> Policy:
+def _used(given: CheckedValue, beside: Path) -> Policy:
     try:
-        path = locate(entry.value if isinstance(entry.value, PathLike) else entry.text(), "policies", beside)
+        path = locate(given.value if isinstance(given.value, PathLike) else given.text(), "policies", beside)
     except SpecError as error:
-        if not entry.file or not isinstance(entry.value, str):
+        if not given.file or not isinstance(given.value, str):
             raise
-        entry.refuse(str(error), error.code)
+        given.refuse(str(error), error.code)
     return _read(path)
 
 

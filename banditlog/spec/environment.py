@@ -71,75 +71,77 @@ class Environment:
         return table | {name: value for name, value in optional.items() if value}
 
 
-def environment_from(entry: CheckedValue) -> Environment:
+def environment_from(given: CheckedValue) -> Environment:
     """Check an [environment] table."""
     shared = ("kind", "arms", "changes", "walk", "delay", "batch")
-    entry.table((*shared, "probabilities", "means", "trials", "sd"))
-    if str(entry["kind"].value).lower() == "normal":
-        entry["kind"].refuse("normal rewards are called 'gaussian' here")
-    kind = entry["kind"].choice(MEANS_KEY)
+    given.table((*shared, "probabilities", "means", "trials", "sd"))
+    if str(given["kind"].value).lower() == "normal":
+        given["kind"].refuse("normal rewards are called 'gaussian' here")
+    kind = given["kind"].choice(MEANS_KEY)
     key = MEANS_KEY[kind]
-    for stray in entry.table().keys() - {*shared, key, *OWN_KEYS[kind]}:
-        entry[stray].refuse(f"a {kind} environment takes {' and '.join((key, *OWN_KEYS[kind]))} instead")
-    means = _draw(entry[key], kind) if isinstance(entry[key].value, dict) else _means(entry[key], kind)
-    arms = arms_from(entry["arms"] if isinstance(means, Draw) else entry["arms"].otherwise(len(means)))
+    strays = [name for name in given.table() if name not in (*shared, key, *OWN_KEYS[kind])]
+    if strays:
+        given[strays[0]].refuse(f"a {kind} environment takes {' and '.join((key, *OWN_KEYS[kind]))} instead")
+    means = _draw(given[key], kind) if isinstance(given[key].value, dict) else _means(given[key], kind)
+    arms = arms_from(given["arms"] if isinstance(means, Draw) else given["arms"].otherwise(len(means)))
     if not isinstance(means, Draw) and len(arms) != len(means):
-        entry["arms"].refuse(f"names {len(arms)} arms, but there are {len(means)} {key}")
+        given["arms"].refuse(f"names {len(arms)} arms, but there are {len(means)} {key}")
     return Environment(
         kind=kind,
         arms=arms,
         means=means,
-        trials=entry["trials"].whole(1, limits.TRIALS) if kind == "binomial" else 1,
-        sd=_sd(entry["sd"].otherwise(1), len(arms)) if kind == "gaussian" else (),
-        changes=_changes(entry["changes"], kind, len(arms)) if entry["changes"].value else (),
-        walk=entry["walk"].otherwise(0).number(0, 1e50),
-        delay=entry["delay"].otherwise(0).whole(0, limits.WINDOW),
-        batch=entry["batch"].otherwise(1).whole(1, limits.WINDOW),
+        trials=given["trials"].whole(1, limits.TRIALS) if kind == "binomial" else 1,
+        sd=_sd(given["sd"].otherwise(1), len(arms)) if kind == "gaussian" else (),
+        changes=_changes(given["changes"], kind, len(arms)) if given["changes"].value else (),
+        walk=given["walk"].otherwise(0).number(0, 1e50),
+        delay=given["delay"].otherwise(0).whole(0, limits.WINDOW),
+        batch=given["batch"].otherwise(1).whole(1, limits.WINDOW),
     )
 
 
-def arms_from(entry: CheckedValue) -> tuple[str, ...]:
+def arms_from(given: CheckedValue) -> tuple[str, ...]:
     """Arm names from a list, or "0", "1", ... from a count."""
-    if not entry:
-        entry.expected("the number of arms or a list of their names")
-    if entry.is_number():
-        return tuple(map(str, range(entry.whole(1, limits.ARMS))))
+    if not given:
+        given.expected("the number of arms or a list of their names")
+    if given.is_number():
+        return tuple(map(str, range(given.whole(1, limits.ARMS))))
     names = tuple(
-        str(each.value) if type(each.value) is int else each.name() for each in entry.items("arms", limits.ARMS)
+        str(each.value) if type(each.value) is int else each.name() for each in given.items("arms", limits.ARMS)
     )
     if len(set(names)) < len(names):
-        entry.refuse(f"names {Counter(names).most_common(1)[0][0]!r} twice")
+        given.refuse(f"names {Counter(names).most_common(1)[0][0]!r} twice")
     return names
 
 
-def _means(entry: CheckedValue, kind: str) -> tuple[float, ...]:
+def _means(given: CheckedValue, kind: str) -> tuple[float, ...]:
     bounds = () if kind == "gaussian" else (0, 1)
-    return tuple(each.number(*bounds) for each in entry.items("numbers, one for each arm", limits.ARMS))
+    return tuple(each.number(*bounds) for each in given.items("numbers, one for each arm", limits.ARMS))
 
 
-def _draw(entry: CheckedValue, kind: str) -> Draw:
-    if len(entry.table(("uniform", "normal") if kind == "gaussian" else ("uniform",))) != 1:
-        entry.expected("a list, { uniform = [low, high] } or { normal = [mean, sd] }")
-    [(family, pair)] = entry.entries().items()
+def _draw(given: CheckedValue, kind: str) -> Draw:
+    if len(given.table(("uniform", "normal") if kind == "gaussian" else ("uniform",))) != 1:
+        given.expected("a list, { uniform = [low, high] } or { normal = [mean, sd] }")
+    [(family, pair)] = given.entries().items()
     first, *rest = _means(pair, kind)
     if len(rest) != 1 or rest[0] < (first if family == "uniform" else 0):
         pair.expected("[low, high]" if family == "uniform" else "[mean, sd]")
     return Draw(family, (first, rest[0]))
 
 
-def _sd(entry: CheckedValue, arms: int) -> tuple[float, ...]:
-    each = [entry] * arms if entry.is_number() else entry.items("numbers", limits.ARMS)
+def _sd(given: CheckedValue, arms: int) -> tuple[float, ...]:
+    each = [given] * arms if given.is_number() else given.items("numbers", limits.ARMS)
     if len(each) != arms:
-        entry.expected(f"one number, or one for each of the {arms} arms")
+        given.expected(f"one number, or one for each of the {arms} arms")
     return tuple(sd.number(0) for sd in each)
 
 
-def _changes(entry: CheckedValue, kind: str, arms: int) -> tuple[Change, ...]:
+def _changes(given: CheckedValue, kind: str, arms: int) -> tuple[Change, ...]:
     changes: list[Change] = []
-    for each in entry.items("changes", limits.CHANGED_MEANS // arms):
+    for each in given.items("changes", limits.CHANGED_MEANS // arms):
         each.table(("at", MEANS_KEY[kind], "gradual"))
         at = each["at"].whole(changes[-1].at + 1 if changes else 1, limits.STEPS)
-        if len(means := _means(each[MEANS_KEY[kind]], kind)) != arms:
+        means = _means(each[MEANS_KEY[kind]], kind)
+        if len(means) != arms:
             each[MEANS_KEY[kind]].expected(f"{arms} numbers, one for each arm")
-        changes.append(Change(at, means, each["gradual"].otherwise(False).flag()))
+        changes.append(Change(at=at, means=means, gradual=each["gradual"].otherwise(False).flag()))
     return tuple(changes)

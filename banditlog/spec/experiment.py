@@ -11,7 +11,7 @@ import attrs
 
 from banditlog.errors import SpecError
 from banditlog.spec import limits
-from banditlog.spec.catalogue import PolicyLike, as_entry, expand
+from banditlog.spec.catalogue import PolicyLike, expand, policy_table
 from banditlog.spec.environment import Environment, environment_from
 from banditlog.spec.policy import Policy
 from banditlog.spec.reading import TOP_KEYS, CheckedValue, locate, read_toml
@@ -20,7 +20,7 @@ from banditlog.spec.run import MAX_SEED, RunSpec
 
 @attrs.frozen
 class Experiment:
-    """Each policy is run `repetitions` times for `horizon` steps. Within a repetition all meet the same luck."""
+    """Each policy is run `repetitions` times for `horizon` steps. A repetition's policies share its draws."""
 
     name: str
     horizon: int
@@ -30,9 +30,17 @@ class Experiment:
     policies: tuple[Policy, ...]
 
     def run_specs(self) -> list[RunSpec]:
-        world = self.environment
         return [
-            RunSpec("simulated", self.name, world.arms, world.reward_range, policy, self.horizon, self.seed, world)
+            RunSpec(
+                source="simulated",
+                name=self.name,
+                arms=self.environment.arms,
+                reward_range=self.environment.reward_range,
+                policy=policy,
+                horizon=self.horizon,
+                seed=self.seed,
+                environment=self.environment,
+            )
             for policy in self.policies
         ]
 
@@ -49,41 +57,42 @@ def load_experiment(
     policies: Sequence[PolicyLike] = (),
 ) -> Experiment:
     """Load a built-in name, a path or a table of experiment keys. Keywords replace what the spec says."""
-    entry, beside = _entry(experiment)
-    if entry["select"] or entry["score"] or entry["posterior"]:
-        entry.refuse(
+    given, beside = _read(experiment)
+    if given["select"] or given["score"] or given["posterior"]:
+        given.refuse(
             "this is a policy, not an experiment; try 'banditlog run' with `bernoulli=[0.1, 0.5]` and `policy=\"FILE\"`"
         )
-    entry.table(("name", "about", *TOP_KEYS, "environment", "policies"))
+    given.table(("name", "about", *TOP_KEYS, "environment", "policies"))
 
-    def given(key: str, value: int | None) -> CheckedValue:
-        return entry[key] if value is None else CheckedValue(value, "", key)
+    def setting(key: str, value: int | None) -> CheckedValue:
+        return given[key] if value is None else CheckedValue(value, "", key)
 
     if isinstance(policies, str | PathLike | Mapping | Policy):
         policies = [policies]
     if policies:
-        found = (policy for each in policies for policy in expand(as_entry(each)))
+        found = (policy for each in policies for policy in expand(policy_table(each)))
     else:
-        listed = entry["policies"].items("[[policies]] tables", limits.POLICIES)
-        found = (policy for each in listed for policy in expand(_as_table(each), beside))
+        listed = given["policies"].items("[[policies]] tables", limits.POLICIES)
+        found = (policy for each in listed for policy in expand(_listed_policy(each), beside))
     loaded = Experiment(
-        name=entry["name"].otherwise(Path(entry.file).stem).name(),
-        horizon=given("horizon", horizon).whole(1, limits.STEPS),
-        repetitions=given("repetitions", repetitions).otherwise(1).whole(1, limits.RUNS),
-        seed=given("seed", seed).otherwise(0).whole(0, MAX_SEED),
-        environment=environment_from(entry["environment"]),
-        policies=_distinct(found, entry["policies"]),
+        name=given["name"].otherwise(Path(given.file).stem).name(),
+        horizon=setting("horizon", horizon).whole(1, limits.STEPS),
+        repetitions=setting("repetitions", repetitions).otherwise(1).whole(1, limits.RUNS),
+        seed=setting("seed", seed).otherwise(0).whole(0, MAX_SEED),
+        environment=environment_from(given["environment"]),
+        policies=_distinct(found, given["policies"]),
     )
     if (runs := len(loaded.policies) * loaded.repetitions) > limits.RUNS:
-        entry.refuse(f"this makes {runs:,} runs; the limit is {limits.RUNS:,}", "too-large")
+        given.refuse(f"this makes {runs:,} runs; the limit is {limits.RUNS:,}", "too-large")
     if len(loaded.policies) * len(loaded.environment.arms) > limits.ARMS_BY_POLICIES:
-        entry.refuse(f"arms times policies may be at most {limits.ARMS_BY_POLICIES:,}", "too-large")
+        given.refuse(f"arms times policies may be at most {limits.ARMS_BY_POLICIES:,}", "too-large")
     for spec, policy in zip(loaded.run_specs(), loaded.policies, strict=True):
-        attrs.evolve(spec, name=entry.file).check_fits(policy)
+        attrs.evolve(spec, name=given.file).check_fits(policy)
     return loaded
 
 
-def _entry(experiment: ExperimentLike) -> tuple[CheckedValue, Path]:
+def _read(experiment: ExperimentLike) -> tuple[CheckedValue, Path]:
+    """The experiment's table, and the folder from which the paths in it start."""
     if isinstance(experiment, Experiment):
         table = attrs.asdict(experiment, recurse=False) | {"environment": experiment.environment.to_table()}
         return CheckedValue(table, "experiment"), Path()
@@ -95,23 +104,23 @@ def _entry(experiment: ExperimentLike) -> tuple[CheckedValue, Path]:
     return read_toml(path), path.parent
 
 
-def _as_table(entry: CheckedValue) -> CheckedValue:
+def _listed_policy(given: CheckedValue) -> CheckedValue:
     try:
-        return attrs.evolve(entry, value=as_entry(entry.value).value)
+        return attrs.evolve(given, value=policy_table(given.value).value)
     except SpecError as error:
-        entry.refuse(str(error).removeprefix("policy: "), error.code)
+        given.refuse(str(error).removeprefix("policy: "), error.code)
 
 
-def _distinct(policies: Iterable[Policy], entry: CheckedValue) -> tuple[Policy, ...]:
+def _distinct(policies: Iterable[Policy], given: CheckedValue) -> tuple[Policy, ...]:
     """Drop repeats, and number different policies that share a name."""
     distinct: dict[str, Policy] = {}
     names = Counter[str]()
     for count, policy in enumerate(policies):
         if count == limits.POLICIES:
-            entry.refuse(f"an experiment may have at most {limits.POLICIES:,} policies", "too-large")
+            given.refuse(f"an experiment may have at most {limits.POLICIES:,} policies", "too-large")
         if (text := json.dumps(policy.to_table())) not in distinct:
             names[policy.name] += 1
             repeat = names[policy.name]
-            suffix = f"~{repeat}" * (repeat > 1)
+            suffix = f"~{repeat}" if repeat > 1 else ""
             distinct[text] = attrs.evolve(policy, name=policy.name[: limits.NAME_LENGTH - len(suffix)] + suffix)
     return tuple(distinct.values())

@@ -71,42 +71,43 @@ class Policy:
         return any(f"{function}(" in text.replace(" ", "") for text in (self.formula, *self.terms.values()))
 
 
-def policy_from(entry: CheckedValue) -> Policy:
+def policy_from(given: CheckedValue) -> Policy:
     """Check a table of policy keys."""
-    entry.table(KEYS + TABLES)
-    select = entry["select"].otherwise("sample" if entry["posterior"] else "argmax")
+    given.table(KEYS + TABLES)
+    select = given["select"].otherwise("sample" if given["posterior"] else "argmax")
     sampled = select.choice(("argmax", "softmax", "sample")) == "sample"
-    if stray := entry["score" if sampled else "posterior"]:
+    if stray := given["score" if sampled else "posterior"]:
         stray.refuse('select = "sample" goes with a posterior, and "argmax" and "softmax" with a score')
-    params = {name: _param(each) for name, each in _named(entry["params"], ()).items()}
-    terms = _named(entry["terms"], params)
+    params = {name: _param(each) for name, each in _named(given["params"], ()).items()}
+    terms = _named(given["terms"], params)
     names = [*formula.ARM_VARIABLES, *formula.RUN_VARIABLES, *params, *terms]
     policy = Policy(
-        name=entry["name"].name(),
-        about=entry["about"].otherwise("").text(),
+        name=given["name"].name(),
+        about=given["about"].otherwise("").text(),
         select=select.text().strip().lower(),
-        score=None if sampled else _formula(entry["score"], names),
-        posterior=_formula(entry["posterior"], names, posterior=True) if sampled else None,
-        explore=_formula(entry["explore"].otherwise(0), names),
-        warmup=_setting(entry["warmup"].otherwise(0 if sampled else 1), params, 0, limits.STEPS, whole=True),
-        initial=_setting(entry["initial"].otherwise(0), params, -math.inf, math.inf),
-        rewards=entry["rewards"].otherwise("any").choice(("any", "unit")),
+        score=None if sampled else _formula(given["score"], names),
+        posterior=_formula(given["posterior"], names, posterior=True) if sampled else None,
+        explore=_formula(given["explore"].otherwise(0), names),
+        warmup=_setting(given["warmup"].otherwise(0 if sampled else 1), params, 0, limits.STEPS, whole=True),
+        initial=_setting(given["initial"].otherwise(0), params, -math.inf, math.inf),
+        rewards=given["rewards"].otherwise("any").choice(("any", "unit")),
         params=params,
         terms={name: _formula(each, names) for name, each in terms.items()},
-        fold=_fold(entry["fold"].otherwise({}), params),
+        fold=_fold(given["fold"].otherwise({}), params),
     )
-    _check_together(policy, entry)
+    _check_together(policy, given)
     return policy
 
 
-def _named(entry: CheckedValue, taken: Collection[str]) -> dict[str, CheckedValue]:
-    entries = entry.entries()
+def _named(given: CheckedValue, taken: Collection[str]) -> dict[str, CheckedValue]:
+    entries = given.entries()
     if len(entries) > limits.TERMS:
-        entry.refuse(f"has {len(entries)} entries; the limit is {limits.TERMS}", "too-large")
+        given.refuse(f"has {len(entries)} entries; the limit is {limits.TERMS}", "too-large")
     for name, each in entries.items():
         if not str(name).isidentifier() or keyword.iskeyword(name):
             each.refuse("cannot be used in a formula; choose a name of letters, digits and _ that is no keyword")
-        if name != (read_as := unicodedata.normalize("NFKC", name)):
+        read_as = unicodedata.normalize("NFKC", name)
+        if name != read_as:
             each.refuse(f"a formula reads this name as {read_as!r}, which is another character; write that here")
         if name in KEYS:
             each.refuse(
@@ -117,23 +118,24 @@ def _named(entry: CheckedValue, taken: Collection[str]) -> dict[str, CheckedValu
     return entries
 
 
-def _param(entry: CheckedValue) -> Param:
-    if not isinstance(entry.value, Mapping):
-        return Param(entry.number())
-    entry.table(("default", "min", "max", "above"))
-    low, high, above = (entry[key].number() if entry[key] else None for key in ("min", "max", "above"))
-    value = attrs.evolve(entry, value=entry["default"].value)
+def _param(given: CheckedValue) -> Param:
+    if not isinstance(given.value, Mapping):
+        return Param(given.number())
+    given.table(("default", "min", "max", "above"))
+    low, high, above = (given[key].number() if given[key] else None for key in ("min", "max", "above"))
+    value = attrs.evolve(given, value=given["default"].value)
     if above is not None and value.number() <= above:
         value.expected(f"above {above:g}")
-    return Param(value.number(-math.inf if low is None else low, math.inf if high is None else high), low, high, above)
+    default = value.number(-math.inf if low is None else low, math.inf if high is None else high)
+    return Param(default=default, min=low, max=high, above=above)
 
 
-def _formula(entry: CheckedValue, names: Collection[str], posterior: bool = False) -> str:
-    if not entry:
-        entry.expected('a posterior such as "beta(1 + total, 1 + n - total)"' if posterior else "a formula")
-    if isinstance(entry.value, list):
-        entry.refuse("only params can be a grid; name a param here, and list its values under params")
-    text = number_text(entry.number()) if entry.is_number() else entry.text()
+def _formula(given: CheckedValue, names: Collection[str], posterior: bool = False) -> str:
+    if not given:
+        given.expected('a posterior such as "beta(1 + total, 1 + n - total)"' if posterior else "a formula")
+    if isinstance(given.value, list):
+        given.refuse("only params can be a grid; name a param here, and list its values under params")
+    text = number_text(given.number()) if given.is_number() else given.text()
     try:
         tree = formula.tree_of(text)
         match tree:
@@ -141,55 +143,58 @@ def _formula(entry: CheckedValue, names: Collection[str], posterior: bool = Fals
                 pass
             case _ if posterior:
                 raise SpecError("must be beta(a, b) or normal(mean, sd)")
-        for part in formula.operands(tree) if posterior else [tree]:
+        parts = formula.operands(tree) if posterior else [tree]
+        for part in parts:
             formula.check(part, names)
     except SpecError as error:
-        entry.refuse(str(error), error.code)
+        given.refuse(str(error), error.code)
     return " ".join(text.split())
 
 
 def _setting(
-    entry: CheckedValue, params: Mapping[str, Param], low: float, high: float, whole: bool = False
+    given: CheckedValue, params: Mapping[str, Param], low: float, high: float, whole: bool = False
 ) -> float | str:
-    name = entry.value if isinstance(entry.value, str) else None
+    name = given.value if isinstance(given.value, str) else None
     if name is not None and name not in params:
-        entry.refuse(unknown("param", name, params))
-    value = entry if name is None else CheckedValue(params[name].default, entry.file, f"{entry.key} (params.{name})")
+        given.refuse(unknown("param", name, params))
+    value = given if name is None else CheckedValue(params[name].default, given.file, f"{given.key} (params.{name})")
     number = value.whole(int(low), int(high)) if whole else value.number(low, high)
     return name or number
 
 
-def _fold(entry: CheckedValue, params: Mapping[str, Param]) -> dict[str, float | str]:
-    if len(entry.table(("discount", "window"))) > 1:
-        entry.refuse("takes a discount or a window, not both")
-    if entry["discount"]:
-        return {"discount": _setting(entry["discount"], params, 0, 1)}
-    return {"window": _setting(entry["window"], params, 1, limits.WINDOW, whole=True)} if entry["window"] else {}
+def _fold(given: CheckedValue, params: Mapping[str, Param]) -> dict[str, float | str]:
+    if len(given.table(("discount", "window"))) > 1:
+        given.refuse("takes a discount or a window, not both")
+    if given["discount"]:
+        return {"discount": _setting(given["discount"], params, 0, 1)}
+    if given["window"]:
+        return {"window": _setting(given["window"], params, 1, limits.WINDOW, whole=True)}
+    return {}
 
 
-def _check_together(policy: Policy, entry: CheckedValue) -> None:
+def _check_together(policy: Policy, given: CheckedValue) -> None:
     try:
         trees = policy.trees()
     except CycleError as error:
-        entry["terms"].refuse("go round in a circle: " + " -> ".join(error.args[1]))
+        given["terms"].refuse("go round in a circle: " + " -> ".join(error.args[1]))
     if sum(map(formula.size, trees.values())) > limits.POLICY_NODES:
         problem = f"the formulas of a policy may have at most {limits.POLICY_NODES:,} numbers, names and operations"
-        entry.refuse(problem, "too-large")
+        given.refuse(problem, "too-large")
     per_arm = set(formula.ARM_VARIABLES)
     for name, tree in trees.items():
         if formula.names_in(tree, reduced=False) & per_arm:
             per_arm.add(name)
     if "explore" in per_arm:
-        entry["explore"].refuse("is one share for all arms, so it can read an arm's values only in best() or sum()")
+        given["explore"].refuse("is one share for all arms, so it can read an arm's values only in best() or sum()")
     if policy.select == "sample" and policy.reads("weighted"):
-        entry["posterior"].refuse("a posterior draw cannot read weighted, which needs every propensity")
+        given["posterior"].refuse("a posterior draw cannot read weighted, which needs every propensity")
     match trees["explore"]:
         case ast.Constant(value=int() | float() as share):
-            attrs.evolve(entry["explore"], value=share).number(0, 1)
+            attrs.evolve(given["explore"], value=share).number(0, 1)
         case ast.UnaryOp(ast.USub(), ast.Constant(value=int() | float() as share)):
-            attrs.evolve(entry["explore"], value=-share).number(0, 1)
+            attrs.evolve(given["explore"], value=-share).number(0, 1)
         case ast.Name(id=name) if name in policy.params:
-            _setting(attrs.evolve(entry["explore"], value=name), policy.params, 0, 1)
+            _setting(attrs.evolve(given["explore"], value=name), policy.params, 0, 1)
 
 
 def number_text(number: float) -> str:

@@ -22,7 +22,7 @@ TOP_KEYS = ("horizon", "repetitions", "seed")  # of an experiment
 
 @attrs.frozen
 class CheckedValue:
-    """A value in a spec, and where it stands. An absent key is an entry whose value is None."""
+    """A value in a spec, and where it stands. An absent key has the value None."""
 
     value: Any
     file: str
@@ -93,11 +93,12 @@ class CheckedValue:
 
     def number(self, low: float = -math.inf, high: float = math.inf) -> float:
         if not (self.is_number() and low <= self.value <= high):
-            bounds = f" from {low:g} to {high:g}" if high < math.inf else f" of at least {low:g}"
-            self.expected("a number" + (bounds if (low, high) != (-math.inf, math.inf) else ""))
+            if high < math.inf:
+                self.expected(f"a number from {low:g} to {high:g}")
+            self.expected(f"a number of at least {low:g}" if low > -math.inf else "a number")
         if abs(self.value) > limits.MAGNITUDE:
             self.expected(f"a finite number no larger than {limits.MAGNITUDE:g}")
-        return float(self.value) + 0.0
+        return float(self.value) + 0.0  # which turns -0.0 into 0.0
 
     def whole(self, low: int, high: int) -> int:
         if not (self.is_number() and low <= self.value <= high and self.value == int(self.value)):
