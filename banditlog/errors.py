@@ -14,14 +14,13 @@ class BanditlogError(Exception):
     """Bad input or a failed operation. The message says what is wrong, where, and what to do.
 
     `code` names the kind of failure, for programs. Unlike the message, it stays the same from release to release.
-    Each class has its own, and some failures have a more specific one:
+    Each class has its own, and some failures have a more specific one, such as:
 
     - "too-large": the input is past a limit;
     - "ambiguous": the input can be read in two ways, and the message says how to settle it;
     - "unreadable-file": a file is missing, damaged, or not in its encoding;
     - "unsupported-format": a file is of a kind that is not read or written;
-    - "missing-column": a table lacks a column that is needed or was named;
-    - "not-found": nothing has the name that was given.
+    - "unknown-column", "unknown-policy", "unknown-run" and the like: nothing has the name that is needed.
     """
 
     code = "invalid"

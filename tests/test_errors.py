@@ -28,7 +28,7 @@ def test_an_error_survives_pickling_whole(error):
         (b"\x1f\x8bcut", "unreadable-file"),
         (b"PAR1cut", "unreadable-file"),
         (b"PK\x03\x04", "unsupported-format"),
-        (b"item,click\na,1\n", "missing-column"),
+        (b"item,click\na,1\n", "unknown-column"),
         (b"arm,reward,time\na,1,01/02/2024\n", "ambiguous"),
         (b"arm,reward,reward\na,1,1\n", "ambiguous"),
         pytest.param(b"arm,reward" + b",x" * 20_000 + b"\n", "too-large", id="wide"),
@@ -46,8 +46,8 @@ def test_a_refused_import_has_a_code(log, tmp_path, content, code):
 @pytest.mark.parametrize(
     ("policy", "code"),
     [
-        ("ucb11", "not-found"),
-        ({"use": "ucb11"}, "not-found"),
+        ("ucb11", "unknown-policy"),
+        ({"use": "ucb11"}, "unknown-policy"),
         ("nowhere/mine.toml", "unreadable-file"),
         ({"score": "n + " * 1000 + "n"}, "too-large"),
         ({"score": "m"}, "invalid-spec"),

@@ -71,11 +71,11 @@ def require_columns(source: Source, names: Sequence[str]) -> None:
         if matches(names, role, source.named):
             continue
         if source.named.get(role):
-            source.refuse(None, f"`{role}`: {unknown('column', source.named[role], names)}", "missing-column")
+            source.refuse(None, f"`{role}`: {unknown('column', source.named[role], names)}", "unknown-column")
         if role in NEEDED:
             listed = ", ".join(map(brief, names[:12])) + (", ..." if len(names) > 12 else "")
             problem = f"no column is called {' or '.join(NAMES[role])}; give `{role}` with one of {listed}"
-            source.refuse(None, problem, "missing-column")
+            source.refuse(None, problem, "unknown-column")
 
 
 class Header:

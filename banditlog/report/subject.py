@@ -48,7 +48,7 @@ def subject_of(store: Store, which: Sequence[RunLike]) -> Subject:
     if not which and not firsts:
         which = runs.listed(store)[-1:]
         if not which:
-            raise BanditlogError(f"{store.path} has no runs", code="not-found")
+            raise BanditlogError(f"{store.path} has no runs", code="unknown-run")
     experiments = {run.experiment for run in firsts if not run.experiment.isdigit()}
     latest = {run.policy: run for run in firsts if run.policy and not run.policy.isdigit()}
     if not which or (len(which) == 1 and which[0] in experiments):
@@ -73,7 +73,7 @@ def _find(store: Store, run: RunLike) -> Run:
     if isinstance(run, str) and not (run.isdigit() or runs.named(store, run) or runs.listed(store, policy=run)):
         firsts = [each for each in runs.listed(store) if not each.repetition]
         names = dict.fromkeys(name for each in firsts for name in (each.experiment, each.policy, each.name) if name)
-        raise BanditlogError(f"{store.path}: {unknown('experiment or run', run, names)}", code="not-found")
+        raise BanditlogError(f"{store.path}: {unknown('experiment or run', run, names)}", code="unknown-run")
     return runs.find(store, run)
 
 

@@ -122,7 +122,7 @@ def locate(name: str | PathLike[str], folder: str, beside: Path = Path()) -> Pat
     if path.suffix.lower() == ".toml" or len(Path(name).parts) > 1 or os.path.isfile(path):  # noqa: PTH113
         return path
     what = {"policies": "policy", "experiments": "experiment"}[folder]
-    raise SpecError(unknown(what, str(name), shipped), code="not-found")
+    raise SpecError(unknown(what, str(name), shipped), code=f"unknown-{what}")
 
 
 def read_toml(path: Path) -> CheckedValue:
