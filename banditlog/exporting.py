@@ -4,8 +4,8 @@ import gzip
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -18,15 +18,18 @@ from banditlog.errors import BanditlogError
 from banditlog.events import excluded_actions
 from banditlog.history.pulls import Filter, Pulls, select
 from banditlog.importing import context
-from banditlog.importing.cells import NOTHING, Cells, each_distinct, joined, marked, replaced
+from banditlog.importing.cells import NOTHING, Cells, each_distinct, joined, replaced
+from banditlog.importing.formats import EXPORTED, FORMATS, SUFFIXES
 from banditlog.importing.parquet import METADATA
-from banditlog.importing.source import SUFFIXES, suffix_of
+from banditlog.importing.source import suffix_of
 from banditlog.importing.times import UTC
+from banditlog.progress import Progress
 from banditlog.spec.lineup import Lineup
 from banditlog.spec.reading import CheckedValue
 from banditlog.store import live, outputs, runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
+from banditlog.text import either, escape_name
 
 Columns = dict[str, Cells]
 
@@ -35,18 +38,15 @@ class ExportOptions(TypedDict, total=False):
     """`format` is csv, tsv, jsonl or parquet. By default the target's suffix tells, and "-" gets CSV."""
 
     format: str | None
-    progress: Callable[[int, int], None] | None
+    progress: Progress | None
 
 
 def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Unpack[ExportOptions]) -> int:
-    entry, name = CheckedValue(options, ""), os.fspath(target)
-    entry.table(ExportOptions.__annotations__)
+    given, name = CheckedValue(options, ""), os.fspath(target)
+    given.table(ExportOptions.__annotations__)
     if name != "-" and Path(name).is_file():
         outputs.check_target(Path(name), store.path)
-    implied = SUFFIXES.get(suffix_of(name), None if suffix_of(name) else "csv")
-    if not implied and not entry["format"]:
-        raise BanditlogError(f"{name}: end the name in .csv, .tsv, .jsonl or .parquet, or give --format")
-    form = entry["format"].otherwise(implied).choice(list(dict.fromkeys(SUFFIXES.values())))
+    form = given["format"].choice(EXPORTED) if given["format"] else _implied_format(name)
     if form == "parquet" and name == "-" and sys.stdout.isatty():
         raise BanditlogError("Parquet is not for a terminal; name a file")
     declared = {"arms": runs.arm_names(store, run), "reward_range": runs.spec_of(store, run).reward_range}
@@ -57,15 +57,29 @@ def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Un
             yield _columns(pulls, absent)
             progress(int(pulls.step[-1]) + 1 if len(pulls) else 0, run.pulls)
 
-    with _opened(name, store.path) as file:
-        packed = name.lower().endswith(".gz")
-        with gzip.GzipFile("", "wb", 6, file, mtime=0) if packed else nullcontext(file) as sink:
-            if form == "parquet":
-                _write_parquet(sink, parts(), declared)
-            else:
-                for lines in _json(parts()) if form == "jsonl" else _delimited(parts(), ",\t"[form == "tsv"]):
-                    sink.write(lines)
+    with _opened(name, store.path) as file, _gzipped_if_named(name, file) as sink:
+        if form == "parquet":
+            _write_parquet(sink, parts(), declared)
+        elif form == "jsonl":
+            sink.writelines(_json(parts()))
+        else:
+            sink.writelines(_delimited(parts(), "\t" if form == "tsv" else ","))
     return run.pulls
+
+
+def _gzipped_if_named(name: str, file: Any) -> AbstractContextManager[Any]:
+    if name.lower().endswith(".gz"):
+        return gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=file, mtime=0)
+    return nullcontext(file)
+
+
+def _implied_format(name: str) -> str:
+    suffix = suffix_of(name)
+    form = SUFFIXES.get(suffix) if suffix else "csv"
+    if form not in EXPORTED:
+        suffixes = either(FORMATS[each].suffixes[0] for each in EXPORTED)
+        raise BanditlogError(f"{name}: end the name in {suffixes}, or give `format`", code="unsupported-format")
+    return form
 
 
 @contextmanager
@@ -75,10 +89,12 @@ def _opened(name: str, log: Path) -> Iterator[Any]:
         sys.stdout.flush()
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
-    else:
-        special = path.is_fifo() or path.is_char_device()  # is written to, not replaced
-        with path.open("wb") if special else outputs.drafted(path, log, private=True) as file:
+    elif path.is_fifo() or path.is_char_device():  # these are written to, not replaced
+        with path.open("wb") as file:
             yield file
+    else:
+        with outputs.drafted(path, log, private=True) as draft:
+            yield draft
 
 
 def _by_lineup(store: Store, run: Run) -> Iterator[tuple[Pulls, set[int]]]:
@@ -139,7 +155,8 @@ def _delimited(parts: Iterator[Columns], delimiter: str) -> Iterable[bytes]:
     def field(name: str, cells: Cells) -> Cells:
         text = _text(name, cells)
         if name in ("arm", "key"):
-            text = replaced(text, r"^[ '=+\-@]| $|[^ -~]", marked)
+            # The pattern finds every name that may need escaping, so that Python sees only those.
+            text = replaced(text, r"^[ '=+\-@]| $|[^ -~]", escape_name)
         if pa.types.is_string(cells.type):
             enclosed = joined('"', pc.replace_substring(text, '"', '""'), '"')
             text = pc.if_else(pc.match_substring_regex(text, r'[",;\t\r\n]'), enclosed, text)

@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 from banditlog.cli import auditing, exchanging, history, live, pictures, rescoring, simulating
-from banditlog.cli.output import printable
+from banditlog.cli.flags import with_flags
 from banditlog.cli.repeats import refuse_repeats
 from banditlog.errors import BanditlogError, TamperedError
+from banditlog.text import printable
 
 
 class Commands(click.Group):
@@ -31,12 +32,15 @@ class Commands(click.Group):
             finally:
                 sys.stdout.flush()
         except BanditlogError as error:
-            message, status = str(error), 3 if isinstance(error, TamperedError) else 1
+            message = with_flags(str(error))
+            status = 3 if isinstance(error, TamperedError) else 1
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(1)
         except OSError as error:
-            message, status = ": ".join(filter(None, (str(error.filename or ""), error.strerror or str(error)))), 1
+            reason = error.strerror or str(error)
+            message = f"{error.filename}: {reason}" if error.filename else reason
+            status = 1
         except MemoryError:
             message, status = "out of memory", 1
         click.echo(f"Error: {printable(message)}", err=True)
@@ -70,10 +74,16 @@ def _show_remarks() -> None:
     """Show on a terminal why the library waits, each remark once."""
     import logging
 
-    said: dict[str, logging.LogRecord] = {}
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
     logger = logging.getLogger("banditlog")
     logger.addHandler(logging.StreamHandler())
-    logger.addFilter(lambda record: said.setdefault(record.getMessage(), record) is record)
+    logger.addFilter(is_new)
     logger.setLevel(logging.INFO)
 
 

@@ -3,7 +3,6 @@
 import csv
 import json
 import math
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,19 +15,15 @@ import attrs
 import click
 
 from banditlog.cli import tables
+from banditlog.cli.flags import MESSAGE_FIELDS, with_flags
 from banditlog.cli.tables import Row
-
-UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?\Z)\s*[=+\-@]|[\t\r]")  # what a spreadsheet would evaluate
+from banditlog.progress import Progress
+from banditlog.text import escape_formula, printable
 
 
 def form() -> str:
     """How this command was asked to print: "json", "csv" or "text"."""
     return str(click.get_current_context().meta.get("form", "text"))
-
-
-def printable(text: str) -> str:
-    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(text: str = "", indent: str = "") -> None:
@@ -46,6 +41,9 @@ def plain(value: Any) -> Any:
     """A value as JSON can hold it: NaN is null, and infinities are the text "inf" and "-inf"."""
     if attrs.has(type(value)):
         value = attrs.asdict(value, recurse=False)
+        for name in MESSAGE_FIELDS:
+            if name in value:
+                value[name] = _message(value[name])
     if isinstance(value, Mapping):
         return {key: plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -64,23 +62,50 @@ def show_records(kind: type, records: Iterable[Any], brief: Mapping[str, Callabl
     if form() == "text":
         show_rows(list(brief), ([cell(record) for cell in brief.values()] for record in records))
     else:
-        show_rows(fields := list(attrs.fields_dict(kind)), map(attrgetter(*fields), records))
+        names = list(attrs.fields_dict(kind))
+        rows: Iterable[Row] = map(attrgetter(*names), records)
+        for index, name in enumerate(names):
+            if name in MESSAGE_FIELDS:
+                rows = _with_messages(rows, index)
+        show_rows(names, rows)
+
+
+def _with_messages(rows: Iterable[Row], index: int) -> Iterator[Row]:
+    for row in rows:
+        yield (*row[:index], _message(row[index]), *row[index + 1 :]) if row[index] else row
 
 
 def fields(*names: str) -> dict[str, Callable[[Any], Any]]:
-    return {name: attrgetter(name) for name in names}
+    """Columns that show these fields of a record."""
+    return {name: _message_in(name) if name in MESSAGE_FIELDS else attrgetter(name) for name in names}
+
+
+def _message_in(name: str) -> Callable[[Any], Any]:
+    return lambda record: _message(getattr(record, name))
+
+
+def _message(value: Any) -> Any:
+    """A message, or a list of them, with flags for the options that it names."""
+    if isinstance(value, list | tuple):
+        return [_message(each) for each in value]
+    return with_flags(value) if isinstance(value, str) else value
 
 
 def show_rows(names: Sequence[str], rows: Iterable[Row]) -> None:
-    remaining = iter(rows)
-    show_parts(names, iter(lambda: list(islice(remaining, 10_000)), []))
+    show_parts(names, _in_parts(iter(rows)))
+
+
+def _in_parts(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    while part := list(islice(rows, 10_000)):
+        yield part
 
 
 def show_parts(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> None:
     """A table, printed part by part as it comes. Nothing is printed until the first part is there."""
     filled = filter(None, parts)
-    started = chain(list(islice(filled, 1)), filled)
-    for text in {"json": _json, "csv": _csv, "text": _text}[form()](names, started):
+    first = list(islice(filled, 1))
+    render = {"json": _json, "csv": _csv, "text": _text}[form()]
+    for text in render(names, chain(first, filled)):
         sys.stdout.write(text)
         sys.stdout.flush()
 
@@ -103,7 +128,8 @@ def _csv(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> Iterator[str]:
         if isinstance(value, dict | list | tuple):
             return json.dumps(plain(value))
         if isinstance(value, str):
-            return "'" * bool(FORMULA.match(value)) + (printable(value) if sys.stdout.isatty() else value)
+            escaped = escape_formula(value)
+            return printable(escaped) if sys.stdout.isatty() else escaped
         return plain(value)
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -118,7 +144,10 @@ def _each(convert: Callable[[Any], Any], column: Row) -> Row:
     kinds = set(map(type, column))
     if kinds <= {int, float, type(None)}:
         return column
-    return list(map({text: convert(text) for text in set(column)}.get if kinds == {str} else convert, column))
+    if kinds == {str}:
+        converted = {text: convert(text) for text in set(column)}
+        return list(map(converted.get, column))
+    return list(map(convert, column))
 
 
 def _text(names: Sequence[str], parts: Iterable[Sequence[Row]]) -> Iterator[str]:
@@ -133,7 +162,7 @@ def _cell(value: Any) -> Any:
 
 
 @contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+def progress(label: str) -> Iterator[Progress]:
     """A callback that shows a bar on a terminal once the work proves long, and elsewhere a line now and then."""
     due = monotonic() + (0.5 if sys.stderr.isatty() else 10)
     bar: Any = None
@@ -147,10 +176,11 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
             due = monotonic() + 10
             return
         if not bar:
-            from rich.console import Console
-            from rich.progress import Progress
+            import rich.console
+            import rich.progress
 
-            bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+            console = rich.console.Console(stderr=True)
+            bar = stack.enter_context(rich.progress.Progress(console=console, transient=True))
             bar.add_task(label)
         bar.update(bar.task_ids[0], completed=done, total=total or None)
         due = monotonic() + 0.1

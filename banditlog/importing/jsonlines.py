@@ -42,7 +42,7 @@ def _records(source: Source) -> Iterator[tuple[int, Record]]:
     def keys_of(names: tuple[str, ...]) -> dict[str, str]:
         roles = roles_of(source, names, line)
         if "arm" not in roles and "_label_cost" in names:
-            source.refuse(line, "this is a decision of Vowpal Wabbit; give --format dsjson")
+            source.refuse(line, 'this is a decision of Vowpal Wabbit; give `format="dsjson"`')
         if "arm" not in source.columns:
             require_columns(source, names)
         source.others = source.others or [name for index, name in enumerate(names) if index not in roles.values()]
@@ -53,12 +53,11 @@ def _records(source: Source) -> Iterator[tuple[int, Record]]:
             source.refuse(line, f"this is a whole table in one object; {RECORDS}")
         keys = keys_of(tuple(members))
         record = {role: members[key] for role, key in keys.items()}
-        for role, fits in (
-            ("context", isinstance(record.get("context"), dict)),
-            ("excluded", context.is_names(record.get("excluded"))),
-        ):
-            if not fits and record.get(role) is not None:
-                del record[role]
+        # A member that merely has one of these names is context like any other.
+        if record.get("context") is not None and not isinstance(record["context"], dict):
+            del record["context"]
+        if record.get("excluded") is not None and not context.is_names(record["excluded"]):
+            del record["excluded"]
         if isinstance(record.get("arm"), list | dict):
             source.refuse(line, "the arm must be text or a number; a slate of several arms cannot be imported")
         used = {keys[role] for role in record}

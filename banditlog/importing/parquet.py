@@ -39,7 +39,7 @@ def read(source: Source) -> Iterator[Rows]:
                 ]
                 yield header.rows(np.arange(first, source.lines + 1), columns)
     except FAILURES as error:
-        source.refuse(None, f"not a Parquet file, or a damaged one ({str(error).strip()[:200]})")
+        source.refuse(None, f"not a Parquet file, or a damaged one ({str(error).strip()[:200]})", "unreadable-file")
 
 
 def _rows_at_a_time(file: Any, columns: int) -> int:
@@ -82,7 +82,8 @@ def save(frame: Any, path: Path) -> None:
 def _storable(cells: Cells) -> Cells:
     """The intervals and periods of pandas, such as the bins of pd.cut, as the text that it shows for them."""
     coded = pa.types.is_dictionary(cells.type)
-    if not getattr(cells.type.value_type if coded else cells.type, "extension_name", "").startswith("pandas."):
+    kind = cells.type.value_type if coded else cells.type
+    if not getattr(kind, "extension_name", "").startswith("pandas."):
         return cells
     if coded:
         return pa.chunked_array([_storable(each.dictionary).take(each.indices) for each in cells.chunks], pa.string())

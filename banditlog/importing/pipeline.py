@@ -11,12 +11,13 @@ from typing import Any, Unpack
 import attrs
 
 from banditlog.errors import BanditlogError
-from banditlog.importing import delimited, jsonlines, parquet, vowpal
-from banditlog.importing.intake import Intake
-from banditlog.importing.layout import Layout
+from banditlog.importing import parquet
+from banditlog.importing.builder import EventBuilder
+from banditlog.importing.formats import VOWPAL, reader_of
 from banditlog.importing.options import ImportOptions, Settings, settings_from
 from banditlog.importing.source import Source, copy_in, format_of, refuse_packed, scratch_file, sha256_of
 from banditlog.importing.spool import Spool
+from banditlog.importing.validator import RowValidator
 from banditlog.spec.reading import CONTROL
 from banditlog.spec.run import RunSpec
 from banditlog.store import runs
@@ -26,10 +27,6 @@ from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
 __all__ = ["ImportOptions", "Imported", "import_data"]
-
-VOWPAL = {"vw": vowpal.read_cb, "vw-adf": vowpal.read_adf, "dsjson": vowpal.read_dsjson}
-READERS = {"csv": delimited.read, "tsv": delimited.read, "jsonl": jsonlines.read} | VOWPAL
-READERS |= {"parquet": parquet.read, "frame": parquet.read}
 
 
 @attrs.frozen
@@ -56,50 +53,65 @@ def import_data(store: Store, source: Any, **options: Unpack[ImportOptions]) -> 
             if copy.format == "parquet":
                 given = {name: value for name, value in options.items() if value is not None}
                 settings = settings_from(parquet.declared(copy) | given)
-            layout = Layout(Intake(copy, READERS[copy.format], settings, spool))
+            builder = EventBuilder(RowValidator(copy, reader_of(copy.format), settings, spool))
             os.truncate(scratch, 0)
-            account = {"pulls": layout.intake.count} | +copy.account
-            spec = _spec(layout, origin | {"format": copy.format, "account": account})
+            account = {"pulls": builder.validator.count}
+            account |= {what: lines for what, lines in copy.account.items() if lines > 0}
+            spec = _spec(builder, origin | {"format": copy.format, "account": account})
             from banditlog.recording import compile_fold  # brings numba, for which a refusal need not wait
 
             compile_fold()
             store.create()
-            run, already, earlier = store.transact(lambda: _record(store, spec, layout))
+            run, already, earlier = store.transact(lambda: _record(store, spec, builder))
     except OSError as error:
         raise BanditlogError(f"{error.filename or tempfile.gettempdir()}: {error.strerror or error}") from None
-    remarks = [f"Run {other.run} is the same data, imported with other options." for other in earlier[-1:]]
-    return Imported(run, already, copy.lines, account, () if already else (*layout.remarks(), *remarks))
+    remarks = [] if already else list(builder.remarks())
+    if earlier:
+        remarks.append(f"Run {earlier[-1].run} is the same data, imported with other options.")
+    return Imported(run=run, already=already, lines=copy.lines, account=account, remarks=tuple(remarks))
 
 
 def _copy(source: Any, path: Path, settings: Settings) -> tuple[Source, dict[str, Any]]:
     if not isinstance(source, str | os.PathLike):
         parquet.save(source, path)
-        return Source("data", path, "frame", "", settings.named), {"sha256": sha256_of(path)}
+        copy = Source(name="data", path=path, format="frame", encoding="", named=settings.named)
+        return copy, {"sha256": sha256_of(path)}
     file = os.fspath(source)
     if settings.format in VOWPAL and (settings.named or settings.propensity_of):
-        raise BanditlogError(f"--format {settings.format} fixes what each field means; leave out the column options")
+        raise BanditlogError(f'`format="{settings.format}"` fixes what each field means; leave out the column options')
     hashes = copy_in(file, path)
     refuse_packed(file, path)
-    name, form = "standard input" if file == "-" else file, settings.format or format_of(file, path)
-    origin = {"file": CONTROL.sub("_", Path(file).name)} | hashes
-    return Source(name, path, form, settings.encoding or "utf-8-sig", settings.named), origin
+    copy = Source(
+        name="standard input" if file == "-" else file,
+        path=path,
+        format=settings.format or format_of(file, path),
+        encoding=settings.encoding or "utf-8-sig",
+        named=settings.named,
+    )
+    return copy, {"file": CONTROL.sub("_", Path(file).name)} | hashes
 
 
-def _spec(layout: Layout, origin: dict[str, Any]) -> RunSpec:
-    intake, settings = layout.intake, layout.intake.settings
+def _spec(builder: EventBuilder, origin: dict[str, Any]) -> RunSpec:
+    validator, settings = builder.validator, builder.validator.settings
     options = ("default_reward", "propensity_of", "decimal", "dates", "encoding")
-    origin["columns"] = intake.source.columns
+    origin["columns"] = validator.source.columns
     origin |= {option: value for option in options if (value := getattr(settings, option)) is not None}
     name = settings.name or _name(origin.get("file", "data"))
-    return RunSpec("imported", name, layout.arms, layout.reward_range, horizon=intake.count, origin=origin)
+    return RunSpec("imported", name, builder.arms, builder.reward_range, horizon=validator.count, origin=origin)
 
 
 def _name(file: str) -> str:
-    stem = "stdin" if file == "-" else Path(file[:-3] if file.lower().endswith(".gz") else file).stem.strip()
-    return f"import-{stem}".rstrip("-") if not stem or stem.isdigit() else stem
+    """A run's name from its file's. A name of digits alone would be taken for a run's number."""
+    if file == "-":
+        return "stdin"
+    unpacked = file[:-3] if file.lower().endswith(".gz") else file
+    stem = Path(unpacked).stem.strip()
+    if not stem:
+        return "import"
+    return f"import-{stem}" if stem.isdigit() else stem
 
 
-def _record(store: Store, spec: RunSpec, layout: Layout) -> tuple[Run, bool, list[Run]]:
+def _record(store: Store, spec: RunSpec, layout: EventBuilder) -> tuple[Run, bool, list[Run]]:
     """The run, whether it was there already, and the runs that read the same data in another way."""
     specs = {run: runs.spec_of(store, run) for run in runs.listed(store) if run.source == "imported"}
     earlier = [run for run, other in specs.items() if _content(other) == _content(spec)]
@@ -126,7 +138,7 @@ def _content(spec: RunSpec) -> Any:
     return origin.get("unpacked_sha256", origin.get("sha256"))
 
 
-def _holds(store: Store, run: Run, layout: Layout) -> bool:
+def _holds(store: Store, run: Run, layout: EventBuilder) -> bool:
     """Whether the run has just these events, whichever options led to them."""
     chain = Chain(first_digest(spec_digest(runs.spec_text(store, run.spec)), 0))
     for batch in layout.events():

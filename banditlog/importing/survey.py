@@ -11,23 +11,23 @@ import pyarrow.compute as pc
 from banditlog.errors import brief
 from banditlog.importing import context, numerals, times
 from banditlog.importing.cells import Cells, as_text
-from banditlog.importing.intake import Intake
 from banditlog.importing.spool import Spool, Table, in_order
+from banditlog.importing.validator import RowValidator
 from banditlog.spec import limits
 
 LOOKED_AT = 100  # columns, in the search for dates
 
 
-def on_keys(intake: Intake) -> str | None:
+def key_remark(validator: RowValidator) -> str | None:
     """Why the keys cannot be the events' own, if they cannot."""
-    if not intake.fit_keys:
+    if not validator.keys_are_valid:
         return f"Not all keys are 1 to {limits.NAME_LENGTH} printable characters, so they are kept as context."
-    count, line = _repeats(intake.spool, ["key"])
+    count, line = _repeats(validator.spool, ["key"])
     if not count:
         return None
-    unit = intake.source.unit
+    unit = validator.source.unit
     remark = f"{count:,} row(s) repeat an earlier key, first at {unit} {line}, so the keys are kept as context."
-    count, line = _repeats(intake.spool, [name for name in intake.spool[0].column_names if name != "line"])
+    count, line = _repeats(validator.spool, [name for name in validator.spool[0].column_names if name != "line"])
     if count:
         remark += f" {count:,} of them are identical to an earlier row, first at {unit} {line}; each counts as a pull."
     return remark
@@ -42,31 +42,37 @@ def _repeats(spool: Spool, columns: Sequence[str]) -> tuple[int, int]:
         texts = pc.binary_join_element_wise(*cells, "\0", null_handling="replace").to_pylist()
         return pa.table({"hash": np.fromiter(map(hash, texts), np.int64, len(texts)), "line": table["line"]})
 
-    before, count = np.zeros(0, np.int64), 0
-    firsts: list[int] = []
+    count = 0
+    first_line = None
+    last_hash = np.zeros(0, np.int64)  # of the table before, if there was one
     for table in in_order(map(hashed, spool), "hash"):
-        hashes = np.concatenate([before, np.asarray(table["hash"])])
-        lines = np.asarray(table["line"])[1 - len(before) :][hashes[1:] == hashes[:-1]]
-        before, count, firsts = hashes[-1:], count + len(lines), sorted([*firsts, *lines.tolist()])[:1]
-    return count, min(firsts, default=0)
+        hashes = np.concatenate([last_hash, np.asarray(table["hash"])])
+        lines = np.asarray(table["line"])[1 - len(last_hash) :]  # of all hashes but the first
+        repeating = lines[hashes[1:] == hashes[:-1]]
+        if len(repeating):
+            count += len(repeating)
+            earliest = int(repeating.min())
+            first_line = min(first_line or earliest, earliest)
+        last_hash = hashes[-1:]
+    return count, first_line or 0
 
 
-def on_dates(intake: Intake) -> str | None:
+def date_remark(validator: RowValidator) -> str | None:
     """Point to a column of dates, where none was found or named as the time."""
-    source, top = intake.source, intake.spool[0][:100]
+    source, top = validator.source, validator.spool[0][:100]
     if "time" in source.columns or "time" in source.named:
         return None
     for name in source.others[:LOOKED_AT]:
         sample = _column(top, name).drop_null()
-        if not len(sample) or re.fullmatch(r"\d+(\.\d\d?)*", sample[0].as_py()):  # 1.2.30 is sooner a version
+        if not len(sample) or re.fullmatch(r"\d+(\.\d\d?)*", sample[0].as_py()):  # 1.2.30 is more likely a version
             continue
         readings = times.readings(sample, ["dmy", "mdy"])
         if ways := [way for way, values in readings.items() if np.isfinite(values).all()]:
-            if any(_ascending(intake.spool, name, way) for way in ways):
-                return f"Column {brief(name)} holds dates; if they are the times of the decisions, give it as --time."
+            if any(_ascending(validator.spool, name, way) for way in ways):
+                return f"Column {brief(name)} holds dates; if they are the times of the decisions, give it as `time`."
             return (
                 f"Column {brief(name)} holds dates that are not in order, and the rows keep the order they came in; "
-                "to order them by it, give it as --time."
+                "to order them by it, give it as `time`."
             )
     return None
 

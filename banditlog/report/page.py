@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from base64 import b64encode
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -28,9 +27,9 @@ from banditlog.spec.policy import number_text
 from banditlog.store import outputs, runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import RunLike
+from banditlog.text import printable, split_at_options
 
 WIDE, NARROW = 8, 4  # inches; a phone gets pictures of its own, because shrunken ones cannot be read
-HIDDEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class ReportOptions(TypedDict, total=False):
@@ -59,7 +58,8 @@ def report(
     progress: Progress | None = None,
 ) -> Report:
     """Write the page. The whole log is audited, because a removed run changes a comparison and shows in no other."""
-    outputs.check_target(out := out.expanduser(), store.path, (".html", ".htm"))
+    out = out.expanduser()
+    outputs.check_target(out, store.path, (".html", ".htm"))
     policies = list(rescore) if isinstance(rescore, list | tuple) else [rescore]
     find = cache(partial(subject_of, store, [] if subject is None else [subject]))
     arms: tuple[str, ...] = ()
@@ -68,8 +68,9 @@ def report(
     except BanditlogError as error:
         if subject is not None and not isinstance(error, TamperedError | DamagedError | SpecError):
             raise
-    for policy in policies if arms else ():
-        target_of(policy, arms)
+    if arms:
+        for policy in policies:
+            target_of(policy, arms)
     verdict = audit(store, (), None if anchor is None else Path(anchor), progress)
     made = {"log": store.path.name, "version": version("banditlog"), "time": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"}
     html = _template().render(_parts(store, find, policies, verdict, progress), made=made, rows=sections.ROWS)
@@ -95,7 +96,7 @@ def _parts(
 
     if not (subject := attempt("everything but the audit", find)):
         return {"audit": verdict, "gaps": gaps}
-    series = Series(store, pictured(subject), False, progress)
+    series = Series(store, pictured(subject), log_x=False, progress=progress)
     return {
         "audit": verdict,
         "gaps": gaps,
@@ -105,7 +106,7 @@ def _parts(
         "arms": attempt("the arms", sections.arms, series, subject),
         "changes": attempt("the changes", sections.changes, store, subject),
         "digests": attempt("the digests", sections.digests, store, subject),
-        "worlds": sections.worlds(subject),
+        "setting": sections.setting(subject),
         "pictures": [attempt(f"the {kind} plot", _picture, series, subject, kind) for kind in _kinds(subject)],
     }
 
@@ -139,7 +140,7 @@ def _percent(share: float | None) -> str:
 
 def _visible(value: Any) -> Any:
     """Spell out what would hide or reorder text. Markup is the templates' own."""
-    return HIDDEN.sub(lambda match: ascii(match[0])[1:-1], value) if type(value) is str else value
+    return printable(value, keep="\t\n") if type(value) is str else value
 
 
 def _template() -> jinja2.Template:
@@ -147,5 +148,10 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=loader, autoescape=True, finalize=_visible, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"figure": _figure, "percent": _percent, "exact": number_text}
+    environment.filters |= {
+        "figure": _figure,
+        "percent": _percent,
+        "exact": number_text,
+        "split_at_options": split_at_options,
+    }
     return environment.get_template("page.html")

@@ -22,14 +22,15 @@ TOP_KEYS = ("horizon", "repetitions", "seed")  # of an experiment
 
 @attrs.frozen
 class CheckedValue:
-    """A value in a spec, and where it stands. An absent key is an entry whose value is None."""
+    """A value in a spec, and where it stands. An absent key has the value None."""
 
     value: Any
     file: str
     key: str = ""
 
-    def refuse(self, problem: str) -> NoReturn:
-        raise SpecError(": ".join(filter(None, (self.file, self.key, problem))))
+    def refuse(self, problem: str, code: str | None = None) -> NoReturn:
+        parts = [part for part in (self.file, self.key, problem) if part]
+        raise SpecError(": ".join(parts), code=code)
 
     def expected(self, what: str) -> NoReturn:
         self.refuse(f"is missing; give {what}" if self.value is None else f"must be {what}, not {brief(self.value)}")
@@ -61,7 +62,7 @@ class CheckedValue:
         if not isinstance(values, Sequence) or isinstance(values, str) or not values:
             self.expected(f"a list of one or more {what}")
         if len(values) > most:
-            self.refuse(f"has {len(values):,} {what}; the limit is {most:,}")
+            self.refuse(f"has {len(values):,} {what}; the limit is {most:,}", "too-large")
         return [CheckedValue(value, self.file, f"{self.key}[{index}]") for index, value in enumerate(values)]
 
     def text(self) -> str:
@@ -92,11 +93,12 @@ class CheckedValue:
 
     def number(self, low: float = -math.inf, high: float = math.inf) -> float:
         if not (self.is_number() and low <= self.value <= high):
-            bounds = f" from {low:g} to {high:g}" if high < math.inf else f" of at least {low:g}"
-            self.expected("a number" + (bounds if (low, high) != (-math.inf, math.inf) else ""))
+            if high < math.inf:
+                self.expected(f"a number from {low:g} to {high:g}")
+            self.expected(f"a number of at least {low:g}" if low > -math.inf else "a number")
         if abs(self.value) > limits.MAGNITUDE:
             self.expected(f"a finite number no larger than {limits.MAGNITUDE:g}")
-        return float(self.value) + 0.0
+        return float(self.value) + 0.0  # which turns -0.0 into 0.0
 
     def whole(self, low: int, high: int) -> int:
         if not (self.is_number() and low <= self.value <= high and self.value == int(self.value)):
@@ -119,7 +121,8 @@ def locate(name: str | PathLike[str], folder: str, beside: Path = Path()) -> Pat
     path = beside / os.path.expanduser(name)  # noqa: PTH111
     if path.suffix.lower() == ".toml" or len(Path(name).parts) > 1 or os.path.isfile(path):  # noqa: PTH113
         return path
-    raise SpecError(unknown({"policies": "policy", "experiments": "experiment"}[folder], str(name), shipped))
+    what = {"policies": "policy", "experiments": "experiment"}[folder]
+    raise SpecError(unknown(what, str(name), shipped), code=f"unknown-{what}")
 
 
 def read_toml(path: Path) -> CheckedValue:
@@ -127,13 +130,13 @@ def read_toml(path: Path) -> CheckedValue:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(limits.SPEC_BYTES + 1)
         if len(text) > limits.SPEC_BYTES:
-            raise SpecError(f"{path}: a spec may have at most {limits.SPEC_BYTES:,} characters")
+            raise SpecError(f"{path}: a spec may have at most {limits.SPEC_BYTES:,} characters", code="too-large")
         return CheckedValue(tomllib.loads(text), str(path))
     except OSError as error:
-        raise SpecError(f"{path}: {error.strerror}") from None
+        raise SpecError(f"{path}: {error.strerror}", code="unreadable-file") from None
     except UnicodeError:
-        raise SpecError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+        raise SpecError(f"{path}: not UTF-8 text; save it as UTF-8", code="unreadable-file") from None
     except ValueError as error:
         raise SpecError(f"{path}: not valid TOML: {error}") from None
     except RecursionError:
-        raise SpecError(f"{path}: nested too deeply") from None
+        raise SpecError(f"{path}: nested too deeply", code="too-large") from None

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import count, islice, repeat
 from typing import Any
 
@@ -15,9 +15,10 @@ from banditlog.errors import brief, unknown
 from banditlog.events import EVENT, Array, Events, Kind
 from banditlog.importing import context, survey, times
 from banditlog.importing.cells import Cells, each_distinct, flags
-from banditlog.importing.intake import Intake
 from banditlog.importing.spool import ahead, in_order
+from banditlog.importing.validator import RowValidator
 from banditlog.spec import limits
+from banditlog.text import naturally
 
 BATCH = 32_768  # rows laid out at a time
 LISTED = 1_000_000  # arms in their lists of candidates
@@ -26,75 +27,78 @@ ESCAPED = 12  # characters of JSON that one byte of a cell can become, at most
 EXCLUSIONS = 2_000_000_000  # arms not on offer, summed over the rows
 
 
-def naturally(names: Iterable[str]) -> list[str]:
-    """arm2 before arm10, and -1 before 0.25 before 0.5."""
-
-    def key(name: str) -> tuple[Any, ...]:
-        if re.fullmatch(r"-?\d+(\.\d+)?", name, re.ASCII):
-            return 0, float(name), name
-        parts = re.split(r"([0-9]+)", name.casefold())
-        return 1, [int(part) if index % 2 else part for index, part in enumerate(parts)], name
-
-    return sorted(names, key=key)
-
-
-class Layout:
+class EventBuilder:
     """Making one refuses what is wrong with the file as a whole. After that, `events` cannot fail on its content."""
 
-    def __init__(self, intake: Intake) -> None:
-        self.intake, source, settings = intake, intake.source, intake.settings
-        if not 0 < intake.count <= limits.STEPS:
-            source.refuse(
-                None, f"a run may have at most {limits.STEPS:,} pulls" if intake.count else "has no decisions"
-            )
-        intake.check_last_row()
+    def __init__(self, validator: RowValidator) -> None:
+        self.validator = validator
+        source, settings = validator.source, validator.settings
+        if not validator.count:
+            source.refuse(None, "has no decisions")
+        if validator.count > limits.STEPS:
+            source.refuse(None, f"a run may have at most {limits.STEPS:,} pulls", "too-large")
+        validator.check_last_row()
         self.arms = self._arms()
         self.actions = {arm: action for action, arm in enumerate(self.arms)}
-        self.unrewarded = intake.missing["reward"] * (settings.default_reward is None)
-        binary = intake.ones + intake.zeros == intake.count - self.unrewarded > 0
+        rewarded = validator.count - validator.unrewarded
+        binary = rewarded > 0 and validator.ones + validator.zeros == rewarded
         self.reward_range = settings.reward_range or ((0.0, 1.0) if binary else None)
-        self.timed = intake.missing["time"] < intake.count
-        self.scale = (1.0 if intake.dated else times.unix_scale(intake.earliest, intake.latest)) if self.timed else None
-        if not intake.ordered and intake.untimed:
-            problem = (
-                "has no time, and the other rows are not in order; fill it in, or give --time '' to keep the order"
-            )
-            source.refuse(intake.untimed, problem)
-        has_keys = "key" in intake.spool[0].column_names
-        self.on_keys, self.on_dates = survey.on_keys(intake) if has_keys else None, survey.on_dates(intake)
-        self.keyed = has_keys and not self.on_keys
+        self.timed = validator.missing["time"] < validator.count
+        self.scale = self._time_scale()
+        if not validator.ordered and validator.first_untimed_line:
+            remedy = 'fill it in, or give `time=""` to keep the order'
+            source.refuse(validator.first_untimed_line, f"has no time, and the other rows are not in order; {remedy}")
+        has_keys = "key" in validator.spool[0].column_names
+        self.key_remark = survey.key_remark(validator) if has_keys else None
+        self.date_remark = survey.date_remark(validator)
+        self.keyed = has_keys and not self.key_remark
         self._check_contexts()
+
+    @property
+    def intake(self) -> RowValidator:
+        """Another name for `validator`, which `pipeline._record` uses."""
+        return self.validator
+
+    def _time_scale(self) -> float | None:
+        """Microseconds per unit of the times, if they are moments and not just numbers."""
+        if not self.timed:
+            return None
+        return 1.0 if self.validator.dated else times.unix_scale(self.validator.earliest, self.validator.latest)
 
     def _check_contexts(self) -> None:
         """Contexts are put together twice only where their cells are long enough to pass the limit."""
-        source = self.intake.source
-        for table in self.intake.spool:
+        source = self.validator.source
+        for table in self.validator.spool:
             texts = [cells for cells in table.columns if pa.types.is_string(cells.type)]
             size = sum(pc.max(pc.binary_length(cells)).as_py() or 0 for cells in texts)
             size += sum(len(context.encode(name)) for name in (*table.column_names, *source.columns.values()))
             if size * ESCAPED <= limits.CONTEXT_LENGTH:
                 continue
             contexts = self._contexts({name: table[name].combine_chunks() for name in table.column_names})
-            if contexts is not None:
-                for row in np.flatnonzero(flags(pc.greater(pc.utf8_length(contexts), limits.CONTEXT_LENGTH)))[:1]:
-                    problem = f"a context may have at most {limits.CONTEXT_LENGTH:,} characters as JSON"
-                    source.refuse(table["line"][row].as_py(), f"{problem}; shorten or drop the longest column")
+            if contexts is None:
+                continue
+            too_long = flags(pc.greater(pc.utf8_length(contexts), limits.CONTEXT_LENGTH))
+            if too_long.any():
+                line = table["line"][too_long.argmax()].as_py()
+                problem = f"a context may have at most {limits.CONTEXT_LENGTH:,} characters as JSON"
+                source.refuse(line, f"{problem}; shorten or drop the longest column", "too-large")
 
     def _arms(self) -> tuple[str, ...]:
-        intake, source, settings = self.intake, self.intake.source, self.intake.settings
-        numbered = map(str, range(1, max(map(int, intake.codes)))) if source.format == "vw" else ()
-        for name in (*settings.arms, *numbered):
-            intake.code(name, None)
-        arms = tuple(naturally(intake.codes))
+        validator, source, settings = self.validator, self.validator.source, self.validator.settings
+        declared = list(settings.arms)
+        if source.format == "vw":  # its actions are numbered from 1, so all below the highest exist
+            declared += map(str, range(1, max(map(int, validator.codes))))
+        for name in declared:
+            validator.code(name, None)
+        arms = tuple(naturally(validator.codes))
         if (arm := settings.propensity_of) is not None:
             if arm not in arms:
-                source.refuse(None, f"--propensity-of: {unknown('arm', arm, arms)}")
-            if len(arms) > 2 or intake.missing["propensity"] == intake.count:
-                source.refuse(None, "--propensity-of needs two arms, and a column of probabilities in --propensity")
-        if intake.menus * len(arms) - intake.offers > EXCLUSIONS:
-            source.refuse(
-                None, f"its rows leave out more than {EXCLUSIONS:,} arms in all; import it in shorter periods"
-            )
+                source.refuse(None, f"`propensity_of`: {unknown('arm', arm, arms)}")
+            if len(arms) > 2 or validator.missing["propensity"] == validator.count:
+                source.refuse(None, "`propensity_of` needs two arms, and a column of probabilities in `propensity`")
+        if validator.rows_with_offers * len(arms) - validator.offers > EXCLUSIONS:
+            problem = f"its rows leave out more than {EXCLUSIONS:,} arms in all; import it in shorter periods"
+            source.refuse(None, problem, "too-large")
         return arms
 
     def events(self) -> Iterator[Events]:
@@ -102,9 +106,10 @@ class Layout:
             yield from _noted(start, numbers, notes)
 
     def _batches(self) -> Iterator[tuple[int, Array, list[Cells | None]]]:
-        actions, start = np.array([self.actions[name] for name in self.intake.codes]), 0
-        size = min(BATCH, LISTED // len(self.arms)) if self.intake.menus else BATCH
-        for table in self.intake.spool if self.intake.ordered else in_order(self.intake.spool, "time"):
+        actions, start = np.array([self.actions[name] for name in self.validator.codes]), 0
+        size = min(BATCH, LISTED // len(self.arms)) if self.validator.rows_with_offers else BATCH
+        tables = self.validator.spool if self.validator.ordered else in_order(self.validator.spool, "time")
+        for table in tables:
             for rows in filter(len, table.combine_chunks().to_batches(size)):
                 numbers = np.zeros(len(rows), EVENT)
                 numbers["action"], numbers["step"] = actions[rows["arm"]], np.arange(start, start + len(rows))
@@ -125,15 +130,14 @@ class Layout:
 
     def _contexts(self, rows: dict[str, Cells]) -> Cells | None:
         """Beside the other columns, those that turned out not to be what their names suggested."""
-        intake, named = self.intake, self.intake.source.columns
+        validator, named = self.validator, self.validator.source.columns
         kept = {name[1:]: name for name in rows if name.startswith(".")}
-        kept |= {
-            named[role]: f"{role} text"
-            for role, used in (("step", intake.counted), ("time", self.scale))
-            if role in named and not used
-        }
+        if "step" in named and not validator.steps_count_rows:
+            kept[named["step"]] = "step text"
+        if "time" in named and not self.scale:
+            kept[named["time"]] = "time text"
         values = {
-            name: intake.texts[column].values(rows[column]) if column in intake.texts else rows[column]
+            name: validator.texts[column].values(rows[column]) if column in validator.texts else rows[column]
             for name, column in kept.items()
         }
         if "key" in rows and not self.keyed:
@@ -151,28 +155,29 @@ class Layout:
 
     def remarks(self) -> Iterator[str]:
         """What a reader of the results should know about how the file was taken."""
-        intake, source = self.intake, self.intake.source
-        if not intake.ordered:
+        validator, source = self.validator, self.validator.source
+        if not validator.ordered:
             yield f"The rows were put in order of {brief(source.columns.get('time', 'time'))}."
         if self.timed and not self.scale:
             yield "The times are plain numbers, not dates: they order the rows, and are kept as context."
-        if absent := intake.missing["reward"]:
-            yield f"{absent:,} pull(s) have no reward" + (
-                "; if that means 0, give --default-reward 0." if self.unrewarded else " and got the default."
-            )
+        if absent := validator.missing["reward"]:
+            if validator.unrewarded:
+                yield f"{absent:,} pull(s) have no reward; if that means 0, give `default_reward=0`."
+            else:
+                yield f"{absent:,} pull(s) have no reward and got the default."
         if not self.reward_range:
-            yield "The rewards have no declared range, which intervals and some policies need; see --reward-range."
-        if (absent := intake.missing["propensity"]) == intake.count:
+            yield "The rewards have no declared range, which intervals and some policies need; see `reward_range`."
+        if (absent := validator.missing["propensity"]) == validator.count:
             likely = [name for name in source.others if re.search("prob|propens|pscore", name, re.I)]
-            yield "There are no propensities" + (
-                f"; if {brief(likely[0])} holds them, give --propensity." if likely else "."
-            )
+            hint = f"; if {brief(likely[0])} holds them, give `propensity`" if likely else ""
+            yield f"There are no propensities{hint}."
         elif absent:
             yield f"{absent:,} pull(s) have no propensity."
-        yield from filter(None, (self.on_keys, self.on_dates))
+        yield from filter(None, (self.key_remark, self.date_remark))
         alike: dict[str, str] = {}
         for arm in self.arms:
-            if (twin := alike.setdefault(unicodedata.normalize("NFKC", arm).casefold().strip(" ."), arm)) != arm:
+            twin = alike.setdefault(unicodedata.normalize("NFKC", arm).casefold().strip(" ."), arm)
+            if twin != arm:
                 yield f"Arms {brief(twin)} and {brief(arm)} look alike, but are counted apart."
                 break
 

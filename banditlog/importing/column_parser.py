@@ -1,7 +1,6 @@
 """Settling how a column is spelled: one way must fit all of its cells, and two that both fit must agree."""
 
 import re
-from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -9,15 +8,15 @@ from banditlog.errors import brief
 from banditlog.events import Array
 from banditlog.importing import numerals, times
 from banditlog.importing.cells import as_text
+from banditlog.importing.formats import Reader
 from banditlog.importing.numerals import Readings
 from banditlog.importing.rows import Rows
 from banditlog.importing.source import Source
 
-Reader = Callable[[Source], Iterator[Rows]]
 TOTAL = re.compile(r"(grand |sub)?(total[es]?|all|totaal|sum|summe|gesamt\w*|average|mean|итого|合计|合計):?", re.I)
 
 
-class Spelling:
+class ColumnParser:
     """The ways in which the column of a role may still be read: decimal marks, and for a time also date orders."""
 
     def __init__(self, source: Source, reader: Reader, role: str, decimal: str | None, dates: str | None) -> None:
@@ -31,11 +30,11 @@ class Spelling:
     def read(self, rows: Rows) -> Array:
         """The values, NaN where they are missing. Only when these rows leave a doubt are the later ones looked at."""
         readings = self._narrow(rows)
-        if self._doubt(readings) is not None:
+        if self._first_disagreement(readings) is not None:
             for others in self.reader(self.source.again()):
                 if len(self._narrow(others)) == 1:
                     break
-        if (row := self._doubt(readings)) is not None:
+        if (row := self._first_disagreement(readings)) is not None:
             self.ways = [self._usual(rows, row)]
         return readings[self.ways[0]]
 
@@ -43,15 +42,16 @@ class Spelling:
         readings = self.readings(rows.cells[self.role], self.ways)
         fitting = {way: values for way, values in readings.items() if not np.isinf(values).any()}
         if not fitting:
-            self._refuse(rows, max((int(np.isinf(values).argmax()) for values in readings.values()), default=0))
+            first_failures = [int(np.isinf(values).argmax()) for values in readings.values()]
+            self._refuse(rows, max(first_failures, default=0))  # where the way that lasts longest fails
         self.ways = list(fitting)
         return fitting
 
-    def _doubt(self, readings: Readings) -> int | None:
+    def _first_disagreement(self, readings: Readings) -> int | None:
         """The first row on which the ways that are left disagree."""
         first, *rest = (readings[way] for way in self.ways)
-        rows = (int(differ.argmax()) for other in rest if (differ := (first != other) & ~np.isnan(first)).any())
-        return min(rows, default=None)
+        differences = ((first != other) & ~np.isnan(first) for other in rest)
+        return min((int(differ.argmax()) for differ in differences if differ.any()), default=None)
 
     def _usual(self, rows: Rows, row: int) -> str:
         """The way that the file's other habits point to, where the column's own cells cannot tell."""
@@ -59,12 +59,13 @@ class Spelling:
         if "dmy" in self.ways:
             if "." in cell[:3]:
                 return "dmy"
-            self.source.refuse(line, f"time {brief(cell)} may have the day or the month first; give --dates dmy or mdy")
-        habit = "," if self.source.delimiter == ";" else "."
-        if not self.source.decimal and habit not in cell:
-            problem = f"{self.role} {brief(cell)} may have decimals or thousands; give --decimal . or --decimal ,"
-            self.source.refuse(line, problem)
-        return self.source.decimal or habit
+            problem = f"time {brief(cell)} may have the day or the month first"
+            self.source.refuse(line, f'{problem}; give `dates="dmy"` or `dates="mdy"`', "ambiguous")
+        usual_mark = "," if self.source.delimiter == ";" else "."
+        if not self.source.decimal and usual_mark not in cell:
+            problem = f"{self.role} {brief(cell)} may have decimals or thousands"
+            self.source.refuse(line, f'{problem}; give `decimal="."` or `decimal=","`', "ambiguous")
+        return self.source.decimal or usual_mark
 
     def _refuse(self, rows: Rows, row: int) -> None:
         alone = self.readings(rows.cells[self.role][row : row + 1], self.allowed)
@@ -73,7 +74,7 @@ class Spelling:
         elif TOTAL.fullmatch(self._cell(rows, row)):
             problem = "looks like the label of a totals row; delete that row"
         elif self.role == "time":
-            problem = "is not a date or a number; write it like 2024-01-31 09:30:00, or give --time '' to use no times"
+            problem = 'is not a date or a number; write it like 2024-01-31 09:30:00, or give `time=""` to use no times'
         else:
             problem = "is not a finite number; correct it, or leave it empty if it is not known"
         self.source.refuse(rows.lines[row], f"{self.role} {brief(self._cell(rows, row))} {problem}")
