@@ -16,7 +16,8 @@ import pyarrow.parquet as pq
 
 from banditlog.errors import BanditlogError
 from banditlog.events import excluded_actions
-from banditlog.history.pulls import Filter, Pulls, select
+from banditlog.history.pulls import Pulls
+from banditlog.history.selection import Filter, select
 from banditlog.importing import context
 from banditlog.importing.cells import NOTHING, Cells, each_distinct, joined, replaced
 from banditlog.importing.formats import EXPORTED, FORMATS, SUFFIXES
@@ -26,7 +27,7 @@ from banditlog.importing.times import UTC
 from banditlog.progress import Progress
 from banditlog.spec.lineup import Lineup
 from banditlog.spec.reading import CheckedValue
-from banditlog.store import live, outputs, runs
+from banditlog.store import changes, outputs, runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 from banditlog.text import either, escape_name
@@ -100,13 +101,16 @@ def _opened(name: str, log: Path) -> Iterator[Any]:
 def _by_lineup(store: Store, run: Run) -> Iterator[tuple[Pulls, set[int]]]:
     """The pulls, after an empty part, each time with the arms that were retired or not yet added."""
     parts = select(store, run, Filter())
-    yield (pulls := next(parts)), set()
-    lineups = live.lineups(store, run, runs.spec_of(store, run))
-    for (start, lineup), (stop, _) in pairwise(chain(lineups, [(run.pulls, Lineup((), None))])):
-        active = set(lineup.arms) - lineup.retired
-        absent = {action for action, arm in enumerate(pulls.arms) if arm not in active}
+    pulls = next(parts)
+    yield pulls, set()
+    periods = list(changes.lineups(store, run, runs.spec_of(store, run)))
+    ends = [period.step for period in periods[1:]] + [run.pulls]
+    for (start, lineup), stop in zip(periods, ends, strict=True):
+        in_use = set(lineup.arms) - lineup.retired
+        absent = {action for action, arm in enumerate(pulls.arms) if arm not in in_use}
         while start < stop:
-            pulls = pulls if len(pulls) else next(parts)
+            if not len(pulls):
+                pulls = next(parts)
             count = min(len(pulls), stop - start)
             for part in pulls[:count].spellable(len(absent)):
                 yield part, absent

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditlog.errors import brief, unknown
-from banditlog.events import EVENT, Array, Events, Kind
+from banditlog.events import EVENT, Array, Events, Kind, Notes
 from banditlog.importing import context, survey, times
 from banditlog.importing.cells import Cells, each_distinct, flags
 from banditlog.importing.spool import ahead, in_order
@@ -22,7 +22,6 @@ from banditlog.text import naturally
 
 BATCH = 32_768  # rows laid out at a time
 LISTED = 1_000_000  # arms in their lists of candidates
-NOTED = 1024  # notes alive at a time: with many more, the garbage collector does most of the work
 ESCAPED = 12  # characters of JSON that one byte of a cell can become, at most
 EXCLUSIONS = 2_000_000_000  # arms not on offer, summed over the rows
 
@@ -53,11 +52,6 @@ class EventBuilder:
         self.date_remark = survey.date_remark(validator)
         self.keyed = has_keys and not self.key_remark
         self._check_contexts()
-
-    @property
-    def intake(self) -> RowValidator:
-        """Another name for `validator`, which `pipeline._record` uses."""
-        return self.validator
 
     def _time_scale(self) -> float | None:
         """Microseconds per unit of the times, if they are moments and not just numbers."""
@@ -103,9 +97,9 @@ class EventBuilder:
 
     def events(self) -> Iterator[Events]:
         for start, numbers, notes in ahead(self._batches()):
-            yield from _noted(start, numbers, notes)
+            yield _noted(start, numbers, notes)
 
-    def _batches(self) -> Iterator[tuple[int, Array, list[Cells | None]]]:
+    def _batches(self) -> Iterator[tuple[int, Array, dict[str, Cells]]]:
         actions, start = np.array([self.actions[name] for name in self.validator.codes]), 0
         size = min(BATCH, LISTED // len(self.arms)) if self.validator.rows_with_offers else BATCH
         tables = self.validator.spool if self.validator.ordered else in_order(self.validator.spool, "time")
@@ -120,7 +114,7 @@ class EventBuilder:
                 yield start, numbers, self._notes(dict(zip(rows.schema.names, rows.columns, strict=True)))
                 start += len(rows)
 
-    def _notes(self, rows: dict[str, Cells]) -> list[Cells | None]:
+    def _notes(self, rows: dict[str, Cells]) -> dict[str, Cells]:
         """The columns of the notes, or None for one that is blank."""
         moments = None
         if self.scale:
@@ -182,14 +176,8 @@ class EventBuilder:
                 break
 
 
-def _noted(start: int, numbers: Array, columns: list[Cells | None]) -> Iterator[Events]:
-    if all(cells is None for cells in columns):
-        yield Events(start, numbers)
-        return
-    notes: Iterator[Any] = zip(count(start), *(repeat(None) if cells is None else _listed(cells) for cells in columns))
-    for at in range(0, len(numbers), NOTED):
-        part = numbers[at : at + NOTED]
-        yield Events(start + at, part, list(islice(notes, len(part))))
+def _noted(start: int, numbers: Array, columns: dict[str, Cells]) -> Events:
+    return Events(start, numbers, Notes(**{name: _listed(cells) for name, cells in columns.items()}))
 
 
 def _listed(cells: Cells) -> list[Any]:

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from contextlib import closing
 from itertools import count
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import attrs
 
-from banditlog.errors import BanditlogError
+from banditlog.errors import BanditlogError, TamperedError
 from banditlog.importing import parquet
 from banditlog.importing.builder import EventBuilder
 from banditlog.importing.formats import VOWPAL, reader_of
@@ -21,8 +21,7 @@ from banditlog.importing.validator import RowValidator
 from banditlog.spec.reading import CONTROL
 from banditlog.spec.run import RunSpec
 from banditlog.store import runs
-from banditlog.store.chain import Chain, spec_digest
-from banditlog.store.chain import origin as first_digest
+from banditlog.store.digests import RunDigest
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -111,26 +110,34 @@ def _name(file: str) -> str:
     return f"import-{stem}" if stem.isdigit() else stem
 
 
-def _record(store: Store, spec: RunSpec, layout: EventBuilder) -> tuple[Run, bool, list[Run]]:
-    """The run, whether it was there already, and the runs that read the same data in another way."""
-    specs = {run: runs.spec_of(store, run) for run in runs.listed(store) if run.source == "imported"}
-    earlier = [run for run, other in specs.items() if _content(other) == _content(spec)]
-    for run in earlier:
-        if (specs[run].arms, specs[run].reward_range) == (spec.arms, spec.reward_range) and _holds(store, run, layout):
-            return run, True, []
-    if taken := runs.named(store, spec.name):
-        if layout.intake.settings.name:
-            raise BanditlogError(f"run {taken[0].run} is called {spec.name!r} already; choose another name")
-        names = (f"{spec.name}-{number}" for number in count(2))
-        spec = attrs.evolve(spec, name=next(name for name in names if not runs.named(store, name)))
+class _Outcome(NamedTuple):
+    run: Run
+    already: bool
+    same_data: list[Run]  # the runs that read the same data in another way
+
+
+def _record(store: Store, spec: RunSpec, builder: EventBuilder) -> _Outcome:
     from banditlog.recording import Recorder
 
+    specs = {run: runs.spec_of(store, run) for run in runs.imported(store)}
+    same_data = [run for run, other in specs.items() if _content(other) == _content(spec)]
+    for run in same_data:
+        declared_alike = (specs[run].arms, specs[run].reward_range) == (spec.arms, spec.reward_range)
+        if declared_alike and _holds(store, run, builder):
+            return _Outcome(run, already=True, same_data=[])
+    settings = builder.validator.settings
+    if taken := runs.named(store, spec.name):
+        if settings.name:
+            message = f"run {taken[0].run} is called {spec.name!r} already; choose another name"
+            raise BanditlogError(message, code="conflict")
+        names = (f"{spec.name}-{number}" for number in count(2))
+        spec = attrs.evolve(spec, name=next(name for name in names if not runs.named(store, name)))
     [run] = runs.of_spec(store, runs.register(store, spec))
     recorder = Recorder(store, run)
-    for batch in layout.events():
+    for batch in builder.events():
         recorder.append(batch)
-        layout.intake.settings.progress(batch.stop, layout.intake.count)
-    return runs.find(store, run), False, earlier
+        settings.progress(batch.stop, builder.validator.count)
+    return _Outcome(runs.find(store, run), already=False, same_data=same_data)
 
 
 def _content(spec: RunSpec) -> Any:
@@ -138,9 +145,12 @@ def _content(spec: RunSpec) -> Any:
     return origin.get("unpacked_sha256", origin.get("sha256"))
 
 
-def _holds(store: Store, run: Run, layout: EventBuilder) -> bool:
+def _holds(store: Store, run: Run, builder: EventBuilder) -> bool:
     """Whether the run has just these events, whichever options led to them."""
-    chain = Chain(first_digest(spec_digest(runs.spec_text(store, run.spec)), 0))
-    for batch in layout.events():
-        chain.add(batch)
-    return chain.digest.hex() == run.digest
+    digest = RunDigest(store, run, runs.stored_spec(store, run.spec))
+    try:
+        for batch in builder.events():
+            digest.add(batch)
+    except TamperedError:  # these have notes where the run has none
+        return False
+    return digest.hex == run.digest

@@ -16,7 +16,7 @@ from banditlog.rescore.scoring import Score, rescore
 from banditlog.spec.environment import Draw
 from banditlog.spec.policy import number_text
 from banditlog.store import live, runs
-from banditlog.store.chain import spec_digest
+from banditlog.store.changes import lineups as lineups_of
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -62,7 +62,7 @@ def changes(store: Store, subject: Subject) -> list[dict[str, Any]]:
     """How the arms and the policy of a live run changed."""
     group, found = subject.groups[0], []
     try:
-        lineups = list(live.lineups(store, group.first, group.spec)) if group.spec.source == "live" else []
+        lineups = list(lineups_of(store, group.first, group.spec))
     except SpecError:  # its message quotes the event, which may be a decision with its context
         raise TamperedError(f"run {group.first.run} has a change that is not valid") from None
     for (_, before), (step, after) in pairwise(lineups):
@@ -105,7 +105,7 @@ def digests(store: Store, subject: Subject) -> dict[str, Any]:
     every = sorted((run for group in subject.groups for run in group.runs), key=lambda run: run.run)
     each = len(every) if len(every) <= DIGESTS else 1
     return {
-        "specs": {group: spec_digest(runs.spec_text(store, group.first.spec)).hex() for group in subject.groups},
+        "specs": {group: runs.stored_spec(store, group.first.spec).digest.hex() for group in subject.groups},
         "listed": [run for group in subject.groups for run in group.runs[:each]],
         "count": len(every),
         "joint": hashlib.sha256("".join(f"{run.digest}\n" for run in every).encode()).hexdigest(),

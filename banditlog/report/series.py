@@ -10,7 +10,7 @@ from banditlog.analysis.state import ArmState, state_at
 from banditlog.engine.world import true_means
 from banditlog.errors import BanditlogError, TamperedError
 from banditlog.events import NO_ACTION, Array, Kind, decisions
-from banditlog.history.reader import stretches
+from banditlog.history.reader import read_events
 from banditlog.progress import Progress
 from banditlog.report.subject import Group
 from banditlog.spec.environment import Draw
@@ -155,22 +155,27 @@ def _read(store: Store, run: Run, arms: int, edges: Array, truth: Array | None, 
         raise BanditlogError(f"run {run.run} has made no decision yet, so there is nothing to draw")
     spaced = (np.linspace(1, run.pulls, POINTS), np.geomspace(1, run.pulls, POINTS // 2))
     steps = np.unique(np.concatenate(spaced).round().astype(int))
-    sums, windows = np.zeros((4, len(steps))), np.zeros((len(edges) - 1, arms), np.uint32)
-    for part in stretches(store, run, brief=True):
+    reward, rewards, regret, best = np.zeros((4, len(steps)))
+    windows = np.zeros((len(edges) - 1, arms), np.uint32)
+
+    def summed(events: Array, values: Array | None = None) -> Array:
+        """For each point of the curve, the sum of the values up to its step, or else the number of events."""
+        return np.bincount(np.searchsorted(steps, events["step"], "right"), values, len(steps)).cumsum()
+
+    for part in read_events(store, run, brief=True):
         events = part.numbers[(part.numbers["action"] != NO_ACTION) & ~np.isin(part.numbers["kind"], IGNORED)]
         if (events["action"] >= arms).any() or (events["step"] >= run.pulls).any():
             raise TamperedError(f"run {run.run} has an event outside its arms or steps; see 'banditlog audit'")
         pulled, paid = events[decisions(events)], events[np.isfinite(events["reward"])]
         np.add.at(windows, (np.searchsorted(edges, pulled["step"], "right") - 1, pulled["action"]), np.uint32(1))
-        columns = [(paid, paid["reward"]), (paid, None)]
+        reward += summed(paid, paid["reward"])
+        rewards += summed(paid)
         if truth is not None:
             gaps = (truth.max() - truth)[pulled["action"]]
-            columns += [(pulled, gaps), (pulled, gaps == 0)]
-        for row, (rows, weights) in zip(sums, columns, strict=False):
-            row += np.bincount(np.searchsorted(steps, rows["step"], "right"), weights, len(steps))
+            regret += summed(pulled, gaps)
+            best += summed(pulled, gaps == 0)
         if progress:
             progress(part.stop, run.events)
-    reward, rewards, regret, best = sums.cumsum(axis=1)
     lines = {"reward": Line(steps, reward / np.where(rewards, rewards, np.nan))}
     if truth is not None:
         known = {"regret": regret, "best": best / steps, "ceiling": np.full(len(steps), truth.max())}

@@ -157,7 +157,8 @@ class Store:
             self._lock.acquire(wait)
         except OSError as error:
             self._persist(self._follow)  # its folder may have been moved
-            raise BanditlogError(f"{self.path}: cannot write to the log: {error.strerror}") from None
+            verb = "write to" if self.exists() else "make"
+            raise BanditlogError(f"{self.path}: cannot {verb} the log: {error.strerror}") from None
 
     def _commit(self, work: Callable[[], Result]) -> Result:
         self._follow()

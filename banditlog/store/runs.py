@@ -71,6 +71,10 @@ def unfinished(store: Store) -> list[Run]:
     return _where(store, "status = 'unfinished'")
 
 
+def imported(store: Store) -> list[Run]:
+    return _where(store, "source = 'imported'")
+
+
 def first_simulations(store: Store) -> list[Run]:
     """The first repetition of each simulated spec."""
     return _where(store, "repetition = 0 AND source = 'simulated'")
@@ -100,7 +104,7 @@ def _no_such_run(store: Store, text: str) -> str:
         last = store.value("SELECT max(run) FROM runs")
         return f"{store.path} has no run {text}; " + (f"its runs are 1 to {last}" if last else "it is empty")
     if text.endswith((".db", ".sqlite")):
-        return f'{store.path} has no run {text!r}; to read that file, give `log="{text}"`'
+        return f"{store.path} has no run {text!r}; to read that file, give `log={text!r}`"
     names = [name for (name,) in store.rows("SELECT name FROM runs WHERE repetition = 0")]
     return f"{store.path}: {unknown('run', text, names)}"
 
