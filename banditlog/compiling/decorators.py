@@ -19,6 +19,7 @@ from numba.extending import intrinsic
 from banditlog.compiling.cache import CodeCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Record = Any  # one element of a structured array, whose fields compiled code reads as attributes
 
 # Division follows IEEE instead of raising. Compiled code never allocates, so it needs no reference counts, which
 # would cost more than a pull does. There is no fastmath: it would give other bits on other processors.
@@ -44,7 +45,8 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
     def on_start(self, started: Any) -> None:
         options = started.data["dispatcher"].targetoptions
-        if options.get("nogil") and options.get("_nrt") is False:
+        is_ours = options.get("nogil") and options.get("_nrt") is False  # the options that `compiled` sets
+        if is_ours:
             logging.getLogger("banditlog").info("Compiling; this takes some seconds, and only the first time.")
 
     def on_end(self, ended: Any) -> None:
@@ -83,11 +85,17 @@ def inlined(function: Function) -> Function:
 
 
 def _bits_of(_: Any, number: Any) -> Any:
-    return types.int64(types.float64), lambda context, builder, sig, args: builder.bitcast(args[0], ir.IntType(64))
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], ir.IntType(64))
+
+    return types.int64(types.float64), generate
 
 
 def _from_bits(_: Any, bits: Any) -> Any:
-    return types.float64(types.int64), lambda context, builder, sig, args: builder.bitcast(args[0], ir.DoubleType())
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], ir.DoubleType())
+
+    return types.float64(types.int64), generate
 
 
 def _call(_: Any, address: Any, first: Any, second: Any, third: Any, size: Any) -> Any:

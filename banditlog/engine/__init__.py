@@ -1,1 +1,5 @@
-"""The compiled core: the fold, the choice, random streams, environments and the loops over them."""
+"""The compiled core: the fold, the choice, and the loops over them.
+
+Start with `fold.py` and `choice.py`; `loops.py` has every loop that calls them. Other folders use `RunCursor`,
+`Simulation`, `RejectionReplay`, `true_means`, `chances_of_best` and `compile_formula`, never the arrays behind them.
+"""

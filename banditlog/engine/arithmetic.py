@@ -1,4 +1,7 @@
-"""The functions that formulas call, made of + - * / and sqrt so that every processor gives the same bits."""
+"""The functions that formulas call, made of + - * / and sqrt so that every processor gives the same bits.
+
+Conditions are joined by & and |, since `and` and `or` compile to jumps, which keep a loop from being vectorised.
+"""
 
 import math
 
@@ -28,13 +31,17 @@ def log(x: float) -> float:
     result = e * LN2_HIGH + (2 * s + (s * z * (low + z4 * high) + e * LN2_LOW))
     if 0 < x < math.inf:
         return result
-    return -math.inf if x == 0 else x if x > 0 else math.nan
+    if x == 0:
+        return -math.inf
+    return math.inf if x > 0 else math.nan
 
 
 @inlined
 def exp(x: float) -> float:
     """With x = e ln 2 + r, exp x = 2^e (1 + r + r^2/2! + ...). Relative error below 5e-16."""
-    held = -750.0 if not x > -750 else 710.0 if x > 710 else x
+    # Beyond these limits the result is 0 or infinite. A NaN is held at the lower one, and returned at the end.
+    held = x if x > -750 else -750.0
+    held = 710.0 if held > 710 else held
     e = np.floor(held * 1.4426950408889634 + 0.5)
     r = held - e * LN2_HIGH - e * LN2_LOW
     r2 = r * r
@@ -45,20 +52,24 @@ def exp(x: float) -> float:
     series = 1 + (r + r2 * (low + r4 * (middle + r4 * high)))
     half = int(e) >> 1  # 2^e itself may not be a double
     result: float = series * from_bits((half + 1023) << 52) * from_bits((int(e) - half + 1023) << 52)
-    return result if x == x else x
+    return x if math.isnan(x) else result
 
 
 @inlined
 def power(x: float, y: float) -> float:
+    """x to the power y: by repeated squaring if y is a small whole number, and otherwise through the logarithm."""
     if y == np.floor(y) and abs(y) <= 1024:
         result, square, rest = 1.0, x, int(abs(y))
         while rest:
-            result *= square if rest & 1 else 1.0
+            if rest & 1:
+                result *= square
             square *= square
             rest >>= 1
         return result if y >= 0 else 1 / result
     if x < 0 and y == np.floor(y):
-        return exp(y * log(-x)) * (-1.0 if y % 2 == 1 else 1.0)
+        magnitude = exp(y * log(-x))
+        sign = -1.0 if y % 2 == 1 else 1.0
+        return magnitude * sign
     return 1.0 if x == 1 else exp(y * log(x))
 
 
@@ -94,8 +105,13 @@ def kl_upper(p: float, level: float) -> float:
     """
     near = p + minimum(math.sqrt(2 * level * minimum(0.25, 1 - p)), level + math.sqrt(level * (level + 2 * p)))
     far = 1 - (1 - p) * exp((pick(p, p * log(p), 0.0) - level) / (1 - p))
-    q = _halley(p, level, _halley(p, level, _halley(p, level, minimum(near, far))))
-    return math.nan if not (p >= 0) & (p <= 1) & (level >= 0) else 1.0 if p == 1 else minimum(maximum(q, p), 1.0)
+    q = minimum(near, far)
+    q = _halley(p, level, q)
+    q = _halley(p, level, q)
+    q = _halley(p, level, q)
+    q = 1.0 if p == 1 else minimum(maximum(q, p), 1.0)
+    valid = (p >= 0) & (p <= 1) & (level >= 0)
+    return q if valid else math.nan
 
 
 @inlined

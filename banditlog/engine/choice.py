@@ -4,145 +4,164 @@ import math
 
 from banditlog.compiling.decorators import call, inlined
 from banditlog.engine.arithmetic import exp, minimum
-from banditlog.engine.fold import State, show
-from banditlog.engine.rule import BETA, EXPLORE, NORMAL, SCORE, SCORED, SECOND, SOFTMAX, STEP, K, Rule, Sheet, T
+from banditlog.engine.buffers import DRAW, EXPLORE, NO_WARMUP, SCORE, SCORED, SECOND, STEP, ChoiceBuffers, K, T
+from banditlog.engine.fold import update_variables
+from banditlog.engine.policy import BETA, NORMAL, SOFTMAX, CompiledPolicy
+from banditlog.engine.state import StateArrays
 from banditlog.engine.streams import Stream, beta, draw, normal, uniform
 from banditlog.events import Array
 
 FAILED = -1
-SETTLED = -1  # no arm is in warm-up
+LEAST_BETA = 0.499  # the quadrature is accurate for Beta parameters down to 0.5; this allows for rounding
 
 
 @inlined
-def prepare(rule: Rule, sheet: Sheet, state: State) -> None:
-    """Bring the sheet up to date with a state, or with a change of the arms on offer. `fold` keeps it so."""
-    sheet.survey[0].warming = 0
-    for action in range(len(state.arms)):
-        show(rule, sheet, state, action)
+def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, choices: Stream) -> int:
+    """Fill in the probabilities of the next decision, and return the arm drawn or FAILED. The state is only read.
 
-
-@inlined
-def choose(rule: Rule, sheet: Sheet, state: State, choices: Stream) -> int:
-    """Fill in the probabilities of the next decision and draw it. The state is only read.
-
-    A posterior's probabilities are those given its draws; `quadrature` has the ones before them.
+    Under a posterior, these are the probabilities once its draws are known. `quadrature` finds those before the draws.
     """
-    survey = sheet.survey[0]
-    if survey.warming != SETTLED or survey.awaiting:
-        _survey(rule, sheet, state)
-    if survey.warming != SETTLED:
-        return _certain(sheet, survey.warming)
-    luck = draw(choices, state.clock[0].step)
-    evaluate(rule, sheet, state)
-    explore = sheet.values[EXPLORE, 0]
-    if survey.offered == 0 or not 0 <= explore <= 1:
+    status = buffers.status[0]
+    if status.warmup_arm != NO_WARMUP or status.awaiting:
+        _check_arms(policy, buffers, state)
+    if status.warmup_arm != NO_WARMUP:
+        return _certain(buffers, status.warmup_arm)
+
+    stream = draw(choices, state.clock[0].step)
+    _evaluate_formulas(policy, buffers, state)
+    explore = buffers.values[EXPLORE, 0]
+    if status.offered == 0 or not 0 <= explore <= 1:
         return FAILED
-    if rule.select >= BETA:
-        _sample(rule, sheet, luck)
-    scores = sheet.probabilities if rule.select >= BETA else sheet.values[SCORE]
-    best, leader, alone = _lead(sheet, scores)
-    if best != best:
-        _certain(sheet, leader)
+    if policy.select >= BETA:
+        _draw_posteriors(policy, buffers, stream)
+    scores = buffers.values[DRAW if policy.select >= BETA else SCORE]
+
+    best, leader, alone = _find_leader(buffers, scores)
+    if math.isnan(best):
+        status.failed_arm = leader
         return FAILED
-    if alone and rule.select != SOFTMAX and explore == 0 and not survey.awaiting:
-        return _certain(sheet, leader)
-    mix(sheet, _weigh(rule, sheet, scores, best))
-    return _pick(sheet, uniform(draw(luck, 0)))
+    if alone and policy.select != SOFTMAX and explore == 0 and not status.awaiting and not status.explaining:
+        return _certain(buffers, leader)  # a shortcut: the lines below would give the same
+
+    fill_probabilities(buffers, _fill_weights(policy, buffers, scores, best))
+    u = uniform(draw(stream, 0))
+    status.uniform = u
+    return _pick(buffers, u)
 
 
 @inlined
-def evaluate(rule: Rule, sheet: Sheet, state: State) -> None:
-    clock, scalars = state.clock[0], sheet.scalars
-    scalars[T], scalars[STEP], scalars[K] = clock.t, clock.step, sheet.survey[0].offered
-    call(rule.formulas, sheet.seen.ctypes.data, scalars.ctypes.data, sheet.values.ctypes.data, sheet.seen.shape[1])
-
-
-@inlined
-def _survey(rule: Rule, sheet: Sheet, state: State) -> None:
-    """Find the arm that warm-up takes next, and the arms that await a first reward and so cannot be scored."""
-    survey, fewest = sheet.survey[0], rule.warmup
-    survey.warming, survey.offered, survey.awaiting = SETTLED, 0, 0
+def prepare(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays) -> None:
+    """Bring the buffers up to date with a state, or with other arms on offer. From then on, `fold` keeps them so."""
+    buffers.status[0].warmup_arm = 0  # any arm will do: it makes the next choice check all the arms
     for action in range(len(state.arms)):
-        arm, offered = state.arms[action], sheet.offered[action]
-        awaiting = offered and rule.warmup > 0 and arm.lifetime.n == 0
-        sheet.seen[SCORED, action] = offered and not awaiting
-        survey.offered += offered
-        survey.awaiting += awaiting
-        if offered and arm.pulls < fewest:
-            survey.warming, fewest = action, arm.pulls
-    survey.even, survey.scored_share = 1 / survey.offered, (survey.offered - survey.awaiting) / survey.offered
+        update_variables(policy, buffers.variables, state, action)
 
 
 @inlined
-def _sample(rule: Rule, sheet: Sheet, luck: Stream) -> None:
-    """Put a draw from each scored arm's posterior in place of its probability."""
-    for action in range(len(sheet.offered)):
-        first, second = sheet.values[SCORE, action], sheet.values[SECOND, action]
-        # Beta parameters stop at 0.5, less rounding, because the quadrature is accurate down to there.
-        valid = second > 0 if rule.select == NORMAL else first > 0.499 and second > 0.499
-        valid = valid and abs(first) + second < math.inf and sheet.seen[SCORED, action] != 0
-        sheet.probabilities[action] = posterior_draw(rule, luck, action, first, second) if valid else math.nan
+def _check_arms(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays) -> None:
+    """Find the arm that warm-up takes next, and the arms that await a first reward and so cannot be scored."""
+    status, fewest_pulls = buffers.status[0], policy.warmup
+    status.warmup_arm = NO_WARMUP
+    status.offered = status.awaiting = 0
+    for action in range(len(state.arms)):
+        arm, offered = state.arms[action], buffers.offered[action]
+        awaiting = offered and policy.warmup > 0 and arm.lifetime.n == 0
+        buffers.variables[SCORED, action] = offered and not awaiting
+        status.offered += offered
+        status.awaiting += awaiting
+        if offered and arm.pulls < fewest_pulls:
+            status.warmup_arm, fewest_pulls = action, arm.pulls
+    status.even_share = 1 / status.offered
+    status.scored_share = (status.offered - status.awaiting) / status.offered
 
 
 @inlined
-def posterior_draw(rule: Rule, luck: Stream, action: int, first: float, second: float) -> float:
-    stream = draw(luck, 1 + action)
-    return beta(stream, first, second) if rule.select == BETA else first + second * normal(stream)
+def _evaluate_formulas(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays) -> None:
+    clock, variables, scalars = state.clock[0], buffers.variables, buffers.scalars
+    scalars[T] = clock.t
+    scalars[STEP] = clock.step
+    scalars[K] = buffers.status[0].offered
+    call(policy.formulas, variables.ctypes.data, scalars.ctypes.data, buffers.values.ctypes.data, variables.shape[1])
 
 
 @inlined
-def _lead(sheet: Sheet, scores: Array) -> tuple[float, int, bool]:
-    """The best score, an arm that has it, and whether no other has. A NaN comes before all else."""
-    best, second, leader = -math.inf, -math.inf, 0
-    for action in range(len(sheet.offered)):
-        score = scores[action] if sheet.seen[SCORED, action] else -math.inf
-        if score != score:
+def _draw_posteriors(policy: CompiledPolicy, buffers: ChoiceBuffers, stream: Stream) -> None:
+    """Draw from each arm's posterior. An arm that is not scored, or whose parameters are not valid, gets NaN."""
+    for action in range(len(buffers.offered)):
+        first, second = buffers.values[SCORE, action], buffers.values[SECOND, action]
+        in_range = second > 0 if policy.select == NORMAL else (first > LEAST_BETA and second > LEAST_BETA)
+        sample = math.nan
+        if in_range and abs(first) + second < math.inf and buffers.variables[SCORED, action] != 0:
+            own = draw(stream, 1 + action)
+            sample = beta(own, first, second) if policy.select == BETA else first + second * normal(own)
+        buffers.values[DRAW, action] = sample
+
+
+@inlined
+def _find_leader(buffers: ChoiceBuffers, scores: Array) -> tuple[float, int, bool]:
+    """The best score, an arm that has it, and whether no other arm has. A NaN score is returned at once."""
+    best, runner_up, leader = -math.inf, -math.inf, 0
+    for action in range(len(buffers.offered)):
+        score = scores[action] if buffers.variables[SCORED, action] else -math.inf
+        if math.isnan(score):
             return score, action, True
+        # Each line compiles to one instruction without a jump, which matters because the leader changes at random.
         leader = action if score > best else leader
         lesser = score if score < best else best
-        best, second = score if score > best else best, lesser if lesser > second else second
-    return best, leader, best > second
+        best = score if score > best else best
+        runner_up = lesser if lesser > runner_up else runner_up
+    return best, leader, best > runner_up
 
 
 @inlined
-def _certain(sheet: Sheet, chosen: int) -> int:
-    for action in range(len(sheet.probabilities)):
-        sheet.probabilities[action] = action == chosen
+def _certain(buffers: ChoiceBuffers, chosen: int) -> int:
+    for action in range(len(buffers.probabilities)):
+        buffers.probabilities[action] = action == chosen
     return chosen
 
 
 @inlined
-def _weigh(rule: Rule, sheet: Sheet, scores: Array, best: float) -> float:
-    """Turn scores into weights, 1 for each of the best, and return their sum."""
-    weights, total = sheet.weights, 0.0
-    for action in range(len(sheet.offered)):
-        behind = 0.0 if scores[action] == best else scores[action] - best
-        behind = behind if sheet.seen[SCORED, action] else -math.inf
-        weights[action] = behind if rule.select == SOFTMAX else 1.0 if behind == 0 else 0.0
-    for lane in range(len(weights) if rule.select == SOFTMAX else 0):  # a loop of its own, so that it is vectorised
-        weights[lane] = exp(weights[lane]) if weights[lane] < 0 else 1.0
-    for action in range(len(sheet.offered)):
+def _fill_weights(policy: CompiledPolicy, buffers: ChoiceBuffers, scores: Array, best: float) -> float:
+    """Turn scores into weights, and return their sum. The best get 1; the others get 0, or less than 1 by softmax."""
+    weights = buffers.weights
+    for action in range(len(buffers.offered)):
+        behind = 0.0 if scores[action] == best else scores[action] - best  # the best score may be infinite
+        behind = behind if buffers.variables[SCORED, action] else -math.inf
+        if policy.select == SOFTMAX:
+            weights[action] = behind
+        else:
+            weights[action] = 1.0 if behind == 0 else 0.0
+    if policy.select == SOFTMAX:
+        for column in range(len(weights)):  # a loop of its own, so that it is vectorised
+            weights[column] = exp(weights[column]) if weights[column] < 0 else 1.0
+    total = 0.0
+    for action in range(len(buffers.offered)):
         total += weights[action]
     return total
 
 
 @inlined
-def mix(sheet: Sheet, total: float) -> None:
-    """Turn weights into probabilities: 1/k for an arm that awaits, and for the others explore/k and their share."""
-    survey, explore = sheet.survey[0], sheet.values[EXPLORE, 0]
-    share, even = (1 - explore) * survey.scored_share / total, survey.even
-    for action in range(len(sheet.offered)):
-        scored = minimum(sheet.weights[action] * share + explore * even, 1.0)
-        sheet.probabilities[action] = scored if sheet.seen[SCORED, action] else even if sheet.offered[action] else 0.0
+def fill_probabilities(buffers: ChoiceBuffers, total_weight: float) -> None:
+    """Of k arms on offer, one that awaits its first reward gets 1/k. The others get explore/k and a part by weight."""
+    status, explore = buffers.status[0], buffers.values[EXPLORE, 0]
+    even_share = status.even_share
+    per_weight = (1 - explore) * status.scored_share / total_weight
+    for action in range(len(buffers.offered)):
+        if_scored = minimum(buffers.weights[action] * per_weight + explore * even_share, 1.0)
+        if buffers.variables[SCORED, action]:
+            buffers.probabilities[action] = if_scored
+        else:
+            buffers.probabilities[action] = even_share if buffers.offered[action] else 0.0
 
 
 @inlined
-def _pick(sheet: Sheet, u: float) -> int:
-    """The arm whose stretch of [0, 1) holds u."""
+def _pick(buffers: ChoiceBuffers, u: float) -> int:
+    """Lay the probabilities end to end along [0, 1), and return the arm at u."""
     chosen, reach = FAILED, 0.0
-    for action in range(len(sheet.offered)):
-        if sheet.probabilities[action] > 0:
-            chosen, reach = action, reach + sheet.probabilities[action]
+    for action in range(len(buffers.offered)):
+        if buffers.probabilities[action] > 0:
+            chosen = action
+            reach += buffers.probabilities[action]
             if u < reach:
                 break
     return chosen

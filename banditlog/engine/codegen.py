@@ -25,15 +25,38 @@ def formulas(inputs, scalars, outputs, size):
 """
 
 OPERATIONS: dict[type | str, str] = {
-    **{ast.Add: "{0} + {1}", ast.Sub: "{0} - {1}", ast.Mult: "{0} * {1}", ast.Div: "{0} / {1}"},
-    **{ast.FloorDiv: "floor({0} / {1})", ast.Mod: "{0} - floor({0} / {1}) * {1}", ast.Pow: "power({0}, {1})"},
-    **{ast.Lt: "1.0 * ({0} < {1})", ast.LtE: "1.0 * ({0} <= {1})", ast.Eq: "1.0 * ({0} == {1})"},
-    **{ast.Gt: "1.0 * ({0} > {1})", ast.GtE: "1.0 * ({0} >= {1})", ast.NotEq: "1.0 * ({0} != {1})"},
-    **{ast.And: "pick({0}, {1}, {0})", ast.Or: "pick({0}, {0}, {1})", ast.IfExp: "pick({0}, {1}, {2})"},
-    **{ast.USub: "-{0}", ast.UAdd: "{0}", ast.Not: "1.0 * ({0} == 0)"},
-    **{"log": "log({0})", "exp": "exp({0})", "sqrt": "sqrt({0})", "abs": "abs({0})", "floor": "floor({0})"},
-    **{"min": "minimum({0}, {1})", "max": "maximum({0}, {1})", "kl": "kl({0}, {1})", "kl_upper": "kl_upper({0}, {1})"},
+    ast.Add: "{0} + {1}",
+    ast.Sub: "{0} - {1}",
+    ast.Mult: "{0} * {1}",
+    ast.Div: "{0} / {1}",
+    ast.FloorDiv: "floor({0} / {1})",
+    ast.Mod: "{0} - floor({0} / {1}) * {1}",
+    ast.Pow: "power({0}, {1})",
+    ast.USub: "-{0}",
+    ast.UAdd: "{0}",
+    # Every value is a float, so a truth is 1.0 or 0.0.
+    ast.Lt: "1.0 * ({0} < {1})",
+    ast.LtE: "1.0 * ({0} <= {1})",
+    ast.Gt: "1.0 * ({0} > {1})",
+    ast.GtE: "1.0 * ({0} >= {1})",
+    ast.Eq: "1.0 * ({0} == {1})",
+    ast.NotEq: "1.0 * ({0} != {1})",
+    ast.Not: "1.0 * ({0} == 0)",
+    ast.And: "pick({0}, {1}, {0})",
+    ast.Or: "pick({0}, {0}, {1})",
+    ast.IfExp: "pick({0}, {1}, {2})",
+    # The functions that spec/formula.py allows. Those that are not Python's own are imported by HEADER.
+    "log": "log({0})",
+    "exp": "exp({0})",
+    "sqrt": "sqrt({0})",
+    "abs": "abs({0})",
+    "floor": "floor({0})",
+    "min": "minimum({0}, {1})",
+    "max": "maximum({0}, {1})",
+    "kl": "kl({0}, {1})",
+    "kl_upper": "kl_upper({0}, {1})",
 }
+# For each reduction over the arms: its first value, and how it takes in one more arm.
 ACCUMULATORS = {
     "best": ("-inf", "maximum({0}, pick(inputs[a], {1}, -inf))"),
     "sum": ("0.0", "{0} + pick(inputs[a], {1}, 0.0)"),
@@ -58,11 +81,14 @@ class _Writer:
 
     def assign(self, code: str, varies: bool) -> Value:
         self.count += 1
-        (self.loop if varies else self.lines).append(f"v{self.count} = {code}")
-        return Value(f"v{self.count}", varies)
+        name = f"v{self.count}"
+        lines = self.loop if varies else self.lines
+        lines.append(f"{name} = {code}")
+        return Value(name, varies)
 
     def apply(self, operation: type | str, *values: Value) -> Value:
-        return self.assign(OPERATIONS[operation].format(*(v.code for v in values)), any(v.varies for v in values))
+        code = OPERATIONS[operation].format(*(value.code for value in values))
+        return self.assign(code, varies=any(value.varies for value in values))
 
     def close_loop(self) -> None:
         if self.loop:
@@ -106,7 +132,9 @@ class _Writer:
                 sides = all_of([left, *rights])
                 return chained(ast.And, [self.apply(type(op), *sides[i : i + 2]) for i, op in enumerate(ops)])
             case ast.Call(func=ast.Name(id=name), args=arguments):
-                return chained(name, all_of(arguments)) if len(arguments) > 1 else self.apply(name, *all_of(arguments))
+                if len(arguments) > 1:  # min and max take any number
+                    return chained(name, all_of(arguments))
+                return self.apply(name, *all_of(arguments))
         raise AssertionError("formula.check lets no other syntax through")
 
 
@@ -121,7 +149,8 @@ def source(formulas: Sequence[tuple[str, ast.expr]], rows: Sequence[str], scalar
     for row, (name, tree) in enumerate(formulas):
         done: dict[ast.AST, Value] = {}
         writer.reduce_first(tree, done)
-        value, cell = writer.value(tree, done), f"outputs[{row} * size + a]"
+        value = writer.value(tree, done)
+        cell = f"outputs[{row} * size + a]"
         writer.loop.append(f"{cell} = {value.code}")
         writer.names[name] = Value(cell, True) if value.varies else value
     writer.close_loop()
@@ -132,7 +161,7 @@ _COMPILED: dict[str, Any] = {}  # by source, and never dropped: an address is go
 
 
 def address_of(text: str) -> int:
-    """Compile what `source` wrote, once for each process and cached on disk. Call it with `compiling.call`."""
+    """Compile what `source` wrote, once for each process and cached on disk. Call it with `decorators.call`."""
     if text not in _COMPILED:
         with global_compiler_lock:
             if text not in _COMPILED:  # another thread may have compiled it meanwhile

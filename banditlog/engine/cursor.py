@@ -1,206 +1,243 @@
 """Following one run through its events, across exclusions and changes of arms or policy."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from itertools import groupby, pairwise
 from operator import itemgetter
-from typing import Self
+from typing import NamedTuple, Self
 
+import attrs
 import numpy as np
 
+from banditlog.engine import calls
+from banditlog.engine.buffers import ChoiceBuffers, buffers_for
 from banditlog.engine.choice import FAILED
-from banditlog.engine.fold import State, blank_state, snapshot_of
+from banditlog.engine.details import ChoiceDetails, details_of, failure
+from banditlog.engine.fold import CHANGE, DECISION
+from banditlog.engine.loops import VERDICT, Derivation, derive_events, fold_events
+from banditlog.engine.moments import variances
+from banditlog.engine.policy import compile_policy
 from banditlog.engine.quadrature import Quadrature, quadrature_for
-from banditlog.engine.rule import NO_RULE, Rule, Sheet, failure, rule_of, sheet_for
-from banditlog.engine.walk import CHANGE, VERDICT, Derived, derive_all, fold_all, weigh_wanted
-from banditlog.errors import FormulaError, SpecError, TamperedError
-from banditlog.events import EVENT, NO_ACTION, Array, Events, Kind, excluded_actions
-from banditlog.spec import formula
+from banditlog.engine.state import StateArrays, blank_state, carried_over, restored_state
+from banditlog.errors import SpecError, TamperedError
+from banditlog.events import EVENT, Array, Events, excluded_actions
 from banditlog.spec.lineup import Lineup
 from banditlog.spec.policy import Policy
 from banditlog.spec.run import RunSpec
-
-NOTHING = Derived(np.zeros(0, VERDICT), np.zeros((0, 0)))
-
-# Python cannot act on Ctrl-C during a compiled call, so each call gets only as many events as it can finish soon.
-# The times are generous estimates in nanoseconds, and all but the first are for one arm at one event.
-CALL_TIME = 100_000_000
-DISCOUNT_TIME = 20
-OPERATION_TIME = 5  # of a formula
-KL_OPERATION_TIME = 100  # the same in a formula with kl_upper, which iterates
-DRAW_TIME = 50  # from a posterior
-QUADRATURE_TIME = 2_000
+from banditlog.spec.snapshot import Snapshot
 
 
-def choices_per_call(policy: Policy | None, arms: int, with_propensities: bool = True) -> int:
-    """How many decisions one compiled call may make."""
-    time = DISCOUNT_TIME
-    if policy:
-        operations = sum(map(formula.size, policy.trees().values()))
-        time += operations * (KL_OPERATION_TIME if policy.calls("kl_upper") else OPERATION_TIME)
-        if policy.select == "sample":
-            time += QUADRATURE_TIME if with_propensities else DRAW_TIME
-    return max(1, CALL_TIME // (time * arms))
+class Derived(NamedTuple):
+    """A row for each event, left blank unless it is the policy's own decision. `probabilities` may have no rows."""
+
+    verdicts: Array
+    probabilities: Array
 
 
-def _folds_per_call(rule: Rule, arms: int) -> int:
-    """How many events one compiled call may fold. Only under a discount does an event touch every arm."""
-    return CALL_TIME // (DISCOUNT_TIME * (arms if rule.discount < 1 else 1))
+def precompile(policy: Policy) -> None:
+    """Compile a policy's formulas now, so that no cursor has to while it holds up other work."""
+    compile_policy(policy, None)
 
 
 class RunCursor:
     """The state of a run after its first `seq` events. A `stand_in` policy sees the events in place of the run's."""
 
+    lineup: Lineup
+    choices_per_call: int  # how many decisions one compiled call may derive
+    _folds_per_call: int
+    _excluded: str | None  # the exclusions that the buffers have now, as an event gives them
+
     def __init__(self, spec: RunSpec, repetition: int = 0, stand_in: Policy | None = None) -> None:
-        self.spec, self.stand_in, self.seq = spec, stand_in, 0
-        self.luck = (np.uint64(spec.seed), repetition)
-        self.first = self.lineup = Lineup(spec.arms, stand_in or spec.policy)
-        self.state = blank_state(self.lineup.policy, len(spec.arms))
-        self._line_up(self.lineup)
+        self.spec = spec
+        self.seq = 0
+        self._stand_in = stand_in
+        self._seed, self._repetition = np.uint64(spec.seed), repetition
+        self._deciding = Derivation(self._seed, repetition, adopt=True)
+        self._first_lineup = Lineup(spec.arms, stand_in or spec.policy)
+        self._set_lineup(self._first_lineup)
+        self._state = blank_state(self.lineup.policy, len(spec.arms))
 
     @property
     def step(self) -> int:
-        return int(self.state.clock.item()[0])
+        return int(self._state.clock["step"][0])
+
+    def pulls(self) -> Array:
+        """How often the policy has chosen each arm."""
+        return np.array(self._state.arms["pulls"], np.int64)
+
+    def counts(self) -> Array:
+        """How many rewards each arm has had. Like `totals` and `variances`, this ignores any window or discount."""
+        return np.array(self._state.arms["lifetime"]["n"], np.int64)
+
+    def totals(self) -> Array:
+        """The sum of each arm's rewards."""
+        return np.array(self._state.arms["lifetime"]["total"])
+
+    def variances(self) -> Array:
+        """The mean squared deviation of each arm's rewards, and 0 for an arm that has none."""
+        return variances(self._state.arms["lifetime"])
 
     def fold(self, events: Events) -> None:
         """Take the events into the state."""
-        self._walk(events, lambda part, _: fold_all(self.rule, self.sheet, self.state, part), choosing=False)
+
+        def fold_part(part: Array) -> int:
+            return fold_events(self._policy, self._buffers.variables, self._state, part)
+
+        self._walk(events, fold_part, choosing=False)
 
     def decide(self, events: Events) -> None:
         """Fold the events, and on the way fill in the action and propensity of each decision."""
-        self._walk(events, lambda part, _: self._derive(part, NOTHING, adopt=True), choosing=True)
+        self._walk(events, lambda part: self._derive(part, self._deciding), choosing=True)
 
     def derive(self, events: Events, arms: int = 0) -> Derived:
         """Fold the events, and say what the policy makes of each decision.
 
         With `arms`, at least the number that the run has by then, each arm's probability is given too.
         """
-        derived = Derived(np.zeros(len(events), VERDICT), np.zeros((len(events) if arms else 0, arms)))
+        verdicts = np.zeros(len(events), VERDICT)
+        probabilities = np.zeros((len(events) if arms else 0, arms))
 
-        def step(part: Array, at: int) -> int:
+        def derive_part(part: Array) -> int:
             if 0 < arms < len(self.lineup.arms):
                 raise TamperedError("the run has more arms than its table of arms lists", self.seq)
-            return self._derive(part, Derived(derived.verdicts[at:], derived.probabilities[at:]), adopt=False)
+            at = self.seq - events.start
+            asked = Derivation(self._seed, self._repetition, verdicts=verdicts[at:], probabilities=probabilities[at:])
+            return self._derive(part, asked)
 
-        self._walk(events, step, choosing=True)
-        return derived
+        self._walk(events, derive_part, choosing=True)
+        return Derived(verdicts, probabilities)
 
     def propensities(self, events: Events, wanted: Array) -> Array:
         """Fold the events, and work out the propensities of just the decisions that the mask `wanted` marks."""
-        found, first = np.full(len(events), np.nan), events.start
+        verdicts = np.empty(len(events), VERDICT)
+        marked = np.flatnonzero(wanted)
+        verdicts["propensity"][marked] = np.nan
 
-        def step(part: Array, _: int) -> int:
-            marks, written = wanted[self.seq - first :], found[self.seq - first :]
-            done = weigh_wanted(self.rule, self.sheet, self.state, self.work, self.luck, part, marks, written)
-            if done == FAILED:
-                raise self._failure()
-            return done
+        def derive_part(part: Array) -> int:
+            at = self.seq - events.start
+            asked = Derivation(self._seed, self._repetition, wanted=wanted[at:], verdicts=verdicts[at:])
+            return self._derive(part, asked)
 
-        cuts = first + np.flatnonzero(wanted)[self.choices_per_call :: self.choices_per_call]
-        for start, stop in pairwise([first, *cuts.tolist(), events.stop]):
-            self._walk(events.between(start, stop), step, choosing=False)
-        return found[wanted]
+        # The events between the marked ones are only folded, so it is the marked ones that limit a call.
+        cuts = events.start + marked[self.choices_per_call :: self.choices_per_call]
+        for start, stop in pairwise([events.start, *cuts.tolist(), events.stop]):
+            self._walk(events.between(start, stop), derive_part, choosing=False)
+        return verdicts["propensity"][marked]
 
-    def next_action(self, excluded: str | None = None) -> int:
-        """Make one decision, and leave the sheet as its choice filled it in."""
-        event = np.array([(Kind.DECISION, 0, self.step, np.nan, np.nan)], EVENT)
-        self.decide(Events(self.seq, event, [(self.seq, None, None, None, excluded)]))
-        return int(event["action"][0])
+    def choice(
+        self, excluded: Sequence[int] = (), *, seed: int | None = None, repetition: int | None = None
+    ) -> ChoiceDetails:
+        """The decision that the policy would make next, without the `excluded` actions. This changes nothing.
+
+        With a `seed` or a `repetition`, the draws are those of such a run in place of this one.
+        """
+        policy = self.lineup.policy
+        assert policy
+        buffers = buffers_for(policy, len(self.lineup.arms), self.spec.horizon)
+        buffers.status["explaining"] = True
+        self._offer(buffers, excluded)
+        asked = Derivation(
+            seed=self._seed if seed is None else np.uint64(seed),
+            repetition=self._repetition if repetition is None else repetition,
+            adopt=True,
+        )
+        event = np.array([(DECISION, 0, self.step, np.nan, np.nan)], EVENT)
+        # With a quadrature of its own too, any number of threads can ask one cursor at once.
+        done = derive_events(self._policy, buffers, self._state, self._new_quadrature(), event, asked)
+        if done == FAILED:
+            raise failure(policy, self._policy, buffers, self.lineup.arms)
+        return details_of(int(event["action"][0]), policy, buffers, self._state, self.spec.horizon)
 
     def twin(self, stand_in: Policy | None = None) -> Self:
         """A cursor at the same place that shares nothing that changes, under another policy if one is given."""
         twin = copy(self)
-        twin.state = State(*map(np.copy, self.state))
-        twin.sheet = Sheet(*map(np.copy, self.sheet))
-        twin.work = Quadrature(*map(np.copy, self.work))
+        twin._state = StateArrays(*map(np.copy, self._state))
+        twin._buffers = ChoiceBuffers(*map(np.copy, self._buffers))
+        twin._quadrature = Quadrature(*map(np.copy, self._quadrature))
         if stand_in:
-            twin.stand_in = stand_in
-            twin._line_up(Lineup(self.lineup.arms, stand_in, self.lineup.retired))
+            twin._stand_in = stand_in
+            twin._move_to(self.lineup)
         return twin
 
-    def snapshot(self) -> bytes:
-        return snapshot_of(self.state, "" if self.lineup == self.first else self.lineup.as_change())
+    def snapshot(self) -> Snapshot:
+        lineup = None if self.lineup == self._first_lineup else self.lineup
+        clock, arms, window = map(np.copy, self._state)
+        return Snapshot(lineup=lineup, clock=clock, arms=arms, window=window)
 
-    def restore(self, seq: int, snapshot: bytes) -> Self:
-        """Jump from the start to a snapshot that was taken after `seq` events."""
-        change, _, numbers = snapshot.partition(b"\n")
-        if change:
-            self._change(change.decode("ascii", "replace"))
-        parts = [part.view(np.uint8) for part in self.state]
-        if len(numbers) == sum(map(len, parts)):
-            for part in parts:
-                part[:], numbers = np.frombuffer(numbers[: len(part)], np.uint8), numbers[len(part) :]
-        window = self.state.window["action"]
-        if numbers or not self.step or ((window >= len(self.lineup.arms)) & (window != NO_ACTION)).any():
-            raise TamperedError("a snapshot is not a state of this run", seq)
-        self.seq = seq
+    def restore(self, seq: int, snapshot: Snapshot) -> Self:
+        """Jump to a snapshot that was taken after `seq` events."""
+        lineup = self._under_stand_in(snapshot.lineup or self._first_lineup)
+        state = restored_state(snapshot, lineup, seq)
+        if lineup is not self.lineup:
+            try:
+                self._set_lineup(lineup)
+            except SpecError:
+                raise TamperedError("a snapshot is not a state of this run", seq) from None
+        self._state, self.seq = state, seq
         return self
 
-    def _derive(self, numbers: Array, derived: Derived, adopt: bool) -> int:
-        done = derive_all(self.rule, self.sheet, self.state, self.work, self.luck, numbers, derived, adopt)
-        if done == FAILED:
-            raise self._failure()
-        return done
-
-    def _failure(self) -> FormulaError:
-        assert self.lineup.policy
-        return failure(self.lineup.policy, self.rule, self.sheet, self.lineup.arms)
-
-    def _walk(self, events: Events, loop: Callable[[Array, int], int], choosing: bool) -> None:
-        """Call `loop` with each short part of the events, and with where that part starts among them."""
+    def _walk(self, events: Events, loop: Callable[[Array], int], choosing: bool) -> None:
+        """Call `loop` with each part of the events that has one lineup and one offer, and is short enough."""
         for start, stop, excluded, change in _stretches(events):
             if change is not None:
-                self._change(change)
-            if excluded != self._offering:
-                self._offer(excluded)
-            most = self.choices_per_call if choosing else self._folds_per_call
+                self._apply_change(change)
+            if excluded != self._excluded:
+                self._offer(self._buffers, excluded_actions(excluded, len(self.lineup.arms)))
+                self._excluded = excluded
+            size = self.choices_per_call if choosing else self._folds_per_call
             while start < stop:
-                end = stop if stop - start <= most else start + most
-                self.seq += loop(events.numbers[start:end], start)
+                end = min(start + size, stop)
+                self.seq += loop(events.numbers[start:end])
                 if self.seq != events.start + end:
                     raise TamperedError(f"event {self.seq} cannot follow the events before it", self.seq)
                 start = end
 
-    def _offer(self, excluded: str | None) -> None:
-        self.sheet.offered[:] = self._active
-        self._offering = excluded
-        self.sheet.offered[excluded_actions(excluded, len(self._active))] = False
+    def _derive(self, events: Array, asked: Derivation) -> int:
+        done = derive_events(self._policy, self._buffers, self._state, self._quadrature, events, asked)
+        if done == FAILED:
+            assert self.lineup.policy
+            raise failure(self.lineup.policy, self._policy, self._buffers, self.lineup.arms)
+        return done
 
-    def _change(self, change: str) -> None:
+    def _offer(self, buffers: ChoiceBuffers, excluded: Sequence[int]) -> None:
+        buffers.offered[:] = self._active
+        if len(excluded):
+            buffers.offered[list(excluded)] = False
+
+    def _apply_change(self, change: str) -> None:
         try:
-            lineup = self.lineup.changed(change)
-            self._line_up(Lineup(lineup.arms, self.stand_in or lineup.policy, lineup.retired))
+            self._move_to(self.lineup.changed(change))
         except SpecError:  # its message quotes the event, which may be a decision with its context
             raise TamperedError(f"the change at event {self.seq} is not valid", self.seq) from None
 
-    def _line_up(self, lineup: Lineup) -> None:
+    def _move_to(self, lineup: Lineup) -> None:
+        """Go on under another lineup, with what has been learnt so far."""
+        old_policy = self.lineup.policy
+        self._set_lineup(self._under_stand_in(lineup))
+        self._state = carried_over(self._state, old_policy, self.lineup)
+
+    def _under_stand_in(self, lineup: Lineup) -> Lineup:
+        return attrs.evolve(lineup, policy=self._stand_in) if self._stand_in else lineup
+
+    def _set_lineup(self, lineup: Lineup) -> None:
+        """Set all that depends on the lineup, except the state."""
         policy, arms = lineup.policy, len(lineup.arms)
         if policy:
             self.spec.check_fits(policy)
-        self.rule = rule_of(policy, self.spec.reward_range) if policy else NO_RULE
-        self.state = _carried(self.state, self.lineup.policy, lineup)
+        self._policy = compile_policy(policy, self.spec.reward_range)
         self.lineup = lineup
-        self.sheet = sheet_for(policy, arms, self.spec.horizon)
-        self.work = quadrature_for(arms if policy and policy.select == "sample" else 0)
-        self.choices_per_call = choices_per_call(policy, arms)
-        self._folds_per_call = _folds_per_call(self.rule, arms)
+        self._buffers = buffers_for(policy, arms, self.spec.horizon)
+        self._quadrature = self._new_quadrature()
         self._active = np.array([arm not in lineup.retired for arm in lineup.arms])
-        self._offer(None)
+        self._excluded = None
+        self._offer(self._buffers, ())
+        self.choices_per_call = calls.events_per_call(arms * calls.choice_time(policy, with_propensities=True))
+        arms_per_fold = arms if self._policy.discount < 1 else 1  # only a discount touches every arm
+        self._folds_per_call = calls.events_per_call(arms_per_fold * calls.UPDATE_TIME)
 
-
-def _carried(old: State, before: Policy | None, lineup: Lineup) -> State:
-    """The state under a new lineup. A new discount starts from all rewards so far, and a new window from none."""
-    new = blank_state(lineup.policy, len(lineup.arms))
-    new.clock[:], new.arms[: len(old.arms)] = old.clock, old.arms
-    was, now = (
-        {key: each.setting(value) for key, value in each.fold.items()} if each else {}
-        for each in (before, lineup.policy)
-    )
-    if was == now:
-        new.window[:] = old.window
-    else:
-        new.arms["recent"] = new.arms["lifetime"] if "discount" in now else 0
-    return new
+    def _new_quadrature(self) -> Quadrature:
+        policy = self.lineup.policy
+        return quadrature_for(len(self.lineup.arms) if policy and policy.select == "sample" else 0)
 
 
 def _stretches(events: Events) -> Iterator[tuple[int, int, str | None, str | None]]:

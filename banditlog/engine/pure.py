@@ -6,12 +6,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from banditlog.compiling.decorators import compiled
-from banditlog.engine.choice import SETTLED
 from banditlog.engine.cursor import RunCursor
-from banditlog.engine.fold import State as Arrays
-from banditlog.engine.fold import variance
-from banditlog.engine.rule import BETA, SCORE, terms_on
 from banditlog.engine.simulation import Simulation
 from banditlog.errors import BanditlogError
 from banditlog.events import EVENT, Array, Events
@@ -43,11 +38,11 @@ class State:
 
     @property
     def n(self) -> Array:
-        return np.array(self._cursor.state.arms["lifetime"]["n"], np.int64)
+        return self._cursor.counts()
 
     @property
     def total(self) -> Array:
-        return np.array(self._cursor.state.arms["lifetime"]["total"])
+        return self._cursor.totals()
 
     @property
     def mean(self) -> Array:
@@ -57,7 +52,7 @@ class State:
     @property
     def variance(self) -> Array:
         """The mean squared deviation, and 0 for an arm without rewards."""
-        return variances(self._cursor.state)
+        return self._cursor.variances()
 
 
 @attrs.frozen(eq=False)
@@ -82,53 +77,49 @@ def initial_state(
     """The state before any pull. It belongs to a policy, which says how to fold: in full, by window or discounted."""
     bounds = range_from(CheckedValue(reward_range, "", "reward_range")) if reward_range else None
     steps = None if horizon is None else CheckedValue(horizon, "", "horizon").whole(1, limits.STEPS)
-    return State(
-        RunCursor(
-            RunSpec("live", "state", arms_from(CheckedValue(arms, "", "arms")), bounds, load_policy(policy), steps)
-        )
+    names = arms_from(CheckedValue(arms, "", "arms"))
+    spec = RunSpec(
+        source="live", name="state", arms=names, reward_range=bounds, policy=load_policy(policy), horizon=steps
     )
+    return State(RunCursor(spec))
 
 
 def fold(state: State, actions: ArrayLike, rewards: ArrayLike, propensities: ArrayLike | None = None) -> State:
     """The state after one pull, or after arrays of them. Only formulas that read `weighted` need propensities."""
     cursor = state._cursor.twin()
-    try:
-        columns = [np.asarray(each, float) for each in (actions, rewards, 1 if propensities is None else propensities)]
-        shape = max(each.shape for each in columns)
-        given = np.array([np.full(shape, each) if each.ndim == 0 else each for each in columns])
-    except (TypeError, ValueError):
-        raise BanditlogError("actions, rewards and propensities must be numbers, or equally long arrays") from None
-    action, reward, propensity = given.reshape(3, -1)
+    action, reward, propensity = _columns(actions, rewards, 1 if propensities is None else propensities)
     low, high = cursor.spec.reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
     _require(action, np.isin(action, np.arange(len(state.arms))), f"an action from 0 to {len(state.arms) - 1}")
     _require(reward, (low <= reward) & (reward <= high), f"a reward from {low:g} to {high:g}")
     _require(propensity, (propensity > 0) & (propensity <= 1), "a propensity above 0 and at most 1")
-    if propensities is None and cursor.spec.policy and cursor.spec.policy.reads("weighted"):
-        raise BanditlogError(f"policy {cursor.spec.policy.name!r} reads weighted, so the fold needs propensities")
+    policy = cursor.spec.policy
+    if propensities is None and policy and policy.reads("weighted"):
+        raise BanditlogError(
+            f"policy {policy.name!r} reads weighted, so the fold needs propensities", code="needs-propensities"
+        )
     events = np.zeros(len(action), EVENT)
-    events["action"], events["reward"], events["propensity"] = action, reward, propensity
+    events["action"] = action
     events["step"] = state.step + np.arange(len(events))
+    events["reward"] = reward
+    events["propensity"] = propensity
     cursor.fold(Events(cursor.seq, events))
     return State(cursor)
 
 
 def choose(state: State, *, seed: int = 0, repetition: int = 0, exclude: Iterable[int] = ()) -> Choice:
     """The next decision, as a run with this seed and repetition would make it."""
-    cursor = state._cursor.twin()
-    policy, sheet = cursor.lineup.policy, cursor.sheet
-    assert policy
-    cursor.luck = (
-        np.uint64(CheckedValue(seed, "", "seed").whole(0, MAX_SEED)),
-        CheckedValue(repetition, "", "repetition").whole(0, limits.RUNS),
+    seed = CheckedValue(seed, "", "seed").whole(0, MAX_SEED)
+    repetition = CheckedValue(repetition, "", "repetition").whole(0, limits.RUNS)
+    excluded = [CheckedValue(each, "", "exclude").whole(0, len(state.arms) - 1) for each in exclude]
+    details = state._cursor.choice(excluded, seed=seed, repetition=repetition)
+    return Choice(
+        action=details.action,
+        arm=state.arms[details.action],
+        propensity=float(details.probabilities[details.action]),
+        probabilities=details.probabilities,
+        scores=details.scores,
+        terms=details.terms,
     )
-    action = cursor.next_action(
-        str([CheckedValue(each, "", "exclude").whole(0, len(state.arms) - 1) for each in exclude])
-    )
-    if sheet.survey["warming"][0] != SETTLED:
-        sheet.values[:] = np.nan
-    scores = sheet.values[SCORE] if cursor.rule.select < BETA else np.full(len(state.arms), np.nan)
-    propensity = float(sheet.probabilities[action])
-    return Choice(action, state.arms[action], propensity, sheet.probabilities, scores, terms_on(sheet, policy))
 
 
 def probabilities(state: State, *, exclude: Iterable[int] = ()) -> Array:
@@ -145,19 +136,18 @@ def check_policy(policy: PolicyLike) -> Policy:
     return loaded
 
 
-def variances(state: Arrays) -> Array:
-    """Of all the rewards of each arm."""
-    found = np.zeros(len(state.arms))
-    _variances(state.arms, found)
-    return found
+def _columns(*given: ArrayLike) -> Array:
+    """Equally long columns of floats. A single number is repeated to the length of the others."""
+    try:
+        columns = [np.asarray(each, float) for each in given]
+        shape = max(each.shape for each in columns)
+        table = np.array([np.full(shape, each) if each.ndim == 0 else each for each in columns])
+    except (TypeError, ValueError):
+        raise BanditlogError("actions, rewards and propensities must be numbers, or equally long arrays") from None
+    return table.reshape(len(given), -1)
 
 
-@compiled
-def _variances(arms: Array, found: Array) -> None:
-    for action in range(len(arms)):
-        found[action] = variance(arms[action].lifetime)
-
-
-def _require(values: Array, sound: Array, what: str) -> None:
-    if not sound.all():
-        raise BanditlogError(f"pull {sound.argmin()}: {values[sound.argmin()]:g} is not {what}")
+def _require(values: Array, valid: Array, what: str) -> None:
+    if not valid.all():
+        pull = valid.argmin()
+        raise BanditlogError(f"pull {pull}: {values[pull]:g} is not {what}", code="invalid-pull")

@@ -17,6 +17,7 @@ Stream = Any  # numpy.uint64
 
 # The streams of a repetition.
 CHOICES, REWARDS, MEANS, WALK = range(4)
+REPLAY = 100  # for replaying a learner on a log; no run uses it
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 FIRST_MIX = np.uint64(0xBF58476D1CE4E5B9)
@@ -25,6 +26,7 @@ SECOND_MIX = np.uint64(0x94D049BB133111EB)
 
 @inlined
 def draw(stream: Stream, index: int) -> Stream:
+    """The 64 random bits at an index of a stream."""
     z = stream + np.uint64(index + 1) * GOLDEN
     z = (z ^ (z >> np.uint64(30))) * FIRST_MIX
     z = (z ^ (z >> np.uint64(27))) * SECOND_MIX
@@ -105,7 +107,8 @@ def _squeeze(x: float, cx: float) -> float:
 
     The paper's is 0.0331 x^4. The chance is at most x^2 (c x)^2 / (12 (1 - |c x|)), far less once d is large.
     """
-    return x * x * (cx * cx * (1 / 6) if abs(cx) < 0.5 else 0.0331 * x * x)
+    factor = cx * cx * (1 / 6) if abs(cx) < 0.5 else 0.0331 * x * x
+    return x * x * factor
 
 
 @inlined
@@ -122,9 +125,12 @@ def binomial(stream: Stream, trials: int, probability: float) -> float:
         rank = trials // 2 + 1
         median = beta(draw(stream, 0), float(rank), float(trials + 1 - rank))
         if median < probability:
-            successes, trials, probability = successes + rank, trials - rank, (probability - median) / (1 - median)
+            successes += rank
+            trials -= rank
+            probability = (probability - median) / (1 - median)
         else:
-            trials, probability = rank - 1, probability / median
+            trials = rank - 1
+            probability = probability / median
         stream = draw(stream, 1)
     for trial in range(trials):
         successes += uniform(draw(stream, trial)) < probability

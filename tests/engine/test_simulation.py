@@ -1,3 +1,4 @@
+import pickle
 import tempfile
 from pathlib import Path
 
@@ -105,3 +106,17 @@ def test_a_nan_score_stops_the_run_and_names_the_term_arm_and_step(log):
     world = {"kind": "bernoulli", "probabilities": [0.5, 0.5], "arms": ["red", "blue"]}
     with pytest.raises(banditlog.FormulaError, match=r"'fading', step 501: term bonus = .* is NaN for arm 'red'"):
         log.run({"horizon": 1000, "environment": world}, policies=[policy])
+
+
+def test_a_copy_and_a_pickle_go_on_by_themselves_and_hold_no_address():
+    environment = {"kind": "bernoulli", "probabilities": [0.3, 0.5], "walk": 0.01, "delay": 3}
+    [spec] = banditlog.load_experiment({"horizon": 100, "environment": environment}, policies=["ucb1"]).run_specs()
+    simulation = Simulation(spec, [0, 1])
+    simulation.advance(50)
+    copied, pickled = simulation.copy(), pickle.dumps(simulation)
+    assert copied.spec is spec
+    assert b"CompiledPolicy" not in pickled
+    rest, curves = simulation.advance(150), simulation.curves()
+    for other in (copied, pickle.loads(pickled)):
+        assert other.advance(150).tobytes() == rest.tobytes()
+        assert other.curves().tobytes() == curves.tobytes()

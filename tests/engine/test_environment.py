@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 from banditlog import load_experiment
+from banditlog.engine.environment import true_means
 from banditlog.engine.simulation import Simulation
-from banditlog.engine.world import true_means
 from banditlog.events import Kind
 from tests import oracles
 

@@ -1,0 +1,71 @@
+"""The arrays in which a choice is worked out. Compiled code cannot allocate, so they are made beforehand."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from banditlog.events import Array
+from banditlog.spec.formula import ARM_VARIABLES
+from banditlog.spec.policy import Policy
+
+# The rows of `variables`: whether each arm is scored, and then ARM_VARIABLES.
+SCORED, N, TOTAL, MEAN, VARIANCE, WEIGHTED, PULLS = range(7)
+# The first cells of `scalars`, which are RUN_VARIABLES. The params follow.
+T, STEP, K, HORIZON = range(4)
+# The last rows of `values`; the terms come before them. A posterior's two parameters take SCORE and SECOND,
+# and the draw from it takes DRAW, which is the one row that no formula fills.
+SECOND, SCORE, EXPLORE, DRAW = -4, -3, -2, -1
+
+NO_WARMUP = -1
+STATUS = np.dtype(
+    [
+        ("warmup_arm", "i8"),  # the arm that warm-up takes next, or NO_WARMUP
+        ("offered", "i8"),  # how many arms are on offer
+        ("awaiting", "i8"),  # how many of them await their first reward, and so cannot be scored
+        ("even_share", "f8"),  # 1 / offered
+        ("scored_share", "f8"),  # the share of the arms on offer that are scored
+        ("uniform", "f8"),  # the draw that picked an arm from the probabilities
+        ("failed_arm", "i8"),  # the arm whose score or draw was NaN
+        ("explaining", "?"),  # if set, the next choice takes no shortcut and is not folded
+    ],
+    align=True,
+)
+
+
+class ChoiceBuffers(NamedTuple):
+    """All but `scalars` and `status` have a column for each arm. None of it is state: it can all be worked out anew."""
+
+    offered: Array
+    variables: Array  # what the formulas read of each arm
+    scalars: Array  # what they read of the run
+    values: Array  # what they give
+    weights: Array
+    probabilities: Array
+    status: Array  # one record
+
+
+def buffers_for(policy: Policy | None, arms: int, horizon: int | None, padded: bool = False) -> ChoiceBuffers:
+    """If `padded`, the tables get spare columns, so that vector instructions can take every arm."""
+    width = _padded_width(policy, arms) if padded else arms
+    params, rows = [], 0
+    if policy:
+        params = [param.default for param in policy.params.values()]
+        rows = len(policy.terms) + (4 if policy.select == "sample" else 3)
+    return ChoiceBuffers(
+        offered=np.ones(arms, bool),
+        variables=np.zeros((1 + len(ARM_VARIABLES), width)),
+        scalars=np.array([0, 0, 0, horizon or math.nan, *params], float),
+        values=np.zeros((rows, width)),
+        weights=np.zeros(width),
+        probabilities=np.zeros(arms),
+        status=np.zeros(1, STATUS),
+    )
+
+
+def _padded_width(policy: Policy | None, arms: int) -> int:
+    if arms > 8:
+        return 16 * math.ceil(arms / 16)
+    if policy and policy.calls("kl_upper"):  # there are few arms, but much to do for each
+        return 8
+    return arms

@@ -1,0 +1,96 @@
+"""What a choice left in its buffers, put in terms that the rest of banditlog can use."""
+
+import math
+
+import attrs
+import numpy as np
+
+from banditlog.engine.buffers import DRAW, EXPLORE, MEAN, NO_WARMUP, SCORE, SCORED, SECOND, STEP, ChoiceBuffers, N
+from banditlog.engine.policy import BETA, CompiledPolicy
+from banditlog.engine.state import StateArrays
+from banditlog.errors import FormulaError
+from banditlog.events import Array
+from banditlog.spec.formula import ARM_VARIABLES
+from banditlog.spec.policy import Policy
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class ChoiceDetails:
+    """One choice and all that went into it. Every array has a value for each arm.
+
+    In warm-up no formula is evaluated, so no arm is `scored`, and scores, terms, parameters and draws are NaN.
+    At other times, the scores and terms of an arm that is not `scored` were worked out but not used.
+    """
+
+    action: int
+    probabilities: Array  # under a posterior, as they were before its draws
+    warmup: bool
+    offered: Array
+    scored: Array  # on offer, and not awaiting a first reward
+    scores: Array  # NaN under a posterior
+    terms: dict[str, Array]
+    arm_variables: dict[str, Array]  # after any scaling or forgetting; right only for those that the policy reads
+    run_variables: dict[str, float]
+    posterior: tuple[Array, Array] | None  # its two parameters
+    posterior_draws: Array | None  # NaN for an arm that is not scored
+    explore: float | None  # None if no arm is scored
+    uniform: float | None  # the number in [0, 1) that picked the arm; None in warm-up
+
+
+def details_of(
+    action: int, policy: Policy, buffers: ChoiceBuffers, state: StateArrays, horizon: int | None
+) -> ChoiceDetails:
+    """Describe the choice that was just made in these buffers. The result keeps them, so do not use them again."""
+    status, clock = buffers.status[0], state.clock[0]
+    warmup = bool(status["warmup_arm"] != NO_WARMUP)
+    if warmup:
+        buffers.variables[SCORED] = 0
+        buffers.values[:] = np.nan
+    scored = buffers.variables[SCORED] != 0
+    scores, posterior, draws = buffers.values[SCORE], None, None
+    if policy.select == "sample":
+        scores = np.full(len(scored), np.nan)
+        posterior = (buffers.values[SCORE], buffers.values[SECOND])
+        draws = np.where(scored, buffers.values[DRAW], np.nan)
+    arm_variables = dict(zip(ARM_VARIABLES, buffers.variables[SCORED + 1 :], strict=True))
+    run_variables = {"t": clock["t"], "step": clock["step"], "k": status["offered"], "horizon": horizon or 0}
+    return ChoiceDetails(
+        action=action,
+        probabilities=buffers.probabilities,
+        warmup=warmup,
+        offered=buffers.offered,
+        scored=scored,
+        scores=scores,
+        terms=_terms(policy, buffers),
+        arm_variables=arm_variables,
+        run_variables={name: float(value) for name, value in run_variables.items()},
+        posterior=posterior,
+        posterior_draws=draws,
+        explore=float(buffers.values[EXPLORE, 0]) if scored.any() else None,
+        uniform=None if warmup else float(status["uniform"]),
+    )
+
+
+def failure(policy: Policy, compiled: CompiledPolicy, buffers: ChoiceBuffers, arms: tuple[str, ...]) -> FormulaError:
+    """Say why the choice that was just tried in these buffers gave no decision."""
+    if not buffers.offered.any():
+        return FormulaError("no arm is available: all are retired or excluded", code="no-arm-available")
+    place = f"policy {policy.name!r}, step {buffers.scalars[STEP]:.0f}"
+    explore = buffers.values[EXPLORE, 0]
+    if not 0 <= explore <= 1:
+        return FormulaError(f"{place}: explore = {policy.explore!r} gives {explore:g}, not a share from 0 to 1")
+    arm = int(buffers.status[0]["failed_arm"])
+    seen = f"for arm {arms[arm]!r} (n = {buffers.variables[N, arm]:g}, mean = {buffers.variables[MEAN, arm]:g})"
+    for name, values in _terms(policy, buffers).items():
+        if math.isnan(values[arm]):
+            return FormulaError(f"{place}: term {name} = {policy.terms[name]!r} is NaN {seen}")
+    if policy.select != "sample":
+        return FormulaError(f"{place}: score = {policy.score!r} is NaN {seen}")
+    needs = "finite parameters of at least 0.5" if compiled.select == BETA else "a finite mean and a finite sd above 0"
+    got = f"({buffers.values[SCORE, arm]:g}, {buffers.values[SECOND, arm]:g})"
+    return FormulaError(f"{place}: posterior = {policy.posterior!r} gives {got} {seen}; it needs {needs}")
+
+
+def _terms(policy: Policy, buffers: ChoiceBuffers) -> dict[str, Array]:
+    """Each term's value for every arm, in the order of evaluation."""
+    return {name: buffers.values[row] for row, name in enumerate(policy.trees()) if name in policy.terms}

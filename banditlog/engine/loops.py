@@ -1,0 +1,284 @@
+"""Every compiled loop over the fold and the choice.
+
+| Loop             | Its events come from                         | Called by         |
+| `fold_events`    | a log                                        | `RunCursor`       |
+| `derive_events`  | a log, and the policy makes each choice anew | `RunCursor`       |
+| `simulate`       | the policy and a simulated environment       | `Simulation`      |
+| `replay_learner` | the policy, where a log agrees with it       | `RejectionReplay` |
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from banditlog.compiling.decorators import Record, compiled, inlined
+from banditlog.engine.buffers import NO_WARMUP, SCORE, SCORED, SECOND, ChoiceBuffers
+from banditlog.engine.choice import FAILED, choose, fill_probabilities, prepare
+from banditlog.engine.environment import CompiledEnvironment, draw_reward, means_move, rewards_due, update_means
+from banditlog.engine.fold import CHANGE, DECISION, LATE, OVERRIDE, PULL, REWARD, fold
+from banditlog.engine.policy import BETA, CompiledPolicy
+from banditlog.engine.quadrature import Quadrature, best_probabilities
+from banditlog.engine.state import StateArrays
+from banditlog.engine.streams import CHOICES, REPLAY, REWARDS, Stream, draw, stream_of, uniform
+from banditlog.events import NO_ACTION, Array
+
+
+@compiled
+def fold_events(policy: CompiledPolicy, variables: Array, state: StateArrays, events: Array) -> int:
+    """Fold the events up to the first that cannot follow those before it, and return how many that were."""
+    for index in range(len(events)):
+        if not _can_follow(state, events[index]):
+            return index
+        fold(policy, variables, state, events[index])
+    return len(events)
+
+
+@inlined
+def _can_follow(state: StateArrays, event: Record) -> bool:
+    """Compiled code checks no bounds, and the events may come from a stranger's log."""
+    if event.kind <= OVERRIDE:
+        reward_fits = math.isfinite(event.reward) if event.kind == PULL else math.isnan(event.reward)
+        return bool(reward_fits and event.action < len(state.arms) and event.step == state.clock[0].step)
+    if event.kind <= LATE:
+        action_fits = event.action < len(state.arms) or event.action == NO_ACTION
+        return bool(action_fits and math.isfinite(event.reward) and event.step < state.clock[0].step)
+    return bool(event.kind == CHANGE)
+
+
+# What the policy makes of one logged decision.
+VERDICT = np.dtype(
+    [
+        ("action", "i8"),  # the action that the policy draws
+        ("propensity", "f8"),  # the probability that it gives the logged action
+        ("logged_score", "f8"),
+        ("drawn_score", "f8"),
+        ("warming", "?"),  # whether the policy was in warm-up
+        ("unwarmed", "?"),  # whether the logged arm had warm-up left
+    ],
+    align=True,
+)
+
+
+class Derivation(NamedTuple):
+    """What `derive_events` is asked for. Each array has a row for each event, or no rows if it is not used."""
+
+    seed: Stream
+    repetition: int
+    adopt: bool = False  # whether each choice is written into its event, and so becomes the decision
+    wanted: Array = np.zeros(0, bool)  # if used, only the decisions that it marks are derived
+    verdicts: Array = np.zeros(0, VERDICT)
+    probabilities: Array = np.zeros((0, 0))
+
+
+@compiled
+def derive_events(
+    policy: CompiledPolicy,
+    buffers: ChoiceBuffers,
+    state: StateArrays,
+    quadrature: Quadrature,
+    events: Array,
+    asked: Derivation,
+) -> int:
+    """Like `fold_events`, with a choice before each of the policy's decisions. Returns FAILED if a choice fails."""
+    choices = stream_of(asked.seed, asked.repetition, CHOICES)
+    derives_all = len(asked.wanted) == 0
+    prepare(policy, buffers, state)
+    for index in range(len(events)):
+        event = events[index]
+        if not _can_follow(state, event):
+            return index
+        borrows_propensity = False
+        if event.kind <= DECISION and (derives_all or asked.wanted[index]):
+            action = _choose_with_propensities(policy, buffers, state, quadrature, choices)
+            if action == FAILED:
+                return FAILED
+            if asked.adopt:
+                event.action, event.propensity = action, buffers.probabilities[action]
+            if buffers.status[0].explaining:
+                return index
+            if len(asked.verdicts):
+                _fill_verdict(policy, buffers, state, asked.verdicts[index], action, int(event.action))
+            if len(asked.probabilities):
+                for each in range(len(state.arms)):
+                    asked.probabilities[index, each] = buffers.probabilities[each]
+            borrows_propensity = derives_all and math.isnan(event.propensity)
+        # Where the log has no propensity, the fold's importance weights use the policy's own.
+        logged_propensity = event.propensity
+        if borrows_propensity:
+            event.propensity = buffers.probabilities[event.action]
+        fold(policy, buffers.variables, state, event)
+        if borrows_propensity:
+            event.propensity = logged_propensity
+    return len(events)
+
+
+@inlined
+def _choose_with_propensities(
+    policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, quadrature: Quadrature, choices: Stream
+) -> int:
+    """Choose, and under a posterior replace the probabilities by those that the arms had before its draws."""
+    action = choose(policy, buffers, state, choices)
+    status = buffers.status[0]
+    any_scored = status.warmup_arm == NO_WARMUP and status.awaiting < status.offered
+    if policy.select >= BETA and action != FAILED and any_scored:
+        first, second = buffers.values[SCORE], buffers.values[SECOND]
+        best_probabilities(quadrature, policy.select == BETA, buffers.variables[SCORED], first, second)
+        for each in range(len(state.arms)):
+            buffers.weights[each] = quadrature.posteriors[each].best
+        fill_probabilities(buffers, 1.0)
+    return action
+
+
+@inlined
+def _fill_verdict(
+    policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, verdict: Record, drawn: int, logged: int
+) -> None:
+    verdict.action = drawn
+    verdict.propensity = buffers.probabilities[logged]
+    verdict.warming = buffers.status[0].warmup_arm != NO_WARMUP
+    verdict.unwarmed = state.arms[logged].pulls < policy.warmup
+    has_scores = not verdict.warming and policy.select < BETA
+    verdict.logged_score = buffers.values[SCORE, logged] if has_scores else math.nan
+    verdict.drawn_score = buffers.values[SCORE, drawn] if has_scores else math.nan
+
+
+class SimulatorState(NamedTuple):
+    """What a simulation knows and its policy does not. All but `curve_steps` have a row for each run."""
+
+    repetitions: Array
+    true_means: Array
+    queue: Array  # rewards on their way, in a ring; it has no columns if rewards come at once
+    sums: Array  # of reward, regret and so on, up to now
+    curves: Array  # those sums as they were at each of `curve_steps`
+    curve_steps: Array  # the last is the horizon
+
+
+@compiled
+def simulate(
+    policy: CompiledPolicy,
+    buffers: ChoiceBuffers,
+    states: StateArrays,
+    environment: CompiledEnvironment,
+    simulator: SimulatorState,
+    events: Array,
+    span: tuple[int, int],
+) -> bool:
+    """Fill in a span of each run's row of `events`, and return whether every choice could be made."""
+    for run in range(len(events)):
+        state = StateArrays(states.clock[run], states.arms[run], states.window[run])
+        clock, repetition = state.clock[0], simulator.repetitions[run]
+        true_means, queue, sums = simulator.true_means[run], simulator.queue[run], simulator.sums[run]
+        choices = stream_of(environment.seed, repetition, CHOICES)
+        rewards = stream_of(environment.seed, repetition, REWARDS)
+        prepare(policy, buffers, state)
+        for index in range(span[0], span[1]):
+            event, step = events[run, index], clock.step
+            if len(queue) and clock.t < rewards_due(environment, step, simulator.curve_steps[-1]):
+                events[run, index] = queue[clock.t % len(queue)]
+                event.kind = REWARD
+            else:
+                chosen = choose(policy, buffers, state, choices)
+                if chosen == FAILED:
+                    return False
+                if step == 0 or means_move(environment):
+                    sums.best_mean = update_means(environment, true_means, repetition, step)
+                event.kind, event.action, event.step = PULL, chosen, step
+                action = np.int64(event.action)  # read back unsigned, which spares each index a test of its sign
+                mean = true_means[action].mean
+                event.propensity = math.nan if policy.select >= BETA else buffers.probabilities[action]
+                event.reward = draw_reward(environment, rewards, action, int(state.arms[action].pulls), mean)
+                _add_pull(sums, event, mean, max(environment.trials, 1), simulator.curve_steps, simulator.curves[run])
+                if len(queue):
+                    queue[step % len(queue)] = event
+                    event.kind, event.reward = DECISION, math.nan
+            fold(policy, buffers.variables, state, event)
+    return True
+
+
+@inlined
+def _add_pull(sums: Record, event: Record, mean: float, trials: int, curve_steps: Array, curve: Array) -> None:
+    """Add a pull to a run's sums, and copy them to its curve if a point is due."""
+    sums.reward += event.reward
+    sums.regret += (sums.best_mean - mean) * trials
+    sums.best += mean == sums.best_mean
+    sums.ceiling += sums.best_mean * trials
+    if event.step + 1 == curve_steps[sums.points]:
+        point = curve[sums.points]
+        point.reward = sums.reward
+        point.regret = sums.regret
+        point.best = sums.best
+        point.ceiling = sums.ceiling
+        sums.points += 1
+
+
+class LoggedDecisions(NamedTuple):
+    """Decisions as a learner's replay takes them. `offers[offer[i]]` marks the arms on offer in row i."""
+
+    step: Array
+    action: Array
+    reward: Array
+    keep: Array  # the chance that the row is shown to the learner
+    offer: Array
+    offers: Array
+
+
+class Episodes(NamedTuple):
+    """How a learner is replayed: it starts again from `blank` after every `horizon` steps."""
+
+    seed: Stream
+    repetition: int
+    horizon: int
+    blank: StateArrays
+    event: Array  # room for the one event that is being folded
+
+
+@compiled
+def replay_learner(
+    policy: CompiledPolicy,
+    buffers: ChoiceBuffers,
+    state: StateArrays,
+    episodes: Episodes,
+    logged: LoggedDecisions,
+    means: Array,
+    span: tuple[int, int],
+) -> int:
+    """Write the mean reward of each episode that ends in a span of rows, and return how many did, or FAILED."""
+    replay, event = stream_of(episodes.seed, episodes.repetition, REPLAY), episodes.event[0]
+    ended = 0
+    prepared_offer = -1
+    for row in range(span[0], span[1]):
+        stream = draw(replay, logged.step[row])
+        shown = uniform(draw(stream, 0)) < logged.keep[row]
+        if not shown:
+            continue
+        if logged.offer[row] != prepared_offer:
+            prepared_offer = logged.offer[row]
+            for each in range(len(state.arms)):
+                buffers.offered[each] = logged.offers[prepared_offer, each]
+            prepare(policy, buffers, state)
+        action = choose(policy, buffers, state, draw(stream, 1))
+        if action == FAILED:
+            return FAILED
+        if action == logged.action[row]:
+            event.action, event.reward, event.propensity = action, logged.reward[row], buffers.probabilities[action]
+            fold(policy, buffers.variables, state, event)
+            if state.clock[0].step == episodes.horizon:
+                means[ended] = _restart(state, episodes.blank) / episodes.horizon
+                ended += 1
+                prepared_offer = -1
+    return ended
+
+
+@inlined
+def _restart(state: StateArrays, blank: StateArrays) -> float:
+    """Forget everything, and return what was earned."""
+    earned = 0.0
+    for action in range(len(state.arms)):
+        earned += state.arms[action].lifetime.total
+        state.arms[action] = blank.arms[action]
+    used_slots = min(len(state.window), state.clock[0].t)
+    for slot in range(used_slots):
+        state.window[slot] = blank.window[slot]
+    state.clock[0] = blank.clock[0]
+    return earned

@@ -1,0 +1,20 @@
+"""The state of a run at one moment, as it passes between the engine and the store."""
+
+import attrs
+import numpy as np
+
+from banditlog.events import Array
+from banditlog.spec.lineup import Lineup
+
+
+@attrs.frozen
+class Snapshot:
+    """`lineup` is None while the arms and policy are the spec's. The rest are the structured arrays of the state.
+
+    `clock` has one row, `arms` has a row for each arm, and `window` has one for each reward that a window can hold.
+    """
+
+    lineup: Lineup | None
+    clock: Array = attrs.field(eq=np.ndarray.tobytes)
+    arms: Array = attrs.field(eq=np.ndarray.tobytes)
+    window: Array = attrs.field(eq=np.ndarray.tobytes)
