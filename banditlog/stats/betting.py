@@ -14,8 +14,8 @@ from banditlog.compiling.decorators import compiled
 from banditlog.events import Array
 
 STAKES = 0.9 * 0.5 ** np.arange(16)
-RUN = 16  # factors that are multiplied before a logarithm is taken
-MOST = 1e15  # a larger x counts as this, which keeps that product finite and only loosens a lower bound
+FACTORS = 16  # how many are multiplied before a logarithm is taken
+LARGEST = 1e15  # a larger x counts as this, which keeps that product finite and only loosens a lower bound
 
 
 class Bets:
@@ -31,16 +31,20 @@ class Bets:
 
     def bounds(self, alpha: float) -> Array:
         """Each stake's bound on the sum of E[x]. All hold together, but for a chance of `alpha`."""
-        return self.sums[2] + (self.gains - math.log(len(self.stakes) / alpha)) / self.stakes  # type: ignore[no-any-return]
+        _, _, centres = self.sums
+        threshold = math.log(len(self.stakes) / alpha)
+        bounds: Array = centres + (self.gains - threshold) / self.stakes
+        return bounds
 
 
 @compiled
 def _bet(stakes: Array, x: Array, sums: Array, gains: Array, products: Array) -> None:
     count, total, centres = sums[0], sums[1], sums[2]
-    for start in range(0, len(x), RUN):
-        for index in range(start, min(start + RUN, len(x))):
+    for start in range(0, len(x), FACTORS):
+        for index in range(start, min(start + FACTORS, len(x))):
             count += 1
-            centre, value = min(1.0, (0.5 + total) / count), min(x[index], MOST)
+            centre = min(1.0, (0.5 + total) / count)
+            value = min(x[index], LARGEST)
             total += value
             centres += centre
             for each in range(len(stakes)):
@@ -51,7 +55,7 @@ def _bet(stakes: Array, x: Array, sums: Array, gains: Array, products: Array) ->
     sums[0], sums[1], sums[2] = count, total, centres
 
 
-class Bracket:
+class BettingInterval:
     """Bounds on an average v from a stream of mean at most v + `shift`, and one of mean at most 1 - v.
 
     With `capped`, it also bets down on a third stream, of mean at least v + `shift`. Each of its values has a cap that
@@ -59,8 +63,11 @@ class Bracket:
     """
 
     def __init__(self, capped: bool = False, shift: float = 0) -> None:
-        self.shift, self.cap = shift, 0.0 if capped else math.inf
-        self.under, self.mirrored, self.over = Bets(), Bets(), Bets(-STAKES) if capped else None
+        self.shift = shift
+        self.cap = 0.0 if capped else math.inf
+        self.under = Bets()
+        self.mirrored = Bets()
+        self.over = Bets(-STAKES) if capped else None
 
     def add(self, under: Array, mirrored: Array, over: Array | None = None, cap: float = math.inf) -> None:
         self.under.add(under)
@@ -71,12 +78,14 @@ class Bracket:
 
     @property
     def safe(self) -> Array:
+        """Which stakes may still be bet down."""
         return STAKES * self.cap < 0.99
 
     def interval(self, count: float, alpha: float) -> tuple[float, float]:
         """For the average over `count` steps. Ends that cross show that the streams are not what they claim."""
         low = max(0, self.under.bounds(alpha / 2).max() / count) - self.shift
-        high = 1 - max(0, self.mirrored.bounds(alpha / (4 if self.over else 2)).max() / count)
+        upper_alpha = alpha / 4 if self.over else alpha / 2  # two streams may share the upper end's half
+        high = 1 - max(0, self.mirrored.bounds(upper_alpha).max() / count)
         if self.over and self.safe.any():
-            high = min(high, self.over.bounds(alpha / 4)[self.safe].min() / count - self.shift)
+            high = min(high, self.over.bounds(upper_alpha)[self.safe].min() / count - self.shift)
         return float(low), float(high)

@@ -13,7 +13,7 @@ import numpy as np
 from banditlog.compiling.decorators import compiled
 from banditlog.events import Array
 from banditlog.spec import limits
-from banditlog.stats.betting import MOST, RUN, STAKES
+from banditlog.stats.betting import FACTORS, LARGEST, STAKES
 
 FALSE_ALARMS = 0.001  # for each run
 ROUNDING = 0.025  # how far a propensity may be off, relatively: 0.14 for 1/7 passes
@@ -22,10 +22,16 @@ DECIMALS = 6  # a propensity with as many is not suspected of being rounded
 
 CHANNEL = np.dtype(
     [
-        *[("claim", "f8"), ("threshold", "f8"), ("hits", "i8"), ("total", "f8"), ("alarm", "i8")],
-        *[("gains", "f8", len(STAKES)), ("products", "f8", len(STAKES))],
+        ("claim", "f8"),  # the most that the mean of x can be if the propensities are true
+        ("threshold", "f8"),  # the log winnings that raise an alarm
+        ("hits", "i8"),  # how many rows went to this channel
+        ("total", "f8"),  # their sum of x
+        ("alarm", "i8"),  # the step of the first alarm, or NO_ALARM
+        ("gains", "f8", len(STAKES)),
+        ("products", "f8", len(STAKES)),  # factors whose logarithm is not yet in `gains`
     ]
 )
+NO_ALARM = -1
 POOLED, FIRST, SECOND = -3, -2, -1  # the channels after those of the arms
 
 
@@ -33,7 +39,8 @@ class PropensityCheck:
     """More arms than `most` share that many channels, which bounds the memory of many checks at once."""
 
     def __init__(self, arms: tuple[str, ...], most: int = limits.ARMS) -> None:
-        self.arms, self.count, self.last = arms, 0, 0
+        self.arms = arms
+        self.count = self.last_step = 0
         self.decimals, self.least = 1, 1.0  # of the propensities
         self.likelihood = 0.0  # the logarithm of their product
         self.width = width = min(len(arms), most)
@@ -41,7 +48,8 @@ class PropensityCheck:
         channels["claim"] = [1 + ROUNDING] * (width + 1) + [1 + PAIR_ROUNDING] * 2
         # A third of the false alarms each for the arms, the pool and the pair.
         channels["threshold"] = np.log(3 * len(STAKES) / FALSE_ALARMS * np.array([width] * width + [1, 2, 2]))
-        channels["alarm"], channels["products"] = -1, 1
+        channels["alarm"] = NO_ALARM
+        channels["products"] = 1
 
     def add(self, step: Array, action: Array, propensity: Array, choices: Array) -> None:
         """Take in some decisions, each of which had `choices` arms on offer."""
@@ -50,17 +58,20 @@ class PropensityCheck:
             step, action, propensity, choices = step[known], action[known], propensity[known], choices[known]
         if not len(step):
             return
-        inverse = 1 / np.maximum(propensity, 1 / MOST)
+        inverse = 1 / np.maximum(propensity, 1 / LARGEST)
         self._bet(step, action % self.width, inverse / math.ceil(len(self.arms) / self.width))
         self._bet(step, np.full(len(step), POOLED), inverse / choices)
         if len(self.arms) == 2:
             surplus = (1 - propensity) * (1 - 2 * action)  # 1{the first arm} less its probability
             self._bet(step, np.full(len(step), FIRST), 1 + surplus)
             self._bet(step, np.full(len(step), SECOND), 1 - surplus)
-        self.count, self.last = self.count + len(step), int(step[-1])
+        self.count += len(step)
+        self.last_step = int(step[-1])
         self.likelihood -= np.log(inverse).sum()
         self.least = min(self.least, propensity.min())
-        while self.decimals < DECIMALS and not np.allclose(propensity.round(self.decimals), propensity, 1e-6, 0):
+        while self.decimals < DECIMALS:
+            if np.allclose(propensity.round(self.decimals), propensity, rtol=1e-6, atol=0):
+                break
             self.decimals += 1
 
     def _bet(self, step: Array, channel: Array, x: Array) -> None:
@@ -70,7 +81,9 @@ class PropensityCheck:
         """The logarithm of each channel's winnings over those that raise an alarm."""
         channels = self.channels
         stakes = self.count * np.log1p(-np.outer(channels["claim"], STAKES))
-        return (channels["gains"] + np.log(channels["products"]) + stakes).max(axis=1) - channels["threshold"]  # type: ignore[no-any-return]
+        winnings = channels["gains"] + np.log(channels["products"]) + stakes
+        excess: Array = winnings.max(axis=1) - channels["threshold"]
+        return excess
 
     def foresight(self) -> float:
         """Log winnings of guessing each arm from the earlier ones (Krichevsky and Trofimov), against the logger.
@@ -84,6 +97,7 @@ class PropensityCheck:
         return guessed - self.likelihood - self.count * slack
 
     def finding(self) -> tuple[int, str] | None:
+        """If the propensities do not fit the choices, the step at which that showed, and a message."""
         channels, excess = self.channels, self.excess()
         if excess.max() < 0:
             return None
@@ -96,14 +110,16 @@ class PropensityCheck:
         else:
             arm = self.arms[worst - len(channels) - FIRST]
             what = f"arm {arm!r} was chosen {(mean - 1) * self.count:,.0f} more times than they say"
-        hint = ". If the column is the probability of one arm, chosen or not, import it with --propensity-of"
         rate = f"chance alone does this in at most 1 of {1 / FALSE_ALARMS:,.0f} logs"
-        message = f"the propensities do not fit the choices: {what} ({rate})" + hint * (len(self.arms) == 2)
+        message = f"the propensities do not fit the choices: {what} ({rate})"
+        if len(self.arms) == 2:
+            message += ". If the column is the probability of one arm, chosen or not, import it with `propensity_of`"
         # One in the last digit, against the least propensity; for the pair, whose claim is absolute, against 1.
         error = 10.0**-self.decimals / (self.least if worst <= len(self.arms) else 1)
         if self.decimals < DECIMALS and mean - 1 < 2 * error:
             message += f". Rounding is a likely cause: they have only {self.decimals} decimal(s), so log more digits"
-        return self.last if alarm < 0 else alarm, message
+        step = self.last_step if alarm == NO_ALARM else alarm
+        return step, message
 
 
 @compiled
@@ -111,15 +127,18 @@ def _bet(channels: Array, which: Array, x: Array, steps: Array, before: int, scr
     """A channel's x is 0 in the rows that go to another, so each row's stake is paid only when winnings are counted."""
     odds, stakes, claim = scratch[0], scratch[1], channels[which[0]].claim
     for each in range(len(STAKES)):
-        odds[each], stakes[each] = STAKES[each] / (1 - STAKES[each] * claim), math.log1p(-STAKES[each] * claim)
+        odds[each] = STAKES[each] / (1 - STAKES[each] * claim)
+        stakes[each] = math.log1p(-STAKES[each] * claim)
     for row in range(len(x)):
         channel = channels[which[row]]
         channel.hits += 1
         channel.total += x[row]
         for each in range(len(STAKES)):
             channel.products[each] *= 1 + odds[each] * x[row]
-        for each in range(len(STAKES) if channel.hits % RUN == 0 else 0):
-            channel.gains[each] += math.log(channel.products[each])
-            channel.products[each] = 1.0
-            if channel.alarm < 0 and channel.gains[each] + (before + row + 1) * stakes[each] >= channel.threshold:
-                channel.alarm = steps[row]
+        if channel.hits % FACTORS == 0:
+            for each in range(len(STAKES)):
+                channel.gains[each] += math.log(channel.products[each])
+                channel.products[each] = 1.0
+                winnings = channel.gains[each] + (before + row + 1) * stakes[each]
+                if channel.alarm == NO_ALARM and winnings >= channel.threshold:
+                    channel.alarm = steps[row]

@@ -3,8 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from banditlog.stats.arm_means import arm_interval, chances_of_best, normal_interval
-from banditlog.stats.betting import Bracket
+from banditlog.engine.quadrature import chances_of_best
+from banditlog.stats.arm_means import arm_interval, normal_interval
+from banditlog.stats.betting import BettingInterval
 
 
 @pytest.mark.parametrize(
@@ -43,14 +44,14 @@ def test_an_arms_interval_holds_however_often_one_looks():
     ],
 )
 def test_the_chance_of_being_best_has_its_known_values(posteriors, expected):
-    assert chances_of_best(True, *np.transpose(posteriors)) == pytest.approx(expected, abs=1e-8)
+    assert chances_of_best("beta", *np.transpose(posteriors)) == pytest.approx(expected, abs=1e-8)
 
 
 @pytest.mark.parametrize(("weights", "expected"), [([1], (0.442747, 0.557203)), ([2, 2, 0, 0], (0.402794, 0.597167))])
 def test_the_betting_bound_has_its_known_values(weights, expected):
-    reward, weight, bracket = np.resize([1.0, 0.0], 1000), np.resize(weights, 1000), Bracket()
-    bracket.add(weight * reward, weight * (1 - reward))
-    assert bracket.interval(1000, 0.05) == pytest.approx(expected, abs=1e-6)
+    reward, weight, betting = np.resize([1.0, 0.0], 1000), np.resize(weights, 1000), BettingInterval()
+    betting.add(weight * reward, weight * (1 - reward))
+    assert betting.interval(1000, 0.05) == pytest.approx(expected, abs=1e-6)
 
 
 def plain_bound(values, stake, alpha):
@@ -65,17 +66,17 @@ def plain_bound(values, stake, alpha):
 def test_both_ends_follow_the_formula_in_batches_of_any_size():
     draws = np.random.default_rng(1)
     weight, reward = 10.0 * (draws.random(3000) < 0.1), 1.0 * (draws.random(3000) < 0.05)
-    bracket, stakes = Bracket(capped=True), [0.9 / 2**each for each in range(16)]
+    betting, stakes = BettingInterval(capped=True), [0.9 / 2**each for each in range(16)]
     for rows in np.split(np.arange(3000), [1, 18, 1000]):
-        bracket.add((weight * reward)[rows], (weight * (1 - reward))[rows], (weight * reward)[rows], cap=10)
+        betting.add((weight * reward)[rows], (weight * (1 - reward))[rows], (weight * reward)[rows], cap=10)
     low = max(plain_bound(weight * reward, stake, 0.025) for stake in stakes)
     high = min(plain_bound(weight * reward, -stake, 0.0125) for stake in stakes if stake * 10 < 1)
-    assert bracket.interval(3000, 0.05) == pytest.approx((low, high), rel=1e-9)
+    assert betting.interval(3000, 0.05) == pytest.approx((low, high), rel=1e-9)
 
 
 def test_a_stake_is_given_up_once_a_cap_makes_it_unsafe():
-    bracket, nothing = Bracket(capped=True), np.zeros(1000)
-    bracket.add(nothing, nothing, nothing, cap=2)
-    assert bracket.interval(1000, 0.05)[1] < 0.05
-    bracket.add(nothing[:1], nothing[:1], nothing[:1], cap=1e6)
-    assert bracket.interval(1001, 0.05)[1] == 1
+    betting, nothing = BettingInterval(capped=True), np.zeros(1000)
+    betting.add(nothing, nothing, nothing, cap=2)
+    assert betting.interval(1000, 0.05)[1] < 0.05
+    betting.add(nothing[:1], nothing[:1], nothing[:1], cap=1e6)
+    assert betting.interval(1001, 0.05)[1] == 1
