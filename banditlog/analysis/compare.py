@@ -1,10 +1,7 @@
 """Which policy did best in an experiment, and how sure is that?"""
 
-import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import cache
-from itertools import groupby
 
 import attrs
 import numpy as np
@@ -13,6 +10,7 @@ from banditlog.errors import BanditlogError, TamperedError, unknown
 from banditlog.events import Array
 from banditlog.spec.curve import POINT, TALLY, curve_steps
 from banditlog.spec.run import RunSpec
+from banditlog.stats.student import mean_interval
 from banditlog.store import runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run, RunLike
@@ -79,36 +77,59 @@ class Curves:
 def study_of(store: Store, experiment: RunLike | None = None) -> Study:
     """The latest experiment, the latest of that name, or the one that a run belongs to."""
     firsts = runs.first_simulations(store)
-    if not firsts:
-        raise BanditlogError(f"{store.path} has no simulated runs to compare; for other runs, see 'banditlog rescore'")
-    latest = [run for run in firsts if experiment in (None, run.experiment)]
-    if not latest and isinstance(experiment, str) and not experiment.isdigit() and not runs.named(store, experiment):
-        raise BanditlogError(
-            f"{store.path}: {unknown('experiment', experiment, {run.experiment: 0 for run in firsts})}"
-        )
-    member = latest[-1] if latest else runs.find(store, experiment or 0)
-    if member.source != "simulated":
-        raise BanditlogError(
-            f"run {member.run} is {member.source}, so its regret is not known; see 'banditlog rescore'"
-        )
+    member = _member(store, firsts, experiment)
     spec, named = runs.spec_of(store, member), runs.listed(store, member.experiment)
-    if spec.source != "simulated":  # a study shows its seed, and that of a live run is secret
+    if spec.environment is None:  # a study shows its seed, and that of a live run is secret
         raise TamperedError(f"run {member.run} is listed as simulated, but is {spec.source}; see 'banditlog audit'")
-    alike = {
-        run.spec
-        for run in firsts
-        if run.experiment == spec.name and attrs.evolve(runs.spec_of(store, run), policy=spec.policy) == spec
-    }
+
+    def differs_only_in_policy(run: Run) -> bool:
+        return run.experiment == spec.name and attrs.evolve(runs.spec_of(store, run), policy=spec.policy) == spec
+
+    alike = {run.spec for run in firsts if differs_only_in_policy(run)}
     members = [run for run in named if run.spec in alike]
     finished = [run for run in members if run.status == "finished"]
-    return Study(spec, by_policy(finished), len(members) - len(finished), len(named) - len(members))
+    return Study(
+        spec=spec,
+        policies=by_policy(finished),
+        unfinished=len(members) - len(finished),
+        left_out=len(named) - len(members),
+    )
+
+
+def _member(store: Store, firsts: Sequence[Run], experiment: RunLike | None) -> Run:
+    """One run of the experiment that is asked for. `firsts` has the first run of each simulated spec."""
+    if not firsts:
+        raise BanditlogError(
+            f"{store.path} has no simulated runs to compare; for other runs, see 'banditlog rescore'",
+            code="not-simulated",
+        )
+    if experiment is None:
+        return firsts[-1]
+    if matching := [run for run in firsts if run.experiment == experiment]:
+        return matching[-1]
+    if isinstance(experiment, str) and not experiment.isdigit() and not runs.named(store, experiment):
+        names = dict.fromkeys(run.experiment for run in firsts)
+        raise BanditlogError(f"{store.path}: {unknown('experiment', experiment, names)}", code="unknown-experiment")
+    run = runs.find(store, experiment)
+    if run.source != "simulated":
+        raise BanditlogError(
+            f"run {run.run} is {run.source}, so its regret is not known; see 'banditlog rescore'", code="not-simulated"
+        )
+    return run
 
 
 def by_policy(finished: Sequence[Run]) -> dict[str, list[Run]]:
     """Group runs by spec. Where one name has stood for different formulas, each gets its first run's number."""
-    groups = [list(group) for _, group in groupby(sorted(finished, key=lambda run: run.spec), lambda run: run.spec)]
-    names = Counter(first.policy for first, *_ in groups)
-    return {f"{group[0].policy}" + f" (run {group[0].run})" * (names[group[0].policy] > 1): group for group in groups}
+    by_spec = defaultdict(list)
+    for run in sorted(finished, key=lambda run: run.spec):
+        by_spec[run.spec].append(run)
+    uses = Counter(group[0].policy for group in by_spec.values())
+    found = {}
+    for group in by_spec.values():
+        first = group[0]
+        name = f"{first.policy} (run {first.run})" if uses[first.policy] > 1 else str(first.policy)
+        found[name] = group
+    return found
 
 
 def standings(policies: dict[str, list[Run]]) -> list[Standing]:
@@ -117,35 +138,34 @@ def standings(policies: dict[str, list[Run]]) -> list[Standing]:
         raise TamperedError("a finished run has no result; see 'banditlog audit'")
     regrets = {name: {run.repetition: run.regret or 0.0 for run in group} for name, group in policies.items()}
     order = sorted(regrets, key=lambda name: sum(regrets[name].values()) / len(regrets[name]))
-    found = []
-    for name in order:
-        group, regret, leader = policies[name], np.array(list(regrets[name].values())), regrets[order[0]]
-        paired = np.array([value - leader[each] for each, value in regrets[name].items() if each in leader])
-        median, p95 = np.quantile(regret, [0.5, 0.95]).tolist()
-        sd = float(regret.std(ddof=1)) if len(regret) > 1 else None
-        best, reward = np.mean(np.array([(run.best, run.reward) for run in group]), axis=0).tolist()
-        worst = (float(regret.max()), group[regret.argmax()].run)
-        difference = mean_interval(paired) if len(paired) else (None, None, None)
-        found.append(
-            Standing(name, len(group), *mean_interval(regret), sd, median, p95, *worst, best, reward, *difference)
-        )
-    return found
+    return [_standing(name, policies[name], regrets[name], leader=regrets[order[0]]) for name in order]
 
 
-def mean_interval(values: Array) -> tuple[float, float | None, float | None]:
-    mean = float(values.mean())
-    if len(values) < 2:
-        return mean, None, None
-    margin = student(len(values) - 1) * float(values.std(ddof=1)) / math.sqrt(len(values))
-    return mean, mean - margin, mean + margin
-
-
-@cache
-def student(freedom: int) -> float:
-    """The 97.5% point of Student's t. Over the angle of t / sqrt(freedom), its density is cos^(freedom - 1)."""
-    edges = np.linspace(0, min(math.pi / 2, 10 / math.sqrt(freedom)), 20_001)
-    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
-    return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
+def _standing(name: str, group: list[Run], own: dict[int, float], leader: dict[int, float]) -> Standing:
+    """`own` and `leader` have the regret of this policy and of the best one, by repetition."""
+    regrets = np.array(list(own.values()))
+    mean, low, high = mean_interval(regrets)
+    median, p95 = np.quantile(regrets, [0.5, 0.95]).tolist()
+    best_share, reward = np.mean(np.array([(run.best, run.reward) for run in group]), axis=0).tolist()
+    paired = np.array([own[repetition] - leader[repetition] for repetition in own if repetition in leader])
+    difference, difference_low, difference_high = mean_interval(paired) if len(paired) else (None, None, None)
+    return Standing(
+        policy=name,
+        repetitions=len(group),
+        regret=mean,
+        low=low,
+        high=high,
+        sd=float(regrets.std(ddof=1)) if len(regrets) > 1 else None,
+        median=median,
+        p95=p95,
+        worst=float(regrets.max()),
+        worst_run=group[regrets.argmax()].run,
+        best_share=best_share,
+        reward=reward,
+        difference=difference,
+        difference_low=difference_low,
+        difference_high=difference_high,
+    )
 
 
 def curves_of(store: Store, group: Sequence[Run]) -> Curves:
@@ -154,11 +174,19 @@ def curves_of(store: Store, group: Sequence[Run]) -> Curves:
     if any(run.spec != group[0].spec or run.regret is None for run in group):
         raise BanditlogError("only finished simulations of one policy have curves together")
     steps = curve_steps(spec.horizon or 0)
+    curve_bytes = b"".join(curve for *_, curve, _ in rows)
+    tally_bytes = b"".join(tally for *_, tally in rows)
     try:
-        points = np.frombuffer(b"".join(row[4] for row in rows), POINT).reshape(len(rows), len(steps))
-        tallies = np.frombuffer(b"".join(row[5] for row in rows), TALLY).reshape(len(rows), len(spec.arms))
+        points = np.frombuffer(curve_bytes, POINT).reshape(len(rows), len(steps))
+        tallies = np.frombuffer(tally_bytes, TALLY).reshape(len(rows), len(spec.arms))
     except ValueError:
         raise TamperedError("a stored curve is malformed; see 'banditlog audit'") from None
     return Curves(
-        steps, **{name: points[name] for name in POINT.names or ()}, pulls=tallies["pulls"], totals=tallies["total"]
+        steps=steps,
+        reward=points["reward"],
+        regret=points["regret"],
+        best=points["best"],
+        ceiling=points["ceiling"],
+        pulls=tallies["pulls"],
+        totals=tallies["total"],
     )

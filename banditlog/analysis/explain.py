@@ -4,17 +4,12 @@ import math
 from collections.abc import Mapping
 
 import attrs
-import numpy as np
 
-from banditlog.compiling.decorators import compiled
-from banditlog.engine.choice import SETTLED, posterior_draw
 from banditlog.engine.cursor import RunCursor
-from banditlog.engine.rule import BETA, EXPLORE, SCORE, SCORED, SECOND, Rule, Sheet, terms_on
-from banditlog.engine.streams import CHOICES, Stream, draw, stream_of, uniform
+from banditlog.engine.details import ChoiceDetails
 from banditlog.errors import TamperedError
-from banditlog.events import Array, Kind
+from banditlog.events import Kind, excluded_actions
 from banditlog.history.reader import check_step, place_of, stretches
-from banditlog.spec.formula import ARM_VARIABLES, RUN_VARIABLES
 from banditlog.spec.policy import Policy
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
@@ -78,11 +73,20 @@ def explain(store: Store, run: Run, step: int, other: Policy | None = None) -> E
     if action >= len(cursor.lineup.arms):
         raise TamperedError(f"step {step} of run {run.run} pulls an arm that the run does not have", event.start)
     chosen, excluded = cursor.lineup.arms[action], event.notes[0][4] if event.notes else None
-    beside = _by_policy(run, _standing_in(store, run, cursor, other), excluded) if other else None
-    if not cursor.lineup.policy:
-        sentence = f"Another system chose arm {chosen}; an imported run does not say by which policy."
-        return Explanation(run.run, step, chosen, "imported", sentence, _counts(cursor), sealed=sealed, other=beside)
-    own = _by_policy(run, cursor, excluded)
+    excluded_list = excluded_actions(excluded, len(cursor.lineup.arms))
+    beside = _by_policy(run, _standing_in(store, run, cursor, other), excluded_list) if other else None
+    if cursor.lineup.policy is None:
+        return Explanation(
+            run=run.run,
+            step=step,
+            chosen=chosen,
+            reason="imported",
+            sentence=f"Another system chose arm {chosen}; an imported run does not say by which policy.",
+            arms=_counts(cursor),
+            sealed=sealed,
+            other=beside,
+        )
+    own = _by_policy(run, cursor, excluded_list)
     if kind == Kind.OVERRIDE:
         own = attrs.evolve(own, reason="override", sentence=f"The caller forced arm {chosen}; the policy had no say.")
     elif own.derived != chosen:
@@ -92,63 +96,79 @@ def explain(store: Store, run: Run, step: int, other: Policy | None = None) -> E
 
 def _standing_in(store: Store, run: Run, cursor: RunCursor, policy: Policy) -> RunCursor:
     """A policy that folds in its own way, or weighs by propensities that a log may lack, starts from step 0."""
-    if not policy.fold and not policy.reads("weighted"):
+    weighs = policy.reads("weighted")
+    if not policy.fold and not weighs:
         return cursor.twin(policy)
     other = RunCursor(cursor.spec, run.repetition, policy)
-    weighs = policy.reads("weighted")
     for part in stretches(store, run, 0, cursor.seq):
-        other.derive(part) if weighs else other.fold(part)
+        if weighs:
+            other.derive(part)  # unlike `fold`, this supplies the propensities that the log lacks
+        else:
+            other.fold(part)
     return other
 
 
 def _counts(cursor: RunCursor) -> list[ArmView]:
-    moments = cursor.state.arms["lifetime"][["n", "total"]].tolist()
-    return [
-        ArmView(arm, int(n), total / n if n else None)
-        for arm, (n, total) in zip(cursor.lineup.arms, moments, strict=True)
-    ]
+    """What can be said of each arm without a policy."""
+    arms = zip(cursor.lineup.arms, cursor.counts().tolist(), cursor.totals().tolist(), strict=True)
+    return [ArmView(arm=arm, n=n, mean=total / n if n else None) for arm, n, total in arms]
 
 
-def _by_policy(run: Run, before: RunCursor, excluded: str | None) -> Explanation:
-    cursor = before.twin()
-    action = cursor.next_action(excluded)
-    policy, sheet, step = cursor.lineup.policy, cursor.sheet, before.step
+def _by_policy(run: Run, cursor: RunCursor, excluded: list[int]) -> Explanation:
+    """The decision that the cursor's policy makes next."""
+    policy = cursor.lineup.policy
     assert policy
-    sheet.seen[1 + ARM_VARIABLES.index("pulls"), action] -= 1  # as it was before this decision
-    warming = sheet.survey["warming"][0] != SETTLED
-    sheet.values[:, warming | (sheet.seen[SCORED] == 0)] = np.nan
-    scores = sheet.values[SCORE].copy()
-    u = _draws(cursor.rule, sheet, cursor.luck, step, scores)
-    terms = terms_on(sheet, policy)
-    seen = {name: row for name, row in zip(ARM_VARIABLES, sheet.seen[1:], strict=True) if policy.reads(name)}
-    pairs = (
-        list(zip(sheet.values[SCORE].tolist(), sheet.values[SECOND].tolist(), strict=True)) if policy.posterior else []
-    )
-    arms = [
-        attrs.evolve(
-            view,
-            score=_known(scores[each]),
-            probability=float(sheet.probabilities[each]),
-            terms={name: _known(values[each]) for name, values in terms.items()},
-            seen={name: float(values[each]) for name, values in seen.items()},
-            posterior=pairs[each] if pairs and not math.isnan(scores[each]) else None,
-            offered=bool(sheet.offered[each]),
-        )
-        for each, view in enumerate(_counts(before))
-    ]
-    explore = _known(np.fmax.reduce(sheet.values[EXPLORE]))
-    reason, sentence = _why(policy, arms, arms[action], bool(warming), explore or 0)
-    clock = (before.state.clock["t"][0], step, sheet.offered.sum(), cursor.spec.horizon or 0)
-    variables = {name: float(value) for name, value in zip(RUN_VARIABLES, clock, strict=True) if policy.reads(name)}
+    choice = cursor.choice(excluded)
+    read = [name for name in choice.arm_variables if policy.reads(name)]
+    arms = [_with_choice(view, choice, action, read) for action, view in enumerate(_counts(cursor))]
+    chosen = arms[choice.action]
+    reason, sentence = _why(policy, arms, chosen, choice)
+    variables = {name: value for name, value in choice.run_variables.items() if policy.reads(name)}
     variables |= {name: param.default for name, param in policy.params.items()}
-    arm = arms[action].arm
-    about = (policy.name, policy.select, policy.formula, policy.terms, variables, explore)
-    return Explanation(run.run, step, arm, reason, sentence, arms, arm, *about, draw=None if warming else u)
+    return Explanation(
+        run=run.run,
+        step=cursor.step,
+        chosen=chosen.arm,
+        reason=reason,
+        sentence=sentence,
+        arms=arms,
+        derived=chosen.arm,
+        policy=policy.name,
+        select=policy.select,
+        formula=policy.formula,
+        terms=policy.terms,
+        variables=variables,
+        explore=choice.explore,
+        draw=choice.uniform,
+    )
 
 
-def _why(policy: Policy, arms: list[ArmView], chosen: ArmView, warming: bool, explore: float) -> tuple[str, str]:
+def _with_choice(view: ArmView, choice: ChoiceDetails, action: int, variables: list[str]) -> ArmView:
+    """Add an arm's part in the choice to its counts. An arm that was not scored shows no score and no terms."""
+    score = posterior = None
+    terms: dict[str, float | None] = dict.fromkeys(choice.terms)
+    if choice.scored[action]:
+        scores = choice.scores if choice.posterior_draws is None else choice.posterior_draws
+        score = _known(scores[action])
+        terms = {name: _known(values[action]) for name, values in choice.terms.items()}
+        if choice.posterior:
+            first, second = choice.posterior
+            posterior = (float(first[action]), float(second[action]))
+    return attrs.evolve(
+        view,
+        score=score,
+        probability=float(choice.probabilities[action]),
+        terms=terms,
+        seen={name: float(choice.arm_variables[name][action]) for name in variables},
+        posterior=posterior,
+        offered=bool(choice.offered[action]),
+    )
+
+
+def _why(policy: Policy, arms: list[ArmView], chosen: ArmView, choice: ChoiceDetails) -> tuple[str, str]:
+    """The reason for a choice, as a word and as a sentence."""
     arm, chance = f"arm {chosen.arm}", f"probability {chosen.probability:.4g}"
-    if warming:
+    if choice.warmup:
         first = f"{policy.setting(policy.warmup):g} decision(s)"
         return "warm-up", f"Warm-up: each arm gets {first} first, and {arm} had the fewest."
     if chosen.score is None:
@@ -157,23 +177,15 @@ def _why(policy: Policy, arms: list[ArmView], chosen: ArmView, warming: bool, ex
         return "sampled", f"Sampled in proportion to exp(score): {arm} had {chance}."
     best = max(view.score for view in arms if view.score is not None)
     if chosen.score < best:
-        return "explored", f"Explored: a share {explore:.4g} goes to all arms evenly, and the draw fell on {arm}."
+        share = choice.explore or 0
+        return "explored", f"Explored: a share {share:.4g} goes to all arms evenly, and the draw fell on {arm}."
     if policy.select == "sample":
         return "sampled", f"Sampled: {arm} had the best posterior draw, {best:.6g}; beforehand it had {chance}."
-    if (tied := sum(view.score == best for view in arms)) > 1:
+    tied = sum(view.score == best for view in arms)
+    if tied > 1:
         return "tie broken", f"Tie broken: {tied} arms shared the best score, {best:.6g}, and the draw fell on {arm}."
     return "best score", f"Best score: {arm} scored {best:.6g}, more than any other."
 
 
 def _known(value: float) -> float | None:
     return None if math.isnan(value) else float(value)
-
-
-@compiled
-def _draws(rule: Rule, sheet: Sheet, luck: tuple[Stream, int], step: int, scores: Array) -> float:
-    """The step's uniform draw. Under a posterior, each arm's draw takes the place of its score."""
-    stream = draw(stream_of(luck[0], luck[1], CHOICES), step)
-    for action in range(len(scores) if rule.select >= BETA else 0):
-        if not math.isnan(scores[action]):
-            scores[action] = posterior_draw(rule, stream, action, scores[action], sheet.values[SECOND, action])
-    return uniform(draw(stream, 0))

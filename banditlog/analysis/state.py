@@ -6,12 +6,12 @@ from itertools import chain
 import attrs
 import numpy as np
 
-from banditlog.engine.pure import variances
+from banditlog.engine.quadrature import chances_of_best
 from banditlog.errors import TamperedError
 from banditlog.events import Array
 from banditlog.history.reader import check_step, place_of, stretches
 from banditlog.spec.run import RunSpec
-from banditlog.stats.arm_means import arm_interval, chances_of_best, normal_interval
+from banditlog.stats.arm_means import arm_interval, normal_interval
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -47,57 +47,70 @@ def state_at(store: Store, run: Run, step: int | None = None) -> list[ArmState]:
         raise TamperedError(
             f"the events of run {run.run} near step {step} do not match their seal; see 'banditlog audit'"
         )
-    spec, lineup, arms = cursor.spec, cursor.lineup, cursor.state.arms
-    n, total, variance = arms["lifetime"]["n"], arms["lifetime"]["total"], variances(cursor.state)
-    pending, retired = arms["pulls"] - n, np.array([name in lineup.retired for name in lineup.arms])
+    spec, lineup = cursor.spec, cursor.lineup
+    n, total, variance = cursor.counts().astype(float), cursor.totals(), cursor.variances()
+    pending = cursor.pulls() - n
+    in_use = np.array([name not in lineup.retired for name in lineup.arms])
     p_best = np.full(len(n), np.nan)
-    p_best[~retired] = _chances(spec, n[~retired], total[~retired], variance[~retired])
+    p_best[in_use] = _chances(spec, n[in_use], total[in_use], variance[in_use])
+    low, high = _intervals(spec, n, total, pending)
     caution = " ".join(_cautions(store, run, spec, cursor.seq, int(pending.sum()))) or None
-    doubts = np.column_stack([*_intervals(spec, n, total, pending), p_best]).tolist()
     return [
         ArmState(
-            name,
-            int(n[action]),
-            float(total[action] / n[action]) if n[action] else None,
-            math.sqrt(variance[action]) if n[action] else None,
-            int(pending[action]),
-            bool(retired[action]),
-            *(None if math.isnan(value) else value for value in doubts[action]),
+            arm=name,
+            n=int(n[action]),
+            mean=float(total[action] / n[action]) if n[action] else None,
+            sd=math.sqrt(variance[action]) if n[action] else None,
+            pending=int(pending[action]),
+            retired=not in_use[action],
+            low=_known(low[action]),
+            high=_known(high[action]),
+            p_best=_known(p_best[action]),
             caution=caution,
-        )  # type: ignore[misc]
+        )
         for action, name in enumerate(lineup.arms)
     ]
 
 
+def _known(value: float) -> float | None:
+    return None if math.isnan(value) else float(value)
+
+
 def _intervals(spec: RunSpec, n: Array, total: Array, pending: Array) -> tuple[Array, Array]:
-    world = spec.environment
-    if world and world.kind == "gaussian":
-        return normal_interval(n, total, np.array(world.sd))
-    if world:
-        low, high = arm_interval(n * world.trials, total)
-        return low * world.trials, high * world.trials
-    if not (ends := spec.reward_range):
-        return n * np.nan, n * np.nan
-    # Good news often comes sooner than bad, so each end assumes the worst of the rewards that have not come.
-    low, high = arm_interval(n + pending, total + np.outer(ends, pending), ends)
-    return low[0], high[1]
+    """The low and high ends for each arm, which are NaN if the rewards have no range."""
+    environment = spec.environment
+    if environment and environment.kind == "gaussian":
+        return normal_interval(n, total, np.array(environment.sd))
+    if environment:
+        low, high = arm_interval(n * environment.trials, total)
+        return low * environment.trials, high * environment.trials
+    if not spec.reward_range:
+        return np.full(len(n), np.nan), np.full(len(n), np.nan)
+    # A click is reported at once, but a non-click only when the wait ends. So the low end assumes that every pending
+    # reward will be the least possible, and the high end that it will be the greatest.
+    least, greatest = spec.reward_range
+    totals = np.array([total + least * pending, total + greatest * pending])
+    (low, _), (_, high) = arm_interval(n + pending, totals, spec.reward_range)
+    return low, high
 
 
 def _chances(spec: RunSpec, n: Array, total: Array, variance: Array) -> Array:
     """From flat priors: Beta posteriors for rewards that count successes, and normal ones for other rewards."""
-    world, mean = spec.environment, total / np.maximum(n, 1)
-    if world and world.kind == "gaussian" and n.all():
-        return chances_of_best(False, mean, np.maximum(np.array(world.sd) / np.sqrt(n), 1e-100))
+    environment, mean = spec.environment, total / np.maximum(n, 1)
+    if environment and environment.kind == "gaussian" and n.all():
+        return chances_of_best("normal", mean, np.maximum(np.array(environment.sd) / np.sqrt(n), 1e-100))
     if not spec.reward_range:
-        return n * np.nan
-    if world:
-        return chances_of_best(True, 1 + total, 1 + n * world.trials - total)
+        return np.full(len(n), np.nan)
+    if environment:
+        return chances_of_best("beta", 1 + total, 1 + n * environment.trials - total)
     low, high = spec.reward_range
-    share = np.clip((mean - low) / (high - low), 0, 1) * (n > 0)
-    if np.allclose(variance / (high - low) ** 2, share * (1 - share), rtol=1e-6, atol=1e-15):  # all at the two ends
-        return chances_of_best(True, 1 + n * share, 1 + n * (1 - share))
-    spread = np.sqrt(n * variance / (high - low) ** 2 + 1 / 12) / (n + 1)  # with one made-up reward from anywhere
-    return chances_of_best(False, np.where(n > 0, share, 0.5), spread)
+    share = np.where(n > 0, np.clip((mean - low) / (high - low), 0, 1), 0)
+    all_at_the_ends = np.allclose(variance / (high - low) ** 2, share * (1 - share), rtol=1e-6, atol=1e-15)
+    if all_at_the_ends:
+        return chances_of_best("beta", 1 + n * share, 1 + n * (1 - share))
+    # One made-up reward, uniform over the range, keeps the spread above 0. Its variance is 1/12.
+    spread = np.sqrt(n * variance / (high - low) ** 2 + 1 / 12) / (n + 1)
+    return chances_of_best("normal", np.where(n > 0, share, 0.5), spread)
 
 
 def _cautions(store: Store, run: Run, spec: RunSpec, seq: int, pending: int) -> list[str]:

@@ -2,13 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from banditlog.analysis.compare import student
 from tests.samples import experiment
-
-
-@pytest.mark.parametrize("freedom", [1, 2, 3, 9, 40, 41, 1000, 10**6])
-def test_students_quantile_is_scipys(freedom):
-    assert student(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=1e-6)
 
 
 def test_the_figures_are_those_of_the_pulls(log):
