@@ -1,36 +1,49 @@
 """Importance-weighted estimates for a policy that does not learn."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from banditlog.compiling.decorators import compiled
 from banditlog.errors import BanditlogError
 from banditlog.events import Array
 from banditlog.history.contexts import Contexts
 from banditlog.history.evidence import Rows
-from banditlog.rescore.scores import HeavyRow, Score, Terms
-from banditlog.rescore.targets import Fixed
-from banditlog.stats.betting import Bracket
+from banditlog.rescore.scores import HeavyRow, Score, Settings
+from banditlog.rescore.targets import FixedPolicy
+from banditlog.stats.betting import BettingInterval
+from banditlog.stats.doubly_robust import DoublyRobust
 
-HEAVIEST = 3
+HEAVIEST = 3  # rows that a score names
 
 
-class Weighing:
+class WeightedRow(NamedTuple):
+    weight: float
+    step: int
+    action: int
+    propensity: float
+
+
+class ImportanceEstimator:
     """The running sums for one fixed target. Rewards are scaled to [0, 1], and each row counts by its size."""
 
-    def __init__(self, target: Fixed, terms: Terms) -> None:
-        self.target, self.terms = target, terms
-        self.count = self.unoffered = self.unrewarded = self.blind = 0  # blind rows have no propensity
+    def __init__(self, target: FixedPolicy, settings: Settings) -> None:
+        self.target, self.settings = target, settings
+        # Counts of rows. Those in which none of the target's arms was on offer are in no other count or sum.
+        self.count = self.unoffered = self.unrewarded = self.without_propensity = 0
+        # Sums over all rows: of sizes, weights and squared weights, and of the choices that the logger could not make.
         self.size = self.weight = self.squares = self.unsupported = 0.0
-        self.rewarded_size = self.rewarded_weight = self.logged = self.earned = self.robust = 0.0
-        self.certain = True  # every propensity was 1
-        self.model = np.zeros((2, len(terms.arms)))  # each arm's count and total
-        self.heaviest: list[tuple[float, int, int, float]] = []
-        capped = terms.spec.source != "imported" or terms.floor is not None
-        self.value, self.difference = Bracket(capped), Bracket(capped, shift=1)
+        # Sums over the rows with a reward: of sizes and weights, and of rewards by size and by weight.
+        self.rewarded_size = self.rewarded_weight = self.logged = self.earned = 0.0
+        self.deterministic = True  # whether every propensity was 1
+        self.doubly_robust = DoublyRobust(len(settings.arms))
+        self.heaviest: list[WeightedRow] = []
+        capped = settings.logger_known or settings.floor is not None
+        self.value = BettingInterval(capped)
+        self.difference = BettingInterval(capped, shift=1)
 
     def add(self, rows: Rows, contexts: Contexts) -> None:
+        # `chance` is the target's probability of each logged arm, and `shares` has its probabilities of all arms.
         if self.target.column is None:
             shares = self.target.shares(rows.offers)
             playable = np.flatnonzero(shares.sum(axis=1)[rows.offer])
@@ -39,38 +52,52 @@ class Weighing:
             chance = shares[rows.offer, rows.action]
         else:
             shares, chance = None, contexts.numbers(self.target.column)
-            for row in np.flatnonzero((chance < 0) | (chance > 1))[:1]:
-                raise BanditlogError(f"step {rows.step[row]}: {self.target.name} is not from 0 to 1")
+            invalid = (chance < 0) | (chance > 1)
+            if invalid.any():
+                step = rows.step[invalid.argmax()]
+                raise BanditlogError(f"step {step}: {self.target.name} is not from 0 to 1", code="invalid-probability")
         if not len(rows):
             return
-        unit, known = (rows.reward - self.terms.bottom) / self.terms.span, ~np.isnan(rows.reward)
-        self.count, self.unrewarded = self.count + len(rows), self.unrewarded + int(np.count_nonzero(~known))
-        self.blind += int(np.count_nonzero(~(rows.propensity > 0)))
+        unit = (rows.reward - self.settings.bottom) / self.settings.span
+        rewarded = ~np.isnan(rows.reward)
+        self.count += len(rows)
+        self.unrewarded += int(np.count_nonzero(~rewarded))
+        self.without_propensity += int(np.count_nonzero(~(rows.propensity > 0)))
         self.size += rows.size.sum()
-        self.rewarded_size += rows.size.sum(where=known)
-        self.logged += (rows.size * unit).sum(where=known)
-        if self.blind:
+        self.rewarded_size += rows.size.sum(where=rewarded)
+        self.logged += (rows.size * unit).sum(where=rewarded)
+        if self.without_propensity:
             return
         weight = rows.size * chance / np.maximum(rows.propensity, 1e-100)
-        self.weight, self.squares = self.weight + weight.sum(), self.squares + np.square(weight).sum()
-        self.rewarded_weight += weight.sum(where=known)
-        self.earned += (weight * unit).sum(where=known)
-        self.certain &= bool((rows.propensity == 1).all())
+        self.weight += weight.sum()
+        self.squares += np.square(weight).sum()
+        self.rewarded_weight += weight.sum(where=rewarded)
+        self.earned += (weight * unit).sum(where=rewarded)
+        self.deterministic &= bool((rows.propensity == 1).all())
         self._note_heaviest(rows, weight)
         if shares is not None:
-            self.robust += _doubly_robust(self.model, shares, rows.offer, rows.action, unit, weight, rows.size)
+            self.doubly_robust.add(
+                shares=shares, offer=rows.offer, action=rows.action, reward=unit, weight=weight, size=rows.size
+            )
         cap = self._overlap(rows, shares, chance)
-        if self.terms.reward_range:
-            self._bet(rows.size, weight, unit, cap)
+        if self.settings.reward_range:
+            self._bet(size=rows.size, weight=weight, unit=unit, cap=cap)
 
     def _note_heaviest(self, rows: Rows, weight: Array) -> None:
         left = weight.copy()
         for _ in range(HEAVIEST):
-            if left[row := left.argmax()] > 0:
-                found = (float(left[row]), int(rows.step[row]), int(rows.action[row]), float(rows.propensity[row]))
-                self.heaviest.append(found)
+            row = left.argmax()
+            if left[row] > 0:
+                self.heaviest.append(
+                    WeightedRow(
+                        weight=float(left[row]),
+                        step=int(rows.step[row]),
+                        action=int(rows.action[row]),
+                        propensity=float(rows.propensity[row]),
+                    )
+                )
             left[row] = 0
-        self.heaviest = sorted(self.heaviest, key=lambda each: -each[0])[:HEAVIEST]
+        self.heaviest = sorted(self.heaviest, key=lambda row: -row.weight)[:HEAVIEST]
 
     def _overlap(self, rows: Rows, shares: Array | None, chance: Array) -> float:
         """Count the choices that the logger could not have made, and return the most that a weight could have been."""
@@ -81,74 +108,60 @@ class Weighing:
                 return float(np.nanmax(wanted / rows.probabilities))
         self.unsupported += (rows.size * (1 - chance)).sum(where=rows.propensity == 1)
         most = 1.0 if shares is None else shares.max()
-        if self.unsupported or not self.terms.floor:
+        if self.unsupported or not self.settings.floor:
             return math.inf
-        return float(rows.size.max() * most / self.terms.floor)
+        return float(rows.size.max() * most / self.settings.floor)
 
     def _bet(self, size: Array, weight: Array, unit: Array, cap: float) -> None:
         """A missing reward counts as whichever of 0 and 1 is worse for each bound."""
         gain, loss = np.fmax(unit, 0), np.fmax(1 - unit, 0)
-        missing = np.isnan(unit)
-        lesser, greater = (missing * pick(weight, size) if self.unrewarded else 0 for pick in (np.minimum, np.maximum))
-        self.value.add(weight * gain, weight * loss, weight * (1 - loss), cap)
+        self.value.add(under=weight * gain, mirrored=weight * loss, over=weight * (1 - loss), cap=cap)
         lead = weight * gain + size * loss  # its mean is 1 plus the target's lead over the logger
-        self.difference.add(lead + lesser, weight * loss + size * gain + lesser, lead + greater, max(cap, size.max()))
+        lag = weight * loss + size * gain  # its mean is 1 minus that lead
+        least_lead = most_lead = lead
+        if self.unrewarded:
+            missing = np.isnan(unit)
+            least = np.where(missing, np.minimum(weight, size), 0)
+            most = np.where(missing, np.maximum(weight, size), 0)
+            least_lead, most_lead, lag = lead + least, lead + most, lag + least
+        self.difference.add(under=least_lead, mirrored=lag, over=most_lead, cap=max(cap, size.max()))
 
     def unseen(self) -> Array:
         """The target's weight on each arm that never had a reward."""
-        return np.zeros(0) if self.target.weights is None else self.target.weights * (self.model[0] == 0)
+        if self.target.weights is None:
+            return np.zeros(0)
+        return np.where(self.doubly_robust.arm_counts == 0, self.target.weights, 0)
 
     def figures(self) -> dict[str, float]:
         """The fields of a score that can be computed."""
-        terms = self.terms
+        settings = self.settings
         if not self.rewarded_size:
             return {}
-        found = {"logged": terms.reward(self.logged / self.rewarded_size)}
-        if self.blind:
+        found = {"logged": settings.reward(self.logged / self.rewarded_size)}
+        if self.without_propensity:
             return found
         found |= {
-            "ips": (terms.bottom * self.rewarded_weight + terms.span * self.earned) / self.rewarded_size,
+            "ips": (settings.bottom * self.rewarded_weight + settings.span * self.earned) / self.rewarded_size,
             "ess": self.weight**2 / self.squares if self.squares else 0,
             "mean_weight": self.weight / self.size,
             "unsupported": self.unsupported / self.size,
         }
         if self.rewarded_weight:
-            found["snips"] = terms.reward(self.earned / self.rewarded_weight)
+            found["snips"] = settings.reward(self.earned / self.rewarded_weight)
         if self.target.column is None:
-            found["dr"] = terms.reward(self.robust / self.rewarded_size)
-        if terms.reward_range:
-            found["low"], found["high"] = map(terms.reward, self.value.interval(self.size, terms.alpha))
-            low, high = self.difference.interval(self.size, terms.alpha)
-            found |= {"difference_low": low * terms.span, "difference_high": high * terms.span}
+            found["dr"] = settings.reward(self.doubly_robust.total / self.rewarded_size)
+        if settings.reward_range:
+            found["low"], found["high"] = map(settings.reward, self.value.interval(self.size, settings.alpha))
+            low, high = self.difference.interval(self.size, settings.alpha)
+            found |= {"difference_low": low * settings.span, "difference_high": high * settings.span}
         return {name: float(value) for name, value in found.items()}
 
     def score(self) -> Score:
         """The figures, as yet without an estimate or a verdict."""
-        heaviest = tuple(
-            HeavyRow(step, self.terms.arms[action], propensity, float(weight / self.weight))
-            for weight, step, action, propensity in self.heaviest * (not self.blind)
-        )
-        return Score(policy=self.target.name, scored=self.count, heaviest=heaviest, **self.figures())  # type: ignore[arg-type]
-
-
-@compiled
-def _doubly_robust(
-    model: Array, shares: Array, offer: Array, action: Array, reward: Array, weight: Array, size: Array
-) -> float:
-    """The sum of Dudik, Langford and Li's (2011) scores. The model scores each row before it learns from it."""
-    counts, totals = model[0], model[1]
-    found, direct, offered = 0.0, 0.0, -1
-    for row in range(len(action)):
-        if math.isnan(reward[row]):
-            continue
-        if offer[row] != offered:
-            direct, offered = 0.0, offer[row]
-            for each in range(len(counts)):
-                direct += shares[offered, each] * (totals[each] + 0.5) / (counts[each] + 1)
-        arm = action[row]
-        guess = (totals[arm] + 0.5) / (counts[arm] + 1)
-        found += size[row] * direct + weight[row] * (reward[row] - guess)
-        counts[arm] += 1
-        totals[arm] += reward[row]
-        direct += shares[offered, arm] * ((totals[arm] + 0.5) / (counts[arm] + 1) - guess)
-    return found
+        heaviest = []
+        if not self.without_propensity:
+            for row in self.heaviest:
+                arm, share = self.settings.arms[row.action], float(row.weight / self.weight)
+                heaviest.append(HeavyRow(step=row.step, arm=arm, propensity=row.propensity, share=share))
+        figures = self.figures()
+        return Score(policy=self.target.name, scored=self.count, heaviest=tuple(heaviest), **figures)  # type: ignore[arg-type]

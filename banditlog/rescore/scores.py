@@ -6,7 +6,7 @@ from banditlog.spec.run import RunSpec
 
 
 @attrs.frozen
-class Terms:
+class Settings:
     """What every estimate of one call shares. `alpha` is each policy's part of the 5%."""
 
     spec: RunSpec
@@ -15,6 +15,11 @@ class Terms:
     floor: float | None
     horizon: int
     alpha: float
+
+    @property
+    def logger_known(self) -> bool:
+        """Whether the run has its policy, and so every arm's probability at every decision."""
+        return self.spec.policy is not None
 
     @property
     def bottom(self) -> float:

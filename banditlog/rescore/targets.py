@@ -12,7 +12,7 @@ from banditlog.spec.policy import Policy
 
 
 @attrs.frozen(eq=False)
-class Fixed:
+class FixedPolicy:
     """A policy that does not learn: `weights` for the arms, or a context `column` with its chance of the logged arm."""
 
     name: str
@@ -26,25 +26,27 @@ class Fixed:
         return offered / np.where(total > 0, total, 1)  # type: ignore[no-any-return]
 
 
-def target_of(given: Any, arms: tuple[str, ...]) -> Fixed | Policy:
+def target_of(given: Any, arms: tuple[str, ...]) -> FixedPolicy | Policy:
     """Read `uniform`, `always:ARM`, `weights:a=0.2,b=0.8` or `column:NAME`. Anything else is a policy that learns."""
     kind, colon, rest = given.partition(":") if isinstance(given, str) else ("", "", "")
     match kind.strip().lower():
         case "uniform" if not colon:
-            return Fixed("uniform", np.full(len(arms), 1 / len(arms)))
+            return FixedPolicy("uniform", np.full(len(arms), 1 / len(arms)))
         case "always":
-            return Fixed(given, 1.0 * (np.arange(len(arms)) == _action(given, rest, arms)))
+            weights = np.zeros(len(arms))
+            weights[_action(given, rest, arms)] = 1
+            return FixedPolicy(given, weights)
         case "weights":
-            return Fixed(given, _weights(given, rest, arms))
+            return FixedPolicy(given, _weights(given, rest, arms))
         case "column":
-            return Fixed(given, column=rest)
+            return FixedPolicy(given, column=rest)
     return load_policy(given)
 
 
 def _action(given: str, name: str, arms: tuple[str, ...]) -> int:
     name = name if name in arms else name.strip()
     if name not in arms:
-        raise SpecError(f"{brief(given)}: {unknown('arm', name, arms)}")
+        raise SpecError(f"{brief(given)}: {unknown('arm', name, arms)}", code="unknown-arm")
     return arms.index(name)
 
 
@@ -58,9 +60,11 @@ def _weights(given: str, pairs: str, arms: tuple[str, ...]) -> Array:
             weight = np.nan
         if not 0 <= weight <= 1:
             raise SpecError(f"{brief(given)}: write each as arm=probability, as in weights:a=0.2,b=0.8")
-        if weights[action := _action(given, name, arms)] >= 0:
+        action = _action(given, name, arms)
+        if not np.isnan(weights[action]):
             raise SpecError(f"{brief(given)}: names arm {arms[action]!r} twice")
         weights[action] = weight
-    if abs((total := np.nansum(weights)) - 1) > 0.0101:  # three times 0.33 will do
+    total = np.nansum(weights)
+    if abs(total - 1) > 0.0101:  # three times 0.33 will do
         raise SpecError(f"{brief(given)}: the probabilities add up to {total:g}, not 1")
     return np.nan_to_num(weights) / total  # type: ignore[no-any-return]

@@ -91,7 +91,7 @@ def test_a_reward_formula_reads_the_context_and_needs_its_own_range(log):
     assert score.low < 0.1 < score.high
     [unbounded] = log.rescore(run, "always:c", reward="reward - cost")
     assert (unbounded.estimate, unbounded.low, unbounded.snips) == (None, None, pytest.approx(score.snips))
-    assert "--reward-range" in unbounded.verdict
+    assert "`reward_range`" in unbounded.verdict
 
 
 def test_each_group_is_scored_as_if_it_were_the_whole_log(log):
@@ -120,7 +120,7 @@ def test_a_declared_floor_pulls_the_upper_end_down(log):
     table = columns(10_000)
     run = log.import_data(table | {"reward": table["reward"] * (np.arange(10_000) % 50 == 0)}).run
     [loose], [tight] = log.rescore(run, "uniform"), log.rescore(run, "uniform", floor=0.1)
-    assert "--floor" in loose.verdict
+    assert "`floor`" in loose.verdict
     assert loose.low == tight.low < 0.01 < tight.high < loose.high / 2
 
 
@@ -199,7 +199,7 @@ def test_rewards_without_a_range_keep_their_point_estimates(log):
     run = log.import_data(table | {"reward": 2.5 * table["reward"]}).run
     [score], [declared] = log.rescore(run, "uniform"), log.rescore(run, "uniform", reward_range=(0, 2.5))
     assert (score.estimate, score.high, score.snips) == (None, None, pytest.approx(declared.estimate))
-    assert "--reward-range" in score.verdict
+    assert "`reward_range`" in score.verdict
 
 
 @pytest.mark.parametrize("missing", [100, 1000])
@@ -278,11 +278,11 @@ def test_a_run_without_decisions_cannot_tell(log):
         ("weights:a=nan,b=1", {}, "arm=probability"),
         ("weights:a=0.5,a=0.5", {}, "twice"),
         ("column:cots", {}, "did you mean 'cost'"),
-        ("column:cost", {}, "step 2: column:cost is 2, not from 0 to 1"),
+        ("column:cost", {}, "step 2: column:cost is not from 0 to 1"),
         ("thomson", {}, "did you mean 'thompson'"),
         ("uniform", {"by": "cots"}, "did you mean 'cost'"),
         ("uniform", {"by": "cost"}, "over 1,000 values"),
-        ("uniform", {"reward": "reward - device"}, "step 0: context column 'device' is 'phone', not a number"),
+        ("uniform", {"reward": "reward - device"}, "step 0: context column 'device' is not a number"),
         ("uniform", {"reward": "__import__('os')"}, "unknown function"),
         ("uniform", {"reward": "best(reward)"}, "unknown function"),
         ("uniform", {"reward": "1 / cost"}, "step 0: the reward formula gives inf"),
@@ -381,8 +381,9 @@ def test_a_lost_reward_is_named_by_its_step_with_the_remedy(log):
     live = log.start("x", policy="uniform", arms=2, wait=None)
     live.reward_many({made.key: 1 for made in live.decide_many(list("abcde")) if made.key != "c"})
     [score] = log.rescore("x", "uniform")
-    assert "Step 2 still awaits its reward ('banditlog events 1 --from 2 --limit 1' shows its key)" in score.verdict
-    assert "'banditlog reward'" in score.verdict and "--wait" in score.verdict
+    where = "'banditlog events 1' with `first=2` and `limit=1` shows its key"
+    assert f"Step 2 still awaits its reward ({where})" in score.verdict
+    assert "'banditlog reward'" in score.verdict and "`wait`" in score.verdict
     live.reward("c", 0)
     assert log.rescore("x", "uniform")[0].scored == 5
 

@@ -53,7 +53,7 @@ def test_the_same_luck_is_the_run_that_the_learner_makes_itself(log):
 def test_an_uneven_import_is_replayed_only_under_a_declared_floor(log):
     run = imported(log, [0.6, 0.3, 0.1])
     [refused], [score] = log.rescore(run, "thompson"), log.rescore(run, "thompson", floor=0.1)
-    assert (refused.estimate, refused.kept) == (None, None) and "--floor" in refused.verdict
+    assert (refused.estimate, refused.kept) == (None, None) and "`floor`" in refused.verdict
     assert score.kept == pytest.approx(600, rel=0.15) and score.estimate > 0.6
 
 
@@ -61,7 +61,7 @@ def test_a_learner_gets_only_the_arms_on_offer(log):
     live = log.start("x", policy="epsilon-greedy:epsilon=0.6", arms=["a", "b", "c"], wait=None, seed=0)
     for count in (2, 2000):
         live.reward_many({made.key: made.arm == "b" for made in live.decide_many(count, exclude=["c"])})
-    assert "--floor" in log.rescore("x", "ucb1")[0].verdict
+    assert "`floor`" in log.rescore("x", "ucb1")[0].verdict
     [score] = log.rescore("x", "greedy", floor=0.3, horizon=10)
     assert score.estimate == pytest.approx(0.9)
 
@@ -69,7 +69,7 @@ def test_a_learner_gets_only_the_arms_on_offer(log):
 def test_too_few_events_for_an_episode_give_no_estimate(log):
     [score] = log.rescore(imported(log, [1 / 3] * 3), "thompson", horizon=5000)
     assert (score.estimate, score.low, score.episodes) == (None, None, 0)
-    assert "shorter --horizon" in score.verdict
+    assert "shorter `horizon`" in score.verdict
 
 
 def test_a_drifting_simulation_is_not_replayed(log):
@@ -81,7 +81,7 @@ def test_a_learner_learns_from_the_reward_formula(log):
     run = imported(log, [1 / 3] * 3)
     [score] = log.rescore(run, "thompson", reward="10 * (action == 0)", reward_range=(0, 10))
     assert score.estimate > 9
-    assert "--reward-range" in log.rescore(run, "thompson", reward="10 * (action == 0)")[0].verdict
+    assert "`reward_range`" in log.rescore(run, "thompson", reward="10 * (action == 0)")[0].verdict
 
 
 def test_a_nan_score_is_named(log):
