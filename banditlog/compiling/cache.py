@@ -22,7 +22,7 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 
 # Every file whose functions or constants are compiled in. A change to any of them compiles everything again.
-COMPILED_SOURCES = ("engine/*.py", "compiling/*.py", "stats/*.py", "rescore/*.py", "analysis/*.py", "events.py")
+COMPILED_SOURCES = ("engine/*.py", "compiling/*.py", "stats/*.py", "store/formats/*.py", "events.py")
 CHECKSUM_BYTES = 32
 
 

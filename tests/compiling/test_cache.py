@@ -159,9 +159,9 @@ def test_the_version_covers_all_that_is_compiled_in_but_not_the_command_line():
             if any(word in ast.unparse(each) for each in function.decorator_list for word in ("compiled", "inlined")):
                 names = {node.id for line in function.body for node in ast.walk(line) if isinstance(node, ast.Name)}
                 needed |= {path, *(ROOT / f"{homes[name].replace('.', '/')}.py" for name in names & homes.keys())}
-    assert ROOT / "banditlog/analysis/bounds.py" in needed
+    assert ROOT / "banditlog/stats/betting.py" in needed
     assert needed <= covered
-    assert not any("cli" in path.relative_to(ROOT).parts for path in covered)
+    assert not any({"cli", "analysis", "rescore"} & set(path.relative_to(ROOT).parts) for path in covered)
 
 
 def test_a_formula_that_the_process_has_does_not_wait_for_a_compilation():
