@@ -104,7 +104,7 @@ class Events:
     def offers(self) -> Iterator[Offer]:
         """Cut where the excluded arms change, and around each change."""
         excluded, changes = self.notes.excluded, self.notes.change
-        if excluded is None and changes is None:
+        if not excluded and not changes:
             yield Offer(0, len(self))
             return
         start = 0

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -25,7 +24,6 @@ from banditlog.importing.parquet import METADATA
 from banditlog.importing.source import suffix_of
 from banditlog.importing.times import UTC
 from banditlog.progress import Progress
-from banditlog.spec.lineup import Lineup
 from banditlog.spec.reading import CheckedValue
 from banditlog.store import changes, outputs, runs
 from banditlog.store.connection import Store

@@ -295,7 +295,16 @@ class Log:
         """
         from banditlog.live.starting import live_spec, start
 
-        spec = live_spec(name, policy=policy, arms=arms, wait=wait, reward_range=reward_range, default_reward=default_reward, seed=seed, horizon=horizon)
+        spec = live_spec(
+            name,
+            policy=policy,
+            arms=arms,
+            wait=wait,
+            reward_range=reward_range,
+            default_reward=default_reward,
+            seed=seed,
+            horizon=horizon,
+        )
         return self.live(start(self._writer, spec, any_seed=seed is None).run)
 
     def live(self, run: RunLike) -> LiveRun:

@@ -17,6 +17,7 @@ from click.testing import CliRunner
 
 from banditlog.cli import cli
 from tests import reference
+from tests.samples import titled_block
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -73,22 +74,9 @@ def test_the_generated_pages_are_current(name):
     assert (ROOT / "docs" / name).read_text() == reference.PAGES[name](), "run 'make docs'"
 
 
-def titled(page, title, folder):
-    [text] = [text for _, name, text in BLOCK.findall((ROOT / "docs" / page).read_text()) if name == title]
-    (folder / title).write_text(text)
-    return folder / title
-
-
-def test_the_standard_library_script_gives_the_digest_of_every_sort_of_run(tmp_path):
-    script, fixtures = titled("log.md", "digest.py", tmp_path), ROOT / "tests" / "fixtures"
-    (copy := tmp_path / "copy.db").write_bytes((fixtures / "format-1.db").read_bytes())
-    for run, _, digest in map(str.split, (fixtures / "format-1.anchor").read_text().splitlines()[1:-1]):
-        assert subprocess.check_output([sys.executable, "-I", "-S", script, copy, run], text=True).strip() == digest
-
-
 def test_the_web_handler_serves_decisions_and_takes_clicks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shop = runpy.run_path(titled("live.md", "shop.py", tmp_path))
+    shop = runpy.run_path(titled_block("live.md", "shop.py", tmp_path))
 
     def post(path):
         with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{server.server_port}{path}", b"") as answer:

@@ -8,10 +8,10 @@ import numpy as np
 
 from banditlog.errors import BanditlogError, TamperedError, unknown
 from banditlog.events import Array
-from banditlog.spec.curve import POINT, TALLY, curve_steps
+from banditlog.spec.curve import curve_steps
 from banditlog.spec.run import RunSpec
 from banditlog.stats.student import mean_interval
-from banditlog.store import runs
+from banditlog.store import results, runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run, RunLike
 
@@ -170,17 +170,11 @@ def _standing(name: str, group: list[Run], own: dict[int, float], leader: dict[i
 
 def curves_of(store: Store, group: Sequence[Run]) -> Curves:
     """The stored curves of finished simulations that share a spec, in the order of their numbers."""
-    spec, rows = runs.spec_of(store, group[0]), runs.result_rows(store, [run.run for run in group])
+    spec = runs.spec_of(store, group[0])
     if any(run.spec != group[0].spec or run.regret is None for run in group):
         raise BanditlogError("only finished simulations of one policy have curves together")
     steps = curve_steps(spec.horizon or 0)
-    curve_bytes = b"".join(curve for *_, curve, _ in rows)
-    tally_bytes = b"".join(tally for *_, tally in rows)
-    try:
-        points = np.frombuffer(curve_bytes, POINT).reshape(len(rows), len(steps))
-        tallies = np.frombuffer(tally_bytes, TALLY).reshape(len(rows), len(spec.arms))
-    except ValueError:
-        raise TamperedError("a stored curve is malformed; see 'banditlog audit'") from None
+    points, tallies = results.curves_and_tallies(store, [run.run for run in group], len(steps), len(spec.arms))
     return Curves(
         steps=steps,
         reward=points["reward"],

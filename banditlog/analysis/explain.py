@@ -9,7 +9,8 @@ from banditlog.engine.cursor import RunCursor
 from banditlog.engine.details import ChoiceDetails
 from banditlog.errors import TamperedError
 from banditlog.events import Kind, excluded_actions
-from banditlog.history.reader import check_step, place_of, stretches
+from banditlog.history.reader import check_step, read_events
+from banditlog.history.states import position_at
 from banditlog.spec.policy import Policy
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
@@ -67,12 +68,13 @@ class Explanation:
 def explain(store: Store, run: Run, step: int, other: Policy | None = None) -> Explanation:
     """What the decision at `step` saw, and beside it what `other` would have done with the same history."""
     check_step(run, step, run.pulls - 1)
-    cursor, sealed = place_of(store, run, step)
-    event = next(stretches(store, run, cursor.seq, cursor.seq + 1))
+    cursor, sealed = position_at(store, run, step)
+    event = next(read_events(store, run, cursor.seq, cursor.seq + 1))
     [(kind, action)] = event.numbers[["kind", "action"]].tolist()
     if action >= len(cursor.lineup.arms):
         raise TamperedError(f"step {step} of run {run.run} pulls an arm that the run does not have", event.start)
-    chosen, excluded = cursor.lineup.arms[action], event.notes[0][4] if event.notes else None
+    chosen = cursor.lineup.arms[action]
+    [excluded] = event.notes.excluded or [None]
     excluded_list = excluded_actions(excluded, len(cursor.lineup.arms))
     beside = _by_policy(run, _standing_in(store, run, cursor, other), excluded_list) if other else None
     if cursor.lineup.policy is None:
@@ -100,7 +102,7 @@ def _standing_in(store: Store, run: Run, cursor: RunCursor, policy: Policy) -> R
     if not policy.fold and not weighs:
         return cursor.twin(policy)
     other = RunCursor(cursor.spec, run.repetition, policy)
-    for part in stretches(store, run, 0, cursor.seq):
+    for part in read_events(store, run, 0, cursor.seq):
         if weighs:
             other.derive(part)  # unlike `fold`, this supplies the propensities that the log lacks
         else:

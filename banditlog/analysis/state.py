@@ -8,8 +8,9 @@ import numpy as np
 
 from banditlog.engine.quadrature import chances_of_best
 from banditlog.errors import TamperedError
-from banditlog.events import Array
-from banditlog.history.reader import check_step, place_of, stretches
+from banditlog.events import Array, Notes
+from banditlog.history.reader import check_step, read_events
+from banditlog.history.states import position_at
 from banditlog.spec.run import RunSpec
 from banditlog.stats.arm_means import arm_interval, normal_interval
 from banditlog.store.connection import Store
@@ -42,7 +43,7 @@ def state_at(store: Store, run: Run, step: int | None = None) -> list[ArmState]:
     """What the decision at `step` saw; without a step, the state now."""
     step = run.pulls if step is None else step
     check_step(run, step, run.pulls)
-    cursor, sealed = place_of(store, run, step)
+    cursor, sealed = position_at(store, run, step)
     if not sealed:
         raise TamperedError(
             f"the events of run {run.run} near step {step} do not match their seal; see 'banditlog audit'"
@@ -117,18 +118,22 @@ def _cautions(store: Store, run: Run, spec: RunSpec, seq: int, pending: int) -> 
     if spec.environment:
         drift = "The true means drift, so these figures mix the past with the present; see 'banditlog rescore'."
         return [] if spec.environment.stationary else [drift]
-    ends = chain(stretches(store, run, 0, min(seq, GLANCE)), stretches(store, run, max(GLANCE, seq - GLANCE), seq))
-    notes = (note for part in ends for note in part.notes)
+    ends = chain(read_events(store, run, 0, min(seq, GLANCE)), read_events(store, run, max(GLANCE, seq - GLANCE), seq))
     found = []
-    if any(excluded or (context and run.source == "imported") for _, _, _, context, excluded in notes):
+    if any(_may_confound(part.notes, spec) for part in ends):
         found.append(
             "An arm's own rewards may be confounded by context, if that decided where the arm was offered or chosen; "
-            f"'banditlog rescore {run.run} --policy always:ARM' corrects for it."
+            f"'banditlog rescore {run.run}' with `policy='always:ARM'` corrects for it."
         )
     if pending:
         found.append(
             f"Means and chances of being best leave out {pending:,} decision(s) without a reward; intervals do not."
         )
     if not spec.reward_range:
-        found.append("The rewards have no declared range, so there is no interval; declare one with --reward-range.")
+        found.append("The rewards have no declared range, so there is no interval; declare one with `reward_range`.")
     return found
+
+
+def _may_confound(notes: Notes, spec: RunSpec) -> bool:
+    """Our own policies never read a context, but another system's may have."""
+    return any(notes.excluded or ()) or (spec.policy is None and any(notes.context or ()))

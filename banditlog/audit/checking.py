@@ -7,16 +7,16 @@ from itertools import groupby
 from pathlib import Path
 
 from banditlog.audit.anchor import check_anchor, read_anchor
+from banditlog.audit.derived_tables import check_arms, check_nothing_removed, check_run_row, check_strays
 from banditlog.audit.findings import Audit, Findings
 from banditlog.audit.propensities import check_propensities
 from banditlog.audit.replay_recorded import RecordedReplay
 from banditlog.audit.replay_simulated import replay_simulated
 from banditlog.errors import BanditlogError, DamagedError, SpecError, TamperedError
 from banditlog.progress import Progress
-from banditlog.audit.derived_tables import check_arms, check_nothing_removed, check_run_row, check_strays
-from banditlog.store.formats import StoredSpec
 from banditlog.store import checks, runs
 from banditlog.store.connection import Store
+from banditlog.store.formats import StoredSpec
 from banditlog.store.runs import Run, RunLike
 
 

@@ -18,7 +18,7 @@ QUADRATURE_TOLERANCE = 1e-6
 
 
 class RecordedReplay:
-    """One run, block by block. Past the first block with a finding, its state is in doubt, and only seals are checked."""
+    """One run, block by block. After a block with a finding the state is in doubt, so only seals are checked."""
 
     def __init__(self, store: Store, run: Run, stored: StoredSpec, findings: Findings) -> None:
         self._store, self._run, self._stored, self._findings = store, run, stored, findings
@@ -76,7 +76,9 @@ class RecordedReplay:
                 whole_block = piece if len(piece) == stop - start else None
             sealed = run.digest if stop == run.events else seal and seal.digest.hex()
             if sealed is not None and sealed != self._digest.hex:
-                self._add(self._step, "digest", f"events {start} to {stop - 1} do not match their seal; one was changed")
+                self._add(
+                    self._step, "digest", f"events {start} to {stop - 1} do not match their seal; one was changed"
+                )
         if self._cursor:  # a block with long notes is not held in memory, but read again
             for piece in [whole_block] if whole_block else events.pieces(self._store, run.run, start, stop):
                 self._check_rewards(piece)

@@ -104,7 +104,7 @@ def decide(
         raise BanditlogError(f"--context: not valid JSON: {error}") from None
     live = log.live(run)
     wanted = len(key) or (1 if count is None else count)
-    from banditlog.live.run import Decision
+    from banditlog.live.appending import Decision
 
     # A count past the limit is refused below. Until then it must not fill the memory with contexts.
     contexts = None if table is None else [table] * min(wanted, 2**21)

@@ -1,9 +1,8 @@
 """Following one run through its events, across exclusions and changes of arms or policy."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
-from itertools import groupby, pairwise
-from operator import itemgetter
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import attrs
@@ -13,7 +12,7 @@ from banditlog.engine import calls
 from banditlog.engine.buffers import ChoiceBuffers, buffers_for
 from banditlog.engine.choice import FAILED
 from banditlog.engine.details import ChoiceDetails, details_of, failure
-from banditlog.engine.fold import CHANGE, DECISION
+from banditlog.engine.fold import DECISION
 from banditlog.engine.loops import VERDICT, Derivation, derive_events, fold_events
 from banditlog.engine.moments import variances
 from banditlog.engine.policy import compile_policy
@@ -178,7 +177,7 @@ class RunCursor:
 
     def _walk(self, events: Events, loop: Callable[[Array], int], choosing: bool) -> None:
         """Call `loop` with each part of the events that has one lineup and one offer, and is short enough."""
-        for start, stop, excluded, change in _stretches(events):
+        for start, stop, excluded, change in events.offers():
             if change is not None:
                 self._apply_change(change)
             if excluded != self._excluded:
@@ -238,20 +237,3 @@ class RunCursor:
     def _new_quadrature(self) -> Quadrature:
         policy = self.lineup.policy
         return quadrature_for(len(self.lineup.arms) if policy and policy.select == "sample" else 0)
-
-
-def _stretches(events: Events) -> Iterator[tuple[int, int, str | None, str | None]]:
-    """Cut events where the excluded arms change, and before each change: start, stop, excluded and the change."""
-    kinds = events.numbers["kind"].tolist() if events.notes else ()
-    if CHANGE not in kinds and not any(map(itemgetter(4), events.notes)):
-        yield 0, len(events), None, None
-        return
-    notes = {note[0] - events.start: note for note in events.notes}
-
-    def mark(index: int) -> tuple[str | None, str | None, int]:
-        _, _, _, context, excluded = notes.get(index, (0, None, None, None, None))
-        return (None, context or "", index) if kinds[index] == CHANGE else (excluded, None, -1)
-
-    for (excluded, change, _), group in groupby(range(len(events)), mark):
-        indices = list(group)
-        yield indices[0], indices[-1] + 1, excluded, change

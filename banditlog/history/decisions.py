@@ -45,7 +45,9 @@ class Decisions:
         part = self.events.between(start, stop)
         offset = part.start - self.events.start
         kept = slice(*np.searchsorted(self.rows, [offset, offset + len(part)]))
-        return Decisions(part, self.rows[kept] - offset, self.reward[kept], self.defaulted[kept], self.late_reward[kept])
+        return Decisions(
+            part, self.rows[kept] - offset, self.reward[kept], self.defaulted[kept], self.late_reward[kept]
+        )
 
 
 def own_rewards(part: Events) -> Decisions:

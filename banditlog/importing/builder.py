@@ -4,7 +4,6 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import count, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -115,12 +114,17 @@ class EventBuilder:
                 start += len(rows)
 
     def _notes(self, rows: dict[str, Cells]) -> dict[str, Cells]:
-        """The columns of the notes, or None for one that is blank."""
+        """The fields of `Notes` that any row has."""
         moments = None
         if self.scale:
             moments = pa.array(np.round(np.asarray(rows["time"]) * self.scale), from_pandas=True).cast(pa.int64())
-        columns = (moments, rows["key"] if self.keyed else None, self._contexts(rows), self._excluded(rows))
-        return [None if cells is None or cells.null_count == len(cells) else cells for cells in columns]
+        columns = {
+            "time": moments,
+            "key": rows["key"] if self.keyed else None,
+            "context": self._contexts(rows),
+            "excluded": self._excluded(rows),
+        }
+        return {name: cells for name, cells in columns.items() if cells is not None and cells.null_count < len(cells)}
 
     def _contexts(self, rows: dict[str, Cells]) -> Cells | None:
         """Beside the other columns, those that turned out not to be what their names suggested."""

@@ -131,6 +131,9 @@ def _irregular(source: Source, first: int, text: str, width: int) -> tuple[Block
             source.account["continuing a row"] += reader.line_num - done - 1
             done = reader.line_num
     except csv.Error as error:
+        if "field limit" in str(error):
+            problem = f"a cell has over {csv.field_size_limit():,} characters, or a quotation mark is never closed"
+            source.refuse(first + done, problem)
         if "end of data" not in str(error):
             source.refuse(first + done, f"a quotation mark is out of place or never closed ({error})")
     columns = [pa.array([row[index] for row in rows], pa.string()) for index in range(width)]

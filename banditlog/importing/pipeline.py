@@ -21,8 +21,8 @@ from banditlog.importing.validator import RowValidator
 from banditlog.spec.reading import CONTROL
 from banditlog.spec.run import RunSpec
 from banditlog.store import runs
-from banditlog.store.digests import RunDigest
 from banditlog.store.connection import Store
+from banditlog.store.digests import RunDigest
 from banditlog.store.runs import Run
 
 __all__ = ["ImportOptions", "Imported", "import_data"]

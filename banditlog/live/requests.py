@@ -8,14 +8,9 @@ from numbers import Integral
 from typing import Any
 from uuid import UUID
 
-import attrs
-
 from banditlog.errors import BanditlogError, brief
 from banditlog.spec import limits
-from banditlog.spec.catalogue import PolicyLike, load_policy
-from banditlog.spec.environment import arms_from
 from banditlog.spec.reading import CheckedValue
-from banditlog.spec.run import MAX_SEED, RunSpec, range_from
 
 
 def _plain(value: Any) -> Any:
@@ -78,7 +73,9 @@ def context_text(context: Mapping[str, Any] | None) -> str | None:
     except (TypeError, ValueError, RecursionError) as error:
         raise BanditlogError(f"context: may hold text, finite numbers, dates, lists and tables ({error})") from None
     if len(text) > limits.CONTEXT_LENGTH:
-        raise BanditlogError(f"context: may have at most {limits.CONTEXT_LENGTH:,} characters as JSON", code="too-large")
+        raise BanditlogError(
+            f"context: may have at most {limits.CONTEXT_LENGTH:,} characters as JSON", code="too-large"
+        )
     return text
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from banditlog.engine.cursor import RunCursor
+from banditlog.engine.cursor import precompile
 from banditlog.errors import BanditlogError
 from banditlog.live import requests
 from banditlog.live.appending import Decision
@@ -60,7 +60,7 @@ class LiveRun:
         else:
             given = requests.checked_keys(keys)  # type: ignore[arg-type]
             count = len(given)
-        texts = [None] * count if contexts is None else list(map(requests.context_text, contexts))
+        texts: list[str | None] = [None] * count if contexts is None else list(map(requests.context_text, contexts))
         if len(texts) != count:
             raise BanditlogError(f"there are {count} decisions, but {len(texts)} contexts")
         return self._decide(given, texts, exclude, force)
@@ -93,7 +93,8 @@ class LiveRun:
         """Add or bring back arms, retire arms, or change the policy, as one event. What the run has learnt is kept."""
         loaded = None if policy is None else load_policy(policy)
         if loaded:
-            RunCursor(self._spec, stand_in=loaded)  # checks that it fits this run, and compiles its formulas
+            self._spec.check_fits(loaded)
+            precompile(loaded)
         compile_choice()
         change = formats.LATEST.change_text(requests.names(add), requests.names(retire), loaded)
         return self._committer.commit(lambda end: end.change(change))

@@ -15,7 +15,7 @@ from banditlog.report.subject import Subject
 from banditlog.rescore.scoring import Score, rescore
 from banditlog.spec.environment import Draw
 from banditlog.spec.policy import number_text
-from banditlog.store import live, runs
+from banditlog.store import runs
 from banditlog.store.changes import lineups as lineups_of
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run

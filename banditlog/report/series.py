@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 import attrs
 import numpy as np
 
-from banditlog.analysis.compare import curves_of, student
+from banditlog.analysis.compare import curves_of
 from banditlog.analysis.state import ArmState, state_at
-from banditlog.engine.world import true_means
+from banditlog.engine.environment import true_means
 from banditlog.errors import BanditlogError, TamperedError
 from banditlog.events import NO_ACTION, Array, Kind, decisions
 from banditlog.history.reader import read_events
 from banditlog.progress import Progress
 from banditlog.report.subject import Group
 from banditlog.spec.environment import Draw
+from banditlog.stats.student import student
 from banditlog.store import runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run

@@ -13,12 +13,12 @@ from banditlog.engine.simulation import Simulation
 from banditlog.events import Array
 from banditlog.history.contexts import Contexts
 from banditlog.history.evidence import Rows
-from banditlog.history.reader import STRETCH
 from banditlog.rescore.scores import Score, Settings
 from banditlog.spec.policy import Policy
 from banditlog.spec.run import RunSpec
 from banditlog.stats.betting import BettingInterval
 from banditlog.stats.propensities import ROUNDING
+from banditlog.store.events import PIECE_EVENTS
 
 
 class ReplayEstimator:
@@ -100,6 +100,6 @@ def on_same_luck(spec: RunSpec, repetition: int, policy: Policy) -> float | None
     if not spec.horizon or (policy.rewards == "unit" and not spec.reward_range):
         return None
     simulation = Simulation(attrs.evolve(spec, policy=policy), [repetition])
-    for start in range(0, spec.events, STRETCH):
-        simulation.advance(min(STRETCH, spec.events - start))
+    for start in range(0, spec.events, PIECE_EVENTS):
+        simulation.advance(min(PIECE_EVENTS, spec.events - start))
     return float(simulation.curves()["reward"][0, -1]) / spec.horizon

@@ -28,6 +28,7 @@ from banditlog.stats.propensities import FALSE_ALARMS, ROUNDING, PropensityCheck
 from banditlog.store import runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
+from banditlog.text import natural_key
 
 __all__ = ["HeavyRow", "RescoreOptions", "Score", "rescore"]
 
@@ -72,7 +73,9 @@ def rescore(store: Store, run: Run, policies: Sequence[Any], **options: Unpack[R
             estimator.add(rows, contexts)
     misfit = _misfit(check, checks, by)
     known = [{} if options.get("reward") else _known(evidence, target) for target in targets]
-    groups = sorted(estimators, key=_natural) or [None]  # a run without decisions still gets its verdicts
+    groups = sorted(estimators, key=lambda group: natural_key(group or "")) or [
+        None
+    ]  # a run without decisions still gets its verdicts
     scores = []
     for group in groups:
         for estimator, extra in zip(estimators[group], known, strict=True):
@@ -202,12 +205,6 @@ def _misfit(whole: PropensityCheck, groups: Mapping[str, PropensityCheck], by: s
         f"column {brief(by)} depends on the chosen arm, or the propensities do not allow for it: in group "
         f"{brief(group)} the arms do not come up as they say. Split by a column that was known before the choice."
     )
-
-
-def _natural(group: str | None) -> tuple[float, str]:
-    """Numbers in their order, and then text."""
-    text = group or ""
-    return float(text) if text.removeprefix("-").replace(".", "", 1).isdecimal() else math.inf, text
 
 
 def _known(evidence: Evidence, target: FixedPolicy | Policy) -> dict[str, Any]:

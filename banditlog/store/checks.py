@@ -25,7 +25,8 @@ STRAYS = {
         (SELECT min(seq) FROM events WHERE run = runs.run AND seq >= runs.stored))""",
     "seals": """SELECT coalesce((SELECT min(events) FROM seals WHERE run = runs.run AND events <= 0),
         (SELECT min(events) FROM seals WHERE run = runs.run AND events > runs.stored))""",
-    "results": "SELECT runs.events FROM results WHERE run = runs.run AND (source != 'simulated' OR status != 'finished')",
+    "results": """SELECT runs.events FROM results WHERE run = runs.run
+        AND (source != 'simulated' OR status != 'finished')""",
 }
 # The same for tables that most runs have no row in, as the condition that a stray row meets.
 OUTSIDE = "seq < 0 OR seq >= runs.stored OR source = 'simulated'"

@@ -275,7 +275,7 @@ class Store:
             if not self.exists():
                 raise BanditlogError(
                     f"{self.path}: no log here; name another with `log`, or make one with run, import or start",
- code="no-log"
+                    code="no-log",
                 )
             if pins.identity(self._file) in _inherited:
                 raise BanditlogError(
@@ -367,11 +367,15 @@ class Store:
         """SQLite's error in the user's terms."""
         code = _code_of(error)
         if code == sqlite3.SQLITE_NOTADB:
-            return BanditlogError(f"{self.path} is not a banditlog log, or its first bytes are damaged", code="not-a-log")
+            return BanditlogError(
+                f"{self.path} is not a banditlog log, or its first bytes are damaged", code="not-a-log"
+            )
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
             return DamagedError(f"{self.path} is damaged or cut short: {str(error)[:200]}")
         if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) and self.write:
-            return BanditlogError(f"{self.path}: {error}. What was committed is safe; free some space and try again", code="disk-full")
+            return BanditlogError(
+                f"{self.path}: {error}. What was committed is safe; free some space and try again", code="disk-full"
+            )
         if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
             return BanditlogError(f"{self.path}: {error}; check the permissions of it, its folder, -wal and -shm")
         return BanditlogError(f"{self.path}: {error}")

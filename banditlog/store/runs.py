@@ -206,5 +206,3 @@ def move_heads(
         WHERE run = ?""",
         digests,
     )
-
-

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from banditlog.store import migrations
 
-OBJECTS = "SELECT type || ' ' || name, sql FROM sqlite_schema WHERE sql IS NOT NULL AND tbl_name != '_sqlite_migrations'"
+OBJECTS = (
+    "SELECT type || ' ' || name, sql FROM sqlite_schema WHERE sql IS NOT NULL AND tbl_name != '_sqlite_migrations'"
+)
 
 
 def create(path: Path) -> None:

@@ -10,12 +10,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import banditlog
-from banditlog.store import events
-from banditlog.store.chain import Chain, origin
+from banditlog.store import events, runs
 from banditlog.store.connection import Store
+from banditlog.store.digests import RunDigest
 from tests.samples import busy_live_run, experiment
 
 SIMULATED, LATE, DIGESTS, LIVE, IMPORTED = 1, 2, 3, 4, 5
+OTHER_TABLES = ["runs", "specs", "arms", "seals", "results", "changes", "salts"]
 EVENT_VALUES = {
     "run": st.integers(-1, 7),
     "seq": st.integers(-5, 20_000),
@@ -71,7 +72,7 @@ def alike(first, second):
         return (
             not any(
                 connection.execute(f"SELECT * FROM {a}.{table} EXCEPT SELECT * FROM {b}.{table} LIMIT 1").fetchall()
-                for table in ("runs", "specs", "arms", "seals", "results", "events")
+                for table in (*OTHER_TABLES, "events")
                 for a, b in (("main", "other"), ("other", "main"))
             )
             and len({len(rows(path, "SELECT name FROM sqlite_schema")) for path in (first, second)}) == 1
@@ -128,11 +129,11 @@ def test_any_single_change_of_events_is_caught(honest, audit_after, data):
 
 @given(st.data())
 def test_any_single_change_of_another_table_is_caught(honest, audit_after, data):
-    table = data.draw(st.sampled_from(["runs", "specs", "arms", "seals", "results"]))
+    table = data.draw(st.sampled_from(OTHER_TABLES))
     columns = [column[1] for column in rows(honest, f"PRAGMA table_info({table})")]
     row = dict(zip(columns, data.draw(st.sampled_from(rows(honest, f"SELECT * FROM {table}"))), strict=True))
     where = " AND ".join(
-        f"{key} = {row[key]}" for key in {"arms": columns[:2], "seals": columns[:2]}.get(table, columns[:1])
+        f"{key} = {row[key]}" for key in (columns[:1] if table in ("runs", "specs", "results") else columns[:2])
     )
     column = data.draw(st.sampled_from(columns))
     old = row[column]
@@ -181,7 +182,7 @@ def test_a_finding_names_its_run_step_and_kind(audit_after, change, run, step, k
 
 
 def test_a_renumbered_run_is_caught_but_a_readers_own_view_is_no_finding(audit_after):
-    renumbering = [f"UPDATE {table} SET run = 0 WHERE run = 5" for table in ("runs", "events", "seals")]
+    renumbering = [f"UPDATE {table} SET run = 0 WHERE run = 5" for table in ("runs", "events", "seals", "salts")]
     assert [(each.run, each.kind) for each in audit_after(*renumbering).findings] == [(0, "run")]
     assert audit_after("CREATE VIEW mine AS SELECT * FROM pulls").ok
 
@@ -202,22 +203,23 @@ def recompute_chain(path, tamper, run):
     )
     digest = hashlib.sha256(text.encode()).digest()
     tamper(path, "UPDATE specs SET digest = ? WHERE spec = ?", digest.hex(), spec)
-    chain = Chain(origin(digest, 0))
     with Store(path) as store:
-        blocks = events.read(store, run, 0, length).split(4096)
-    for block in blocks:
-        chain.add(block)
-        for (snapshot,) in rows(path, "SELECT snapshot FROM seals WHERE run = ? AND events = ?", run, block.stop):
-            seal = hashlib.sha256(chain.digest + snapshot).digest()
-            tamper(
-                path,
-                "UPDATE seals SET digest = ?, seal = ? WHERE run = ? AND events = ?",
-                chain.digest,
-                seal,
-                run,
-                block.stop,
-            )
-    tamper(path, "UPDATE runs SET digest = ? WHERE run = ?", chain.digest.hex(), run)
+        found = runs.find(store, run)
+        try:
+            digest = RunDigest(store, found, runs.stored_spec(store, spec))
+        except banditlog.SpecError:
+            return
+        for piece in list(events.pieces(store, run, 0, length)):
+            for block in piece.split(4096):
+                digest.add(block)
+                new = digest.checkpoint()
+                for (snapshot,) in rows(
+                    path, "SELECT snapshot FROM seals WHERE run = ? AND events = ?", run, block.stop
+                ):
+                    seal = hashlib.sha256(b"\x02" + new.digest + snapshot).digest()
+                    sql = "UPDATE seals SET digest = ?, tree = ?, seal = ? WHERE run = ? AND events = ?"
+                    tamper(path, sql, new.digest, new.tree, seal, run, block.stop)
+    tamper(path, "UPDATE runs SET digest = ? WHERE run = ?", digest.hex, run)
 
 
 @pytest.fixture
@@ -279,7 +281,7 @@ def test_an_anchor_catches_a_cut_tail_and_a_removed_run(copy, anchor, tamper):
         "DELETE FROM events WHERE run = 5 OR (run = 4 AND seq >= (SELECT events - 3 FROM runs WHERE run = 4))",
     )
     tamper(copy.path, "UPDATE runs SET events = events - 3, stored = stored - 3 WHERE run = 4")
-    for table, column in (("seals", "run"), ("runs", "run"), ("arms", "spec"), ("specs", "spec")):
+    for table, column in (("seals", "run"), ("salts", "run"), ("runs", "run"), ("arms", "spec"), ("specs", "spec")):
         tamper(copy.path, f"DELETE FROM {table} WHERE {column} = 5")
     recompute_chain(copy.path, tamper, LIVE)
     assert copy.audit().ok

@@ -7,11 +7,13 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import banditlog
+from banditlog.engine.simulation import Simulation
+from banditlog.events import Events
 from banditlog.spec.run import ENGINE
+from banditlog.store import formats
+from banditlog.store.formats import format1
 
 POLICIES = {
     "index": {"score": "mean + sqrt(2 * variance * log(t) / n) + (1 + n) ** -0.7 + exp(-n) + floor(t / 7) % 2 / n"},
@@ -61,16 +63,17 @@ GOLDEN = {
 
 
 def digests():
-    """The first 64 bits of the digest of each policy's second repetition in each world."""
+    """The first 64 bits of the format-1 digest of each policy's second repetition in each world."""
     found = {}
-    with tempfile.TemporaryDirectory() as folder, banditlog.Log(Path(folder) / "golden.db") as log:
-        for name, world in WORLDS.items():
-            fitting = [
-                {"name": key} | each for key, each in POLICIES.items() if name != "gaussian" or "rewards" not in each
-            ]
-            experiment = {"name": name, "horizon": 5000, "repetitions": 2, "seed": 2**63 + 1, "environment": world}
-            runs = log.run(experiment, policies=fitting, keep="digests")
-            found |= {f"{name}/{run.policy}": run.digest[:16] for run in runs if run.repetition}
+    for name, world in WORLDS.items():
+        fitting = [
+            {"name": key} | each for key, each in POLICIES.items() if name != "gaussian" or "rewards" not in each
+        ]
+        experiment = {"name": name, "horizon": 5000, "seed": 2**63 + 1, "environment": world}
+        for spec in banditlog.load_experiment(experiment, policies=fitting).run_specs():
+            origin = formats.read_spec(format1.spec_text(spec)).origin(1)
+            events = Events(0, Simulation(spec, [1]).advance(spec.events)[0])
+            found[f"{name}/{spec.policy.name}"] = formats.after_blocks(format1, origin, events).digest.hex()[:16]
     return found
 
 

@@ -34,7 +34,7 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr("banditlog.live.run.time", fake := Clock())
+    monkeypatch.setattr("banditlog.live.clock.time", fake := Clock())
     return fake
 
 
@@ -53,7 +53,7 @@ class LiveModel(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder, self.clock = tempfile.TemporaryDirectory(), Clock()
-        self.patch = mock.patch("banditlog.live.run.time", self.clock)
+        self.patch = mock.patch("banditlog.live.clock.time", self.clock)
         self.patch.start()
         self.logs = [banditlog.Log(Path(self.folder.name, "live.db")) for _ in range(2)]
         self.logs[0].start(

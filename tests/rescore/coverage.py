@@ -1,4 +1,4 @@
-"""How often do the 95% intervals hold the truth? Prints the tables of docs/rescoring.md, and fails below 95%.
+"""How often do the 95% intervals hold the truth? Prints the tables of docs/accuracy.md, and fails below 95%.
 
 Run it as `python -m tests.rescore.coverage`.
 """

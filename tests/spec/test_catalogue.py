@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from banditlog import SpecError, load_experiment, load_policy, policy_text
-from banditlog.spec.run import RunSpec, run_spec_from
+from banditlog.spec.run import RunSpec
+from banditlog.store.formats import LATEST, read_spec
 
 
 def defaults(policy):
@@ -170,4 +171,4 @@ def test_a_copy_with_another_default_keeps_its_name(tmp_path):
 
 def test_a_stored_spec_keeps_the_name_that_it_was_logged_with():
     spec = RunSpec("live", "shop", ("a", "b"), (0, 1), attrs.evolve(load_policy("ucb1"), terms={"bonus": "0"}))
-    assert run_spec_from(spec.text).policy == spec.policy
+    assert read_spec(LATEST.spec_text(spec)).spec.policy == spec.policy

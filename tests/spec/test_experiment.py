@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from banditlog import SpecError, load_experiment
 from banditlog.spec.reading import built_in
-from banditlog.spec.run import run_spec_from
+from banditlog.store.formats import LATEST, read_spec
 
 WORLD = '[environment]\nkind = "bernoulli"\nprobabilities = [0.1, 0.5]\n'
 REST = WORLD + '[[policies]]\nuse = "epsilon-greedy"\n'
@@ -123,8 +123,8 @@ def assert_refused_or_storable(path, value):
         assert str(error)
         return
     for spec in experiment.run_specs():
-        assert run_spec_from(spec.text) == spec
-        assert run_spec_from(spec.text).text == spec.text
+        assert read_spec(LATEST.spec_text(spec)).spec == spec
+        assert LATEST.spec_text(read_spec(LATEST.spec_text(spec)).spec) == LATEST.spec_text(spec)
 
 
 def test_an_odd_value_in_any_key_is_refused_or_gives_specs_that_read_back_the_same():

@@ -10,7 +10,7 @@ from banditlog import SpecError, load_experiment, load_policy
 from banditlog.engine import codegen
 from banditlog.spec import limits
 from banditlog.spec.formula import ARM_VARIABLES, RUN_VARIABLES
-from banditlog.spec.run import run_spec_from
+from banditlog.store.formats import LATEST, read_spec
 
 FOREIGN = [
     *["mean.real", "().__class__", "n.conjugate()", "__import__('os')", "import os", "open('x', 'w')", "eval('1')"],
@@ -85,10 +85,10 @@ def test_a_formula_may_run_over_several_lines():
 
 
 def test_a_formula_in_a_stored_spec_is_checked_and_never_run(tmp_path):
-    stored = json.loads(load_experiment("moss-vs-ucb1").run_specs()[0].text)
+    stored = json.loads(LATEST.spec_text(load_experiment("moss-vs-ucb1").run_specs()[0]))
     stored["policy"]["terms"]["bonus"] = f"open({str(tmp_path / 'written')!r}, 'w')"
     with pytest.raises(SpecError, match=r"stored spec: policy\.terms\.bonus: unknown function 'open'"):
-        run_spec_from(json.dumps(stored))
+        read_spec(json.dumps(stored))
     assert not list(tmp_path.iterdir())
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from banditlog import SpecError, load_experiment, load_policy, policy_text
 from banditlog.spec import limits
+from banditlog.store.formats import LATEST
 
 TEXT = '''name = "café"
 horizon = 10
@@ -24,7 +25,7 @@ mean
 
 def stored(path, content):
     path.write_bytes(content)
-    return [spec.text for spec in load_experiment(path).run_specs()]
+    return [LATEST.spec_text(spec) for spec in load_experiment(path).run_specs()]
 
 
 @pytest.mark.parametrize(

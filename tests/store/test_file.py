@@ -48,9 +48,9 @@ def test_a_foreign_or_newer_file_is_refused_untouched(log, run_cli, tmp_path, ki
             log.run(experiment())
             log.close()
         with closing(sqlite3.connect(log.path)) as connection:
-            connection.executescript("CREATE TABLE mine (x); PRAGMA user_version = 2")
+            connection.executescript("CREATE TABLE mine (x); PRAGMA user_version = 3")
     before = contents(tmp_path)
-    assert ("has format 2" if kind == "newer" else "not a banditlog log") in run_cli(*words(line), status=1).stderr
+    assert ("has format 3" if kind == "newer" else "not a banditlog log") in run_cli(*words(line), status=1).stderr
     assert contents(tmp_path) == before
 
 

@@ -118,7 +118,10 @@ def test_old_live_runs_go_on_and_every_anchor_on_the_way_holds(old, name):
 def test_a_decision_that_was_open_gets_its_reward_or_its_default(old):
     assert old.live("shop").reward("3-0", 1) == "recorded"
     assert old.live("clicks").reward("open", 1) == "late"
-    assert old.start("shop", policy="thompson:explore=0.1", arms=["a", "b", "c"], wait=None, seed=7).decide("0-0").step == 0
+    assert (
+        old.start("shop", policy="thompson:explore=0.1", arms=["a", "b", "c"], wait=None, seed=7).decide("0-0").step
+        == 0
+    )
 
 
 def test_a_reader_that_has_the_old_file_open_follows_its_migration(old):
@@ -182,7 +185,9 @@ def is_whole(log):
 
 def migration_killed(path, after):
     """Return the seconds that it took, if it was left to finish."""
-    with subprocess.Popen([sys.executable, "-c", MIGRATING, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+    with subprocess.Popen(
+        [sys.executable, "-c", MIGRATING, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as child:
         child.stdout.readline()
         began = time.monotonic()
         child.stdout.readline() if after is None else time.sleep(after)

@@ -15,10 +15,8 @@ from banditlog.events import Events, Kind
 from banditlog.spec.policy import Policy
 from banditlog.spec.run import RunSpec
 from banditlog.store.formats import format1, merkle
-from banditlog.store.formats.format1 import compact_json, result_blobs, snapshot_bytes, snapshot_from
+from banditlog.store.formats.format1 import compact_json
 from banditlog.store.formats.interface import BLOCK, Checkpoint
-
-__all__ = ["result_blobs", "snapshot_bytes", "snapshot_from"]
 
 NUMBER = 2
 # Hashed as JSON, each with its seq and its name, so a field that is added here changes no digest of events without it.
@@ -32,6 +30,10 @@ DECISION = struct.Struct("<QIHdq")  # seq, step, action, propensity and time, as
 SEPARATOR, NULL = b"\xff", b"\xfe"  # neither occurs in UTF-8
 LAST_DECISION_KIND = int(Kind.OVERRIDE)
 NOTHING = sha256().digest()
+
+snapshot_bytes = format1.snapshot_bytes
+snapshot_from = format1.snapshot_from
+result_blobs = format1.result_blobs
 
 
 def spec_text(spec: RunSpec) -> str:

@@ -26,11 +26,13 @@ NO_TIMES, NO_MARKS = np.zeros(0, np.int64), np.zeros(0, np.bool_)
 
 def packed(events: Events, last_propensity: float) -> tuple[Any, float]:
     """The words, and the last propensity that is written out among them or before them."""
-    given, times, untimed = events.notes.time, NO_TIMES, NO_MARKS
+    given: Any = events.notes.time
+    times, untimed = NO_TIMES, NO_MARKS
     if given is not None:
         if None in given:
             untimed = np.array([time is None for time in given])
-        times = np.frombuffer(array("q", [time or 0 for time in given] if len(untimed) else given), np.int64)  # type: ignore[arg-type]
+            given = [time or 0 for time in given]
+        times = np.frombuffer(array("q", given), np.int64)  # unlike NumPy, this takes nothing but whole numbers
     words = np.empty(MOST_WORDS * len(events), np.uint16)
     used, last_propensity = _pack(events.numbers, events.start, times, untimed, last_propensity, words)
     return words[:used], last_propensity
