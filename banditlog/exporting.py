@@ -59,10 +59,9 @@ def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Un
     with _opened(name, store.path) as file, _gzipped_if_named(name, file) as sink:
         if form == "parquet":
             _write_parquet(sink, parts(), declared)
-        elif form == "jsonl":
-            sink.writelines(_json(parts()))
         else:
-            sink.writelines(_delimited(parts(), "\t" if form == "tsv" else ","))
+            for lines in _json(parts()) if form == "jsonl" else _delimited(parts(), "\t" if form == "tsv" else ","):
+                sink.write(lines)
     return run.pulls
 
 

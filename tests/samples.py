@@ -41,3 +41,12 @@ def titled_block(page, title, folder):
     text = (Path(__file__).parents[1] / "docs" / page).read_text()
     (folder / title).write_text(re.search(rf'title="{re.escape(title)}"\n(.*?)^```$', text, re.M | re.S)[1])
     return folder / title
+
+
+def released_source(folder):
+    """Put the package of 0.1.0, from this repository's history, into a folder. Python imports it when run there."""
+    arguments = ["git", "archive", "6a80a0d", "banditlog", "specs"]
+    archive = subprocess.run(arguments, cwd=Path(__file__).parents[1], capture_output=True, check=True)
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+    (folder / "specs").rename(folder / "banditlog" / "specs")
+    return folder

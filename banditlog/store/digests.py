@@ -89,7 +89,7 @@ class RunDigest:
             self._refuse_newer_notes(events)
         try:
             self._open_block(events.start).add(events)
-        except (TypeError, AttributeError, UnicodeError):  # a note is not text, or not a whole number
+        except (TypeError, AttributeError):  # a note is not text, or not a whole number
             raise TamperedError(f"an event from {events.start} on has a malformed note", events.start) from None
         self._latest = None
         if events.stop % BLOCK == 0:

@@ -44,7 +44,7 @@ def test_steady_rewards_in_a_wide_range_tell_the_best_arm(log):
 def test_rewards_without_a_range_get_no_interval_and_a_reason(log):
     arm, _ = log.state(log.import_data({"arm": ["a", "b"], "reward": [2.5, 7.0]}).run)
     assert (arm.mean, arm.low, arm.high, arm.p_best) == (2.5, None, None, None)
-    assert "--reward-range" in arm.caution
+    assert "`reward_range`" in arm.caution
 
 
 def test_a_context_or_an_exclusion_points_to_rescore(log):

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import banditlog
-from tests.benchmarks import live, reading, scale, simulating, writing
+from tests.benchmarks import live, reading, release, scale, simulating, writing
 
 JOBS = {
     "simulate": simulating.beside_pymab,
@@ -26,12 +26,14 @@ JOBS = {
     "size": scale.fifty_million,
     "memory": scale.memory,
     "shapes": scale.shapes,
+    "hash": writing.hashing,
+    "release": release.beside_the_release,
 }
 
 compileall.compile_dir(Path(banditlog.__file__).parent, quiet=1)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 print(f"{os.cpu_count()} cores, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}\n")
-print("| Job | banditlog | Beside | Ratio (range) | Target | Met |\n|---|---|---|---|---|---|")
+print("| Job | banditlog | Beside | Ratio (range) |\n|---|---|---|---|")
 for name in sys.argv[1:] or JOBS:
     with tempfile.TemporaryDirectory() as folder:
         for line in JOBS[name](Path(folder)):

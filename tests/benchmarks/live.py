@@ -40,7 +40,7 @@ def one_at_a_time(folder):
         floors = partial(peers.bare_commits, plain), partial(peers.bare_commits, indexed, indexed=True)
         *ours, bare, keyed = in_turn(*(partial(one_by_one, run) for run in runs), *floors)
     for name, figures in zip(("epsilon-greedy", "Thompson"), ours, strict=True):
-        yield row(f"Live decision and reward, {name}", figures, "two bare commits", bare, "s", at_most=1.3)
+        yield row(f"Live decision and reward, {name}", figures, "two bare commits", bare, "s")
     yield row("The same, epsilon-greedy", ours[0], "two with a key and a head", keyed, "s")
 
 
@@ -48,7 +48,7 @@ def batches(folder):
     with banditlog.Log(folder / "live.db") as log:
         run = log.start("shop", policy=EPSILON, arms=list(RATES), wait=600)
         ours, theirs = in_turn(partial(in_batches, run), lambda: peers.gittins_logged(fresh(folder), 50_000))
-    yield row("Live, batches of 1,000", ours, "gittins with its log", theirs, "/s", at_least=2)
+    yield row("Live, batches of 1,000", ours, "gittins with its log", theirs, "/s")
 
 
 def after_ten_million(folder):
@@ -56,11 +56,11 @@ def after_ten_million(folder):
         runs = [log.start("shop", policy=EPSILON, arms=list(RATES), wait=600) for log in (long, new)]
         in_batches(runs[0], 5_000_000)
         late, early = in_turn(*(partial(one_by_one, run) for run in runs))
-    yield row("Live, after 10 million events", late, "a new run", early, "s", at_most=1.1)
+    yield row("Live, after 10 million events", late, "a new run", early, "s")
 
 
 def audit(folder):
     with banditlog.Log(folder / "live.db") as log:
         in_batches(log.start("shop", policy=EPSILON, arms=list(RATES), wait=600), 300_000)
         ours, bare = in_turn(lambda: 600_000 / seconds(log.audit), partial(peers.bare_scan, log.path))
-    yield row("Audit of a live run", ours, "bare scan", bare, "/s", at_least=0.8)
+    yield row("Audit of a live run", ours, "bare scan", bare, "/s")

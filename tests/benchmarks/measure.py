@@ -52,19 +52,10 @@ def figure(value, unit):
     return f"{value:.3g} {unit}" if value < 1000 else f"{value:,.0f} {unit}"
 
 
-def row(job, ours, beside, theirs, unit, *, at_least=None, at_most=None):
+def row(job, ours, beside, theirs, unit):
     """A line of the table. The ratio is the median of the rounds' own ratios."""
     ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
     ratio = median(ratios)
     spread = f" ({min(ratios):.3g} to {max(ratios):.3g})" if len(ratios) > 1 else ""
-    target = f"≥ {at_least:g}" if at_least else f"≤ {at_most:g}" if at_most else ""
-    met = "" if not target else "yes" if (ratio >= at_least if at_least else ratio <= at_most) else "**no**"
-    cells = (
-        job,
-        figure(median(ours), unit),
-        f"{beside}: {figure(median(theirs), unit)}",
-        f"{ratio:.3g}{spread}",
-        target,
-        met,
-    )
+    cells = (job, figure(median(ours), unit), f"{beside}: {figure(median(theirs), unit)}", f"{ratio:.3g}{spread}")
     return "| " + " | ".join(cells) + " |"

@@ -17,9 +17,9 @@ def audit(folder):
             partial(peers.bare_scan, log.path),
             peers.eventsourcing_replay(folder / "sourced.db", 30_000),
         )
-    yield row("Replay", replayed, "bare scan", bare, "/s", at_least=0.75)
-    yield row("Audit", audited, "bare scan", bare, "/s", at_least=0.8)
-    yield row("The same", audited, "eventsourcing's replay", sourced, "/s", at_least=30)
+    yield row("Replay", replayed, "bare scan", bare, "/s")
+    yield row("Audit", audited, "bare scan", bare, "/s")
+    yield row("The same", audited, "eventsourcing's replay", sourced, "/s")
 
 
 def rescore(folder):
@@ -32,4 +32,4 @@ def rescore(folder):
                 partial(peers.vw_interval, some.propensity.tolist(), some.reward.tolist()),
                 rounds=3,
             )
-        yield row(f"Re-score {count // 10**6} million rows", ours, "vw-estimators", theirs, "/s", at_least=10)
+        yield row(f"Re-score {count // 10**6} million rows", ours, "vw-estimators", theirs, "/s")

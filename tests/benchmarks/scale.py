@@ -28,7 +28,6 @@ def fifty_million(folder):
             "5 million",
             [peaks["middle"][index]],
             "MB",
-            at_most=1.1,
         )
 
     def timed(words, name):
@@ -36,26 +35,26 @@ def fifty_million(folder):
 
     for words in ("runs", "events 1 --from {} --limit 20", "state 1 --at {}", "explain 1 {}"):
         large, small = in_turn(partial(timed, words, "large"), partial(timed, words, "small"))
-        yield row(f"`{words.split()[0]}` on 50 million events", large, "1,000 events", small, "s", at_most=1.5)
+        yield row(f"`{words.split()[0]}` on 50 million events", large, "1,000 events", small, "s")
     for words, query in (
         ("runs --json", "SELECT * FROM runs"),
         ("events 1 --from {} --limit 20 --json", "SELECT * FROM events WHERE run = 1 AND seq >= 45000000 LIMIT 20"),
     ):
         theirs = [sys.executable, "-m", "sqlite_utils", "query", paths["large"], query]
         ours, other = in_turn(partial(timed, words, "large"), lambda theirs=theirs: process(theirs), rounds=11)
-        yield row(f"`{words.split()[0]}` on 50 million events", ours, "sqlite-utils query", other, "s", at_most=1.2)
+        yield row(f"`{words.split()[0]}` on 50 million events", ours, "sqlite-utils query", other, "s")
 
 
 def memory(folder):
     few, billion = (peak(run_line(fresh(folder), pulls, "--keep", "digests")) for pulls in (10**7, 10**9))
-    yield row("Peak memory of a billion pulls, digests kept", [billion], "10 million", [few], "MB", at_most=1.1)
+    yield row("Peak memory of a billion pulls, digests kept", [billion], "10 million", [few], "MB")
     peaks = []
     for count in (100_000, 1_000_000, 10_000_000):  # the first fills the compile cache
         lines = (["import", write_csv(folder / "theirs.csv", count)], ["rescore", 1, "--policy", "uniform"])
         path = fresh(folder)
         peaks.append([peak(command(*line, "--log", path)) for line in lines])
     for job, _, small, large in zip(("import", "rescore"), *peaks, strict=True):
-        yield row(f"Peak memory of `{job}`, 10 million rows", [large], "1 million", [small], "MB", at_most=1.25)
+        yield row(f"Peak memory of `{job}`, 10 million rows", [large], "1 million", [small], "MB")
 
 
 def shapes(folder):

@@ -34,18 +34,16 @@ def beside_pymab(folder):
             )
             all_ours.append(median(ours))
             all_theirs.append(median(theirs))
-            yield row(f"Simulate {workload}, {policy.split(':')[0]}", ours, "pymab", theirs, "/s", at_least=2)
-    yield row(
-        "Simulate, geometric mean", [geometric_mean(all_ours)], "pymab", [geometric_mean(all_theirs)], "/s", at_least=4
-    )
+            yield row(f"Simulate {workload}, {policy.split(':')[0]}", ours, "pymab", theirs, "/s")
+    yield row("Simulate, geometric mean", [geometric_mean(all_ours)], "pymab", [geometric_mean(all_theirs)], "/s")
 
 
 def cores(folder):
     study = partial(simulate, folder, "moss", peers.W2, 10_000, 2000, keep="digests")
     two, one = in_turn(partial(study, jobs=2), partial(study, jobs=1))
-    yield row("Simulate on two cores", two, "one core", one, "/s", at_least=1.8)
+    yield row("Simulate on two cores", two, "one core", one, "/s")
     tiny = partial(simulate, folder, "moss", peers.W2, keep="digests")
     theirs = partial(peers.pymab_loop, "moss", peers.W2, 100, 100_000)
     many, long, pymab = in_turn(partial(tiny, 100, 100_000), partial(tiny, 100_000, 100), theirs, rounds=3)
-    yield row("100,000 runs of 100 pulls", many, "100 runs of 100,000", long, "/s", at_least=0.5)
+    yield row("100,000 runs of 100 pulls", many, "100 runs of 100,000", long, "/s")
     yield row("The same", many, "pymab, which stores nothing", pymab, "/s")

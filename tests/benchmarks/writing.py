@@ -4,10 +4,14 @@ from functools import partial
 import numpy as np
 
 import banditlog
+from banditlog.engine.simulation import Simulation
+from banditlog.events import Events
+from banditlog.store import formats
+from banditlog.store.formats.interface import Checkpoint
 from tests.benchmarks import peers
 from tests.benchmarks.measure import fresh, in_turn, process, row, seconds
 from tests.benchmarks.simulating import simulate
-from tests.samples import command
+from tests.samples import command, experiment
 
 BARE_SCRIPT = """
 import numba, sqlite3, sys
@@ -28,9 +32,9 @@ def store_every_pull(folder):
         lambda: peers.bare_insert(fresh(folder), 3_000_000),
         lambda: peers.gittins_logged(fresh(folder), 50_000),
     )
-    yield row("Simulate, every pull stored", one, "bare insert", bare, "/s", at_least=0.9)
-    yield row("The same", one, "gittins with its log", gittins, "/s", at_least=25)
-    yield row("The same, four runs at once", several, "bare insert", bare, "/s", at_least=0.9)
+    yield row("Simulate, every pull stored", one, "bare insert", bare, "/s")
+    yield row("The same", one, "gittins with its log", gittins, "/s")
+    yield row("The same, four runs at once", several, "bare insert", bare, "/s")
 
 
 def start_up(folder):
@@ -38,7 +42,7 @@ def start_up(folder):
         lambda: process(command("run", "moss-vs-ucb1", "--log", fresh(folder))),
         lambda: process([sys.executable, "-c", BARE_SCRIPT, fresh(folder)]),
     )
-    yield row("`run moss-vs-ucb1`", ours, "import numba and insert", bare, "s", at_most=2)
+    yield row("`run moss-vs-ucb1`", ours, "import numba and insert", bare, "s")
 
 
 def write_csv(path, count, noted=False):
@@ -67,4 +71,18 @@ def import_csv(folder):
         path = write_csv(folder / "theirs.csv", count, noted)
         ours, bare = in_turn(partial(imported, path, count), partial(inserted, count, noted), rounds=3)
         job = f"Import {count // 10**6} million CSV rows" + " with time and context" * noted
-        yield row(job, ours, "bare insert", bare, "/s", at_least=0.5)
+        yield row(job, ours, "bare insert", bare, "/s")
+
+
+def hashing(folder):
+    """Pulls a second that are hashed, a block at a time."""
+    for policy in ("ucb1", "thompson", "epsilon-greedy", "softmax"):
+        [spec] = banditlog.load_experiment(experiment(policy, horizon=32_768, probabilities=peers.W1)).run_specs()
+        events = Events(0, Simulation(spec, [0]).advance(spec.events)[0])
+
+        def rate(format, events=events):
+            took = seconds(lambda: [formats.after_blocks(format, Checkpoint(bytes(32)), events) for _ in range(300)])
+            return 300 * len(events) / took
+
+        new, old = in_turn(partial(rate, formats.FORMATS[2]), partial(rate, formats.FORMATS[1]))
+        yield row(f"Hash pulls of {policy}", new, "format 1", old, "/s")

@@ -57,10 +57,9 @@ def read(log):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make a file of some lines cross every boundary that one of millions does."""
-    from banditlog.importing import builder, rows, source, spool
+    from banditlog.importing import rows, source, spool
 
     monkeypatch.setattr(source, "BLOCK", 120)
     monkeypatch.setattr(rows, "BLOCK", 120)
     monkeypatch.setattr(spool, "RUN_BYTES", 600)
     monkeypatch.setattr(spool, "PIECES", 4)
-    monkeypatch.setattr(builder, "NOTED", 3)

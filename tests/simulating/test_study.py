@@ -69,7 +69,7 @@ def test_asking_for_the_pulls_again_stores_them(log):
 
 def test_a_study_too_large_for_the_disk_is_refused_up_front(log, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(10**7))
-    with pytest.raises(banditlog.BanditlogError, match="--keep digests"):
+    with pytest.raises(banditlog.BanditlogError, match='keep="digests"'):
         log.run(experiment(horizon=10**6))
     assert not log.path.exists()
     assert log.run(experiment(horizon=10**6), keep="digests")

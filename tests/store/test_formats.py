@@ -21,13 +21,12 @@ import banditlog
 from banditlog.store import formats
 from banditlog.store.formats import format1
 from tests.fixtures import format_1_large
-from tests.samples import banditlog_in, experiment
+from tests.samples import banditlog_in, experiment, released_source
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
 KNOWN = json.loads(gzip.decompress((FIXTURES / "format-1-large.json.gz").read_bytes()))
 KILLS = int(os.environ.get("BANDITLOG_KILLS", 3))
-RELEASE = "6a80a0d"
 
 
 @pytest.fixture
@@ -232,14 +231,10 @@ for line in sys.stdin:
 
 @pytest.fixture
 def release(tmp_path_factory):
-    """The source of 0.1.0, from this repository's history."""
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", RELEASE, "banditlog", "specs"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
+    try:
+        return released_source(tmp_path_factory.mktemp("release"))
+    except subprocess.CalledProcessError:
         pytest.skip("this copy of the repository lacks the release's commit")
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
-    (folder / "specs").rename(folder / "banditlog" / "specs")
-    return folder
 
 
 def test_the_release_cannot_damage_a_log_that_was_migrated_while_it_had_it_open(old, release):

@@ -145,12 +145,12 @@ def commitments(events: Events, salts: bytes) -> list[bytes]:
             if kind > LAST_DECISION_KIND or time is None:
                 continue
         place = seq % BLOCK * SALT_BYTES
-        fields = (
+        fields = (  # surrogates stand for bytes that are not UTF-8, which only an edit puts there
             salts[place : place + SALT_BYTES],
             DECISION.pack(seq, step, action, propensity if propensity == propensity else 0.0, time or 0),
-            NULL if key is None else key.encode(),
-            NULL if unit is None else unit.encode(),
-            NULL if context is None else context.encode(),
+            NULL if key is None else key.encode("utf-8", "surrogatepass"),
+            NULL if unit is None else unit.encode("utf-8", "surrogatepass"),
+            NULL if context is None else context.encode("utf-8", "surrogatepass"),
         )
         found.append(sha256(SEPARATOR.join(fields)).digest())
     return found

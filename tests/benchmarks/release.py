@@ -1,0 +1,44 @@
+"""Every kind of job beside release 0.1.0. Each version has a process of its own, and they take turns."""
+
+import compileall
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from tests.benchmarks import release_jobs
+from tests.benchmarks.measure import in_turn, row
+from tests.benchmarks.writing import write_csv
+from tests.samples import released_source
+
+
+def beside_the_release(folder):
+    """BANDITLOG_BENCH picks the jobs whose names hold one of its comma-separated texts."""
+    write_csv(folder / "plain.csv", 500_000)
+    write_csv(folder / "noted.csv", 300_000, noted=True)
+    for name in ("release", "ours", "theirs"):
+        (folder / name).mkdir()
+    sources = {"ours": Path(__file__).parents[2], "theirs": released_source(folder / "release")}
+    compileall.compile_dir(sources["theirs"], quiet=1)
+    picked = os.environ.get("BANDITLOG_BENCH", "").split(",")
+    with ExitStack() as stack:
+        workers = [stack.enter_context(_worker(source, folder / name)) for name, source in sources.items()]
+        for job in release_jobs.JOBS:
+            if any(text in job for text in picked):
+                ours, theirs = in_turn(*(partial(_seconds, worker, job) for worker in workers), rounds=7)
+                yield row(job, ours, "0.1.0", theirs, "s")
+
+
+def _worker(source, folder):
+    arguments = [sys.executable, "-P", release_jobs.__file__]
+    settings = os.environ | {"PYTHONPATH": str(source)}
+    return subprocess.Popen(
+        arguments, cwd=folder, env=settings, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    )
+
+
+def _seconds(worker, job):
+    print(job, file=worker.stdin, flush=True)
+    return float(worker.stdout.readline())

@@ -1,0 +1,124 @@
+"""Jobs that any version of banditlog can do. As a script, it does each job that it is told, and prints the seconds."""
+
+import subprocess
+import sys
+import time
+from functools import cache, partial
+from pathlib import Path
+
+import banditlog
+
+THREE, TEN = [0.02, 0.06, 0.1], [arm / 100 for arm in range(1, 11)]
+
+
+def experiment(policy, means, horizon, **environment):
+    environment = {"kind": "bernoulli", "probabilities": means, **environment}
+    return {"name": "trial", "horizon": horizon, "environment": environment, "policies": [policy]}
+
+
+def timed(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def new_path():
+    for old in Path().glob("new.db*"):
+        old.unlink()
+    return "new.db"
+
+
+def in_new_log(work):
+    def whole():
+        with banditlog.Log(path) as log:
+            work(log)
+
+    path = new_path()
+    return timed(whole)
+
+
+def simulate(policy, means, horizon, **how):
+    return lambda: in_new_log(lambda log: log.run(experiment(policy, means, horizon), **how))
+
+
+@cache
+def filled():
+    """A log with a run of each sort."""
+    log = banditlog.Log("filled.db")
+    log.run(experiment("moss", THREE, 500_000))
+    log.run(experiment("thompson:explore=0.1", THREE, 30_000))
+    log.run(experiment("epsilon-greedy", THREE, 200_000, delay=50))
+    log.import_data("../plain.csv")
+    log.import_data("../noted.csv")
+    batches(log.start("shop", policy="epsilon-greedy", arms=3, wait=1e6), 100)
+    return log
+
+
+@cache
+def live_run(policy):
+    return banditlog.Log(f"{policy}.db").start("shop", policy=policy, arms=3, wait=1e6)
+
+
+def batches(run, count):
+    for _ in range(count):
+        run.reward_many([(made.key, made.step % 9 == 0) for made in run.decide_many(1000)])
+
+
+def one_by_one(policy):
+    run = live_run(policy)
+    return timed(lambda: [run.reward(run.decide().key, step % 9 == 0) for step in range(1000)]) / 1000
+
+
+def reading(work):
+    return lambda: timed(partial(work, filled()))
+
+
+def command(line):
+    def run():
+        path = new_path() if line.startswith("run ") else filled().path
+        arguments = [sys.executable, "-P", "-m", "banditlog", *line.split(), "--log", path]
+        return timed(lambda: subprocess.run(arguments, check=True, capture_output=True))
+
+    return run
+
+
+ONE_THREAD = {"keep": "digests", "jobs": 1}
+JOBS = {
+    **{
+        f"Simulate {name}, {policy}": simulate(
+            policy, means, pulls // repetitions, repetitions=repetitions, **ONE_THREAD
+        )
+        for name, means, repetitions in (("W1", THREE, 1), ("W2", TEN, 200))
+        for policy in ("epsilon-greedy", "softmax", "ucb1", "moss", "thompson", "kl-ucb")
+        for pulls in [600_000 if policy == "kl-ucb" else 2_000_000]
+    },
+    "Simulate on two cores": simulate("moss", TEN, 10_000, repetitions=500, keep="digests"),
+    "Simulate 30,000 runs of 100 pulls": simulate("moss", TEN, 100, repetitions=30_000, keep="digests"),
+    "Simulate 100 arms": simulate("ucb1", [arm / 200 for arm in range(100)], 500_000, keep="digests"),
+    "Simulate 10,000 arms": simulate("ucb1", [arm / 20_000 for arm in range(10_000)], 20_000, keep="digests"),
+    "Simulate, every pull stored": simulate("epsilon-greedy", THREE, 1_000_000),
+    "Import plain rows": lambda: in_new_log(lambda log: log.import_data("../plain.csv")),
+    "Import rows with time and context": lambda: in_new_log(lambda log: log.import_data("../noted.csv")),
+    "Live decision and reward, epsilon-greedy": partial(one_by_one, "epsilon-greedy"),
+    "Live decision and reward, Thompson": partial(one_by_one, "thompson"),
+    "Live, batches of 1,000": lambda: timed(partial(batches, live_run("softmax"), 50)),
+    "Replay a simulation": reading(lambda log: log.replay(1)),
+    "Replay a live run": reading(lambda log: log.replay("shop")),
+    "Replay an import with time and context": reading(lambda log: log.replay("noted")),
+    "Audit all of those": reading(lambda log: log.audit()),
+    "Re-score an import": reading(lambda log: log.rescore("plain", "uniform")),
+    "Re-score by a context": reading(lambda log: log.rescore("noted", "uniform", by="country")),
+    "Re-score a live run": reading(lambda log: log.rescore("shop", "uniform")),
+    "Re-score Thompson": reading(lambda log: log.rescore(2, "uniform")),
+    "Read a delayed simulation": reading(lambda log: log.events(3)),
+    "Read a live run": reading(lambda log: log.events("shop")),
+    "Export an import with time and context": reading(lambda log: log.export("noted", "out.csv")),
+    **{
+        f"`{line}`": command(line)
+        for line in ("run moss-vs-ucb1", "runs", "events 1 --tail 20", "state 1", "explain 1 400000", "decide shop")
+    },
+}
+
+if __name__ == "__main__":
+    for job in sys.stdin:
+        print(JOBS[job.strip()](), flush=True)
