@@ -51,7 +51,7 @@ def _checked(spec_text: str, run: Run) -> list[Events]:
     stored = formats.read_spec(spec_text)
     checkpoint, kept = stored.origin(run.repetition), []
     for part in _regenerate(spec_text, run):
-        checkpoint = formats.after_blocks(stored.format, checkpoint, part)
+        [checkpoint] = stored.format.extended([checkpoint], part.start, part.numbers[np.newaxis])
         if run.events <= REMEMBERED:
             kept.append(part)
     if checkpoint.digest.hex() != run.digest:

@@ -47,13 +47,16 @@ class RunEnd:
     def length(self) -> int:
         return self._recorder.cursor.seq
 
-    def begin(self, head: Head) -> None:
-        """Take in what others have written, and give the default reward where the waiting time is over."""
+    def catch_up(self, head: Head) -> None:
+        """Take in what others have written."""
         new_events = head.events - self.length
         self._recorder.catch_up(head)
         if new_events:
             self._open.clear()
             self._clock.follow(self.length, new_events)
+
+    def expire(self) -> None:
+        """Set the time of this transaction, and give the default reward where the waiting time is over."""
         if self._clock.tick():
             for overdue in self._clock.overdue(self.length):
                 self._append(rules.default_events(overdue, self._recorder.cursor.spec.default_reward or 0.0))

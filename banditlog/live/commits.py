@@ -25,6 +25,7 @@ class Committer:
         self._store, self._run, self._spec = store, run, spec
         self._end: RunEnd | None = None
         self._opening = 0  # of the store, through which the end was read
+        self._commits: int | None = None  # of the store, when the end was last known to be the run's
 
     def commit(self, request: Callable[[RunEnd], Result]) -> Result:
         """Carry out a request as the only writer. Its events are durable on return, and gone if it raises."""
@@ -51,25 +52,30 @@ class Committer:
                 message = f"{self._store.path} is now another log, without this run {self._spec.name!r}"
                 raise BanditlogError(message, code="log-moved")
             self._end, self._opening = RunEnd(self._store, run), self._store.openings
+            self._commits = None
         return self._end
 
     def _transact(self, end: RunEnd, request: Callable[[RunEnd], Result], wait: Wait) -> Result:
         def work() -> Result:
             if self._opening != self._store.openings:
                 raise _Outdated
-            head = runs.head(self._store, self._run)
-            if head.events > end.length and changes.brings_policy(self._store, self._run, end.length):
-                raise _Outdated
-            end.begin(head)
+            if self._store.commits != self._commits:
+                head = runs.head(self._store, self._run)
+                if head.events > end.length and changes.brings_policy(self._store, self._run, end.length):
+                    raise _Outdated
+                end.catch_up(head)
+            end.expire()
             return request(end)
 
         end.appended, end.expired = False, 0
         try:
-            return self._store.transact(work, wait)
+            result = self._store.transact(work, wait)
         except BaseException as error:
             if end.appended or not isinstance(error, RefusedError | BusyError):
                 self._end = None  # it may hold events that were rolled back
             raise
+        self._commits = self._store.commits
+        return result
 
 
 def _nothing(end: RunEnd) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from banditlog.engine.simulation import Simulation
 from banditlog.errors import FormulaError
-from banditlog.events import Array, Events
+from banditlog.events import Array
 from banditlog.simulating.workers import Workers
 from banditlog.store import formats
 from banditlog.store.formats import StoredSpec
@@ -63,7 +63,7 @@ def plan(stored: StoredSpec, runs: Sequence[Run], *, with_events: bool, stop: in
     sample = Simulation(spec, [0])
     with suppress(FormulaError):  # the task will report it
         # This compiles here, since Ctrl-C cannot stop a worker thread that compiles.
-        formats.after_blocks(stored.format, stored.origin(0), Events(0, sample.advance(1)[0]))
+        stored.format.extended([stored.origin(0)], 0, sample.advance(1))
     together = max(1, min(size // max(stop, 64), MEMORY // sample.bytes_per_run))
     for first in range(0, len(runs), together):
         group = runs[first : first + together]
@@ -91,10 +91,7 @@ def advance(task: Task, cancelled: Event | None = None) -> tuple[Piece, Task | N
             events = simulation.advance(min(stride, stop - start), cancelled)
         except FormulaError as error:
             return Piece(task.runs, task.start, task.start, failure=str(error)), None
-        checkpoints = [
-            formats.after_blocks(format, checkpoint, Events(start, own))
-            for checkpoint, own in zip(checkpoints, events, strict=True)
-        ]
+        checkpoints = format.extended(checkpoints, start, events)
         if task.with_events:
             parts.append(events)
         if task.with_events and events.shape[1] == BLOCK:

@@ -30,11 +30,13 @@ class Store:
     """One connection, opened when first needed. Any thread may use it, and it survives a fork.
 
     `openings` counts its connections. What was read through an earlier one may have come from another file.
+    Inside a transaction, `commits` is what it was after this store's last one only if nobody has written since.
     """
 
     def __init__(self, path: Path, *, write: bool = False, timeout: float | None = None) -> None:
         self._open: LogFile | None = None
         self.path, self.write, self.timeout, self.openings = path, write, timeout_from(timeout), 0
+        self.commits, self._own_commit = 0, b""
         self.in_sqlite = threading.RLock()
         self._turn = threading.RLock()
         self._file = path.resolve()
@@ -166,8 +168,11 @@ class Store:
         log.connection.execute("BEGIN IMMEDIATE")
         try:
             self._writing = True
+            if log.last_commit() != self._own_commit:
+                self.commits += 1
             result = work()
             self._opened().connection.execute("COMMIT")
+            self.commits, self._own_commit = self.commits + 1, log.last_commit()
             return result
         finally:
             self._writing = False

@@ -12,6 +12,7 @@ from banditlog.spec.snapshot import Snapshot
 from banditlog.store import formats
 from banditlog.store.connection import Store
 from banditlog.store.formats import StoredSpec, format2, merkle
+from banditlog.store.formats.format2_notes import SEED_BYTES
 from banditlog.store.formats.interface import BLOCK, Block, Checkpoint, Seal
 from banditlog.store.runs import Run
 
@@ -58,7 +59,7 @@ class RunDigest:
     def add_new(self, events: Events) -> None:
         """Inside the transaction that appends them, take in events of one block."""
         if not self._salted and events.notes.given():
-            seed = secrets.token_bytes(format2.SEED_BYTES)
+            seed = secrets.token_bytes(SEED_BYTES)
             self._store.many("INSERT INTO salts VALUES (?, ?, ?)", [(self._run, events.start, seed)])
             self._take_salts(events.start, seed)
         self._hash(events)

@@ -1,5 +1,6 @@
 """Reading events from their rows."""
 
+import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -27,6 +28,8 @@ IS_PULL = "step IS NULL AND NOT kind"
 IS_BARE_PULL = " AND ".join([*(f"{name} IS NULL" for name in reversed(COMMON_NOTES)), IS_PULL])
 HAS_NOTES = f"coalesce({', '.join(COMMON_NOTES)}) IS NOT NULL"
 HAS_BRIEF_NOTES = """(excluded IS NOT NULL OR context GLOB '*"_*')"""
+LENGTH = "ifnull(length(context), 0) + ifnull(length(excluded), 0)"
+SHORT = 64  # notes up to this length are not counted, since a piece of them is small anyway
 
 Span = tuple[int, int, int]  # a run, the first seq, and the seq after the last
 
@@ -46,18 +49,17 @@ def pieces(store: Store, run: int, start: int, stop: int, brief: bool = False) -
 
 def _first_piece(store: Store, run: int, start: int, stop: int, brief: bool) -> Events:
     """Each table that is read may bring `stop` forward."""
-    details, stop = _notes(store, "details", DETAILS, (run, start, stop), long=("offered", "features", "probabilities"))
+    details, stop = _rare_notes(store, "details", DETAILS, (run, start, stop))
     numbers = None if details else _pulls(store, (run, start, stop), IS_BARE_PULL)
     if numbers is not None:
         return Events(start, numbers)
-    wanted = HAS_BRIEF_NOTES if brief else HAS_NOTES
-    notes, stop = _notes(store, "events", COMMON_NOTES, (run, start, stop), ("context", "excluded"), wanted)
+    notes, stop = _common_notes(store, (run, start, stop), HAS_BRIEF_NOTES if brief else HAS_NOTES)
     numbers = _pulls(store, (run, start, stop), IS_PULL)
     if numbers is None:
         numbers = _numbers(store, (run, start, stop))
     changed = np.flatnonzero(numbers["kind"] == Kind.CHANGE.value).tolist()
     if changed:
-        stored, stop = _notes(store, "changes", ("json",), (run, start, stop), long=("json",))
+        stored, stop = _rare_notes(store, "changes", ("json",), (run, start, stop))
         notes["change"] = _own_changes(stored.get("json", []), changed, stop - start)
     columns = {name: values[: stop - start] for name, values in (notes | details).items()}
     return Events(start, numbers[: stop - start], Notes(**columns))
@@ -72,25 +74,35 @@ def _own_changes(stored: Sequence[str | None], rows: list[int], length: int) -> 
     return changes
 
 
-def _notes(
-    store: Store, table: str, names: Sequence[str], span: Span, long: Sequence[str], condition: str = "1"
-) -> tuple[dict[str, Any], int]:
-    """The columns that have any value, and the seq at which they stop. Those that can be `long` count to the limit."""
+def _common_notes(store: Store, span: Span, condition: str) -> tuple[dict[str, Any], int]:
+    """The notes in table events, and the seq at which they stop. A column as one JSON list is far quicker than rows."""
+    run, start, stop = span
+    long_rows = f"SELECT {LENGTH} AS length, seq FROM events {IN_RANGE} AND length > {SHORT} AND {condition}"
+    _, stop = store.fetch(long_rows, span, partial(_first_rows, stop=stop))
+    lists = ", ".join(f"json_group_array({name})" for name in ("seq", *COMMON_NOTES))
+    [(seqs, *texts)] = store.rows(f"SELECT {lists} FROM events {IN_RANGE} AND {condition}", (run, start, stop))
+    columns = {name: json.loads(text) for name, text in zip(COMMON_NOTES, texts, strict=True) if _has_value(text)}
+    if seqs.count(",") + 1 < stop - start:
+        return _spread(columns, json.loads(seqs), start, stop), stop
+    return columns, stop
+
+
+def _has_value(json_list: str) -> bool:
+    """Whether the list holds anything but nulls."""
+    return json_list.replace("null,", "") not in ("[]", "[null]")
+
+
+def _rare_notes(store: Store, table: str, names: Sequence[str], span: Span) -> tuple[dict[str, Any], int]:
+    """Those columns of another table that have any value, and the seq at which they stop."""
     _, start, stop = span
-    length = " + ".join(f"ifnull(length({name}), 0)" for name in long)
-    sql = f"SELECT {length}, seq, {', '.join(names)} FROM {table} {IN_RANGE} AND {condition} ORDER BY seq"
+    length = " + ".join(f"ifnull(length({name}), 0)" for name in names)
+    sql = f"SELECT {length}, seq, {', '.join(names)} FROM {table} {IN_RANGE} ORDER BY seq"
     rows, stop = store.fetch(sql, span, partial(_first_rows, stop=stop))
     if not rows:
         return {}, stop
-    _, seqs, *columns = zip(*rows, strict=True)
-    filled = {name: values for name, values in zip(names, columns, strict=True) if _has_value(values)}
-    if len(rows) == stop - start:
-        return filled, stop
-    return {name: _spread(values, seqs, start, stop) for name, values in filled.items()}, stop
-
-
-def _has_value(values: Sequence[Any]) -> bool:
-    return values[0] is not None or values.count(None) < len(values)
+    _, seqs, *values = zip(*rows, strict=True)
+    columns = {name: column for name, column in zip(names, values, strict=True) if column.count(None) < len(rows)}
+    return _spread(columns, seqs, start, stop), stop
 
 
 def _first_rows(cursor: Cursor, stop: int) -> tuple[list[Row], int]:
@@ -105,11 +117,14 @@ def _first_rows(cursor: Cursor, stop: int) -> tuple[list[Row], int]:
     return rows, stop
 
 
-def _spread(values: Sequence[Any], seqs: Sequence[int], start: int, stop: int) -> list[Any]:
-    column = [None] * (stop - start)
-    for seq, value in zip(seqs, values, strict=True):
-        column[int(seq) - start] = value
-    return column
+def _spread(columns: dict[str, Any], seqs: Sequence[int], start: int, stop: int) -> dict[str, Any]:
+    """Columns with a value for each of `seqs`, as columns with a value or None for each event."""
+    spread = {}
+    for name, values in columns.items():
+        spread[name] = column = [None] * (stop - start)
+        for seq, value in zip(seqs, values, strict=True):
+            column[int(seq) - start] = value
+    return spread
 
 
 def _pulls(store: Store, span: Span, condition: str) -> Array | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import repeat
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from banditlog.store.kinds import STEPLESS
 ROWS = 128  # in one INSERT; longer statements gain nothing
 ONE_EVENT = f"INSERT OR FAIL INTO events (run, {', '.join(EVENT_COLUMNS)}) VALUES (?{', ?' * len(EVENT_COLUMNS)})"
 ONE_DETAIL = f"INSERT OR FAIL INTO details (run, seq, {', '.join(DETAILS)}) VALUES (?, ?{', ?' * len(DETAILS)})"
+
+_common_notes, _details = attrgetter(*COMMON_NOTES), attrgetter(*DETAILS)
 
 
 class Statement(NamedTuple):
@@ -29,27 +32,21 @@ def append(store: Store, run: int, events: Events) -> None:
     else:
         for statement in statements([run], events):
             store.many(*statement)
-    notes = events.notes.given()
-    if changes := notes.get("change"):
-        rows = [(run, seq, change) for seq, change in enumerate(changes, events.start) if change is not None]
+    notes = events.notes
+    if notes.change:
+        rows = [(run, seq, change) for seq, change in enumerate(notes.change, events.start) if change is not None]
         store.many("INSERT OR FAIL INTO changes VALUES (?, ?, ?)", rows)
-    if not notes.keys().isdisjoint(DETAILS):
-        columns = (notes.get(name) or repeat(None) for name in DETAILS)
+    if any(_details(notes)):
+        columns = (values or repeat(None) for values in _details(notes))
         details = zip(repeat(run), range(events.start, events.stop), *columns)
         store.many(ONE_DETAIL, (row for row in details if row.count(None) < len(DETAILS)))
 
 
 def _only_row(run: int, events: Events) -> list[Any]:
     """NaN binds as NULL."""
-    event = events.numbers[0]
-    kind, action = int(event["kind"]), int(event["action"])
-    step = None if kind in STEPLESS else int(event["step"])
-    row = [run, events.start, kind, None if action == NO_ACTION else action, step]
-    row += (float(event["reward"]), float(event["propensity"]))  # type: ignore[arg-type]
-    for name in COMMON_NOTES:
-        values = getattr(events.notes, name)
-        row.append(values[0] if values else None)
-    return row
+    kind, action, step, reward, propensity = events.numbers.item()
+    row = [run, events.start, kind, None if action == NO_ACTION else action, None if kind in STEPLESS else step]
+    return [*row, reward, propensity, *[values[0] if values else None for values in _common_notes(events.notes)]]
 
 
 def statements(runs: Sequence[int], events: Events, conflict: str = "FAIL") -> Iterator[Statement]:

@@ -3,7 +3,10 @@
 import json
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import starmap
 from typing import NamedTuple
+
+import attrs
 
 from banditlog.events import Kind
 from banditlog.spec.run import RunSpec
@@ -29,7 +32,8 @@ class Logged(NamedTuple):
     context: str | None
 
 
-class Rewardable(NamedTuple):
+@attrs.define  # quicker to make than a frozen class or a named tuple
+class Rewardable:
     """What a reward repeats of its decision, and the last reward that the decision has had."""
 
     kind: int
@@ -55,15 +59,15 @@ def rewardable(store: Store, run: int, keys: Sequence[str]) -> dict[str, Rewarda
     """The same for their rewards. The index gives a late reward after the default, so it is the one that is kept."""
     sql = f"SELECT d.key, d.kind, d.action, d.step, d.propensity, r.kind, r.reward {BY_KEY} "
     rows = store.rows(f"{sql} LEFT JOIN {REWARDS} ON {REWARDS_D}", (json.dumps(keys), run))
-    return {row[0]: Rewardable._make(row[1:]) for row in rows}
+    return {row[0]: Rewardable(*row[1:]) for row in rows}
 
 
 def still_open(store: Store, run: int, start: int, stop: int) -> list[Rewardable]:
     """The decisions with start <= seq < stop that have no reward."""
-    sql = f"""SELECT kind, action, step, propensity, NULL, NULL FROM events AS d
+    sql = f"""SELECT kind, action, step, propensity FROM events AS d
         WHERE run = ? AND seq >= ? AND seq < ? AND {IS_DECISION}
         AND NOT EXISTS (SELECT 1 FROM {REWARDS} WHERE {REWARDS_D})"""
-    return list(map(Rewardable._make, store.rows(sql, (run, start, stop))))
+    return list(starmap(Rewardable, store.rows(sql, (run, start, stop))))
 
 
 def time_of(store: Store, run: int, seq: int) -> int:

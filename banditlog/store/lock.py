@@ -6,6 +6,7 @@ write and checkpoint at the same instant can corrupt a WAL file. A lock over com
 
 import fcntl
 import os
+import re
 import threading
 from concurrent import futures
 from contextlib import suppress
@@ -16,10 +17,7 @@ from banditlog.store.waiting import GLANCE, Wait
 
 
 class WriterLock:
-    """An flock on a file beside the log. The system releases it when its holder dies.
-
-    The holder also locks the byte at its process id, which tells waiters who it is without a write to the disk.
-    """
+    """An flock on a file beside the log. The system releases it when its holder dies."""
 
     def __init__(self, log: Path) -> None:
         self.log, self.path = log, log.with_name(log.name + "-lock")
@@ -38,13 +36,11 @@ class WriterLock:
             except BlockingIOError:
                 self._queue(self._descriptor, wait)
             if os.fstat(self._descriptor).st_nlink:  # else another writer removed it while this one waited
-                pins.share(self._descriptor, os.getpid())
                 return
             self.close()
 
     def release(self) -> None:
         if self._descriptor is not None:
-            pins.unlock(self._descriptor)
             fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
     def remove(self) -> None:
@@ -62,9 +58,11 @@ class WriterLock:
             os.close(descriptor)
 
     def holder(self) -> int | None:
-        with suppress(OSError), self.path.open("rb") as file:
-            lock = pins.held_by_others(file.fileno())
-            return lock.start if lock else None
+        """The id of the process that holds it, where the system lists its locks as Linux does."""
+        with suppress(OSError):
+            line = rf"^\d+: FLOCK +ADVISORY +WRITE (\d+) \w+:\w+:{self.path.stat().st_ino} "
+            if found := re.search(line, Path("/proc/locks").read_text(), re.MULTILINE):
+                return int(found[1])
         return None
 
     def _open(self) -> int:

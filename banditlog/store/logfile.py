@@ -6,6 +6,7 @@ linked while it is open is therefore parted from its latest commits, or paired w
 
 import os
 import sqlite3
+import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,7 @@ INDEX_WRITING = 120
 PARTNERS = 1 << 60
 
 JOURNAL_BYTES = 8_000_000  # a journal that a long reader has let grow is cut back to this
+SETTLED = 2_000_000_000  # nanoseconds, after which a folder's next change is sure to get another time
 WAL_MODE = b"\x02\x02"  # at offset 18 of the file. A backup has \x01\x01 until it is written to
 
 
@@ -36,6 +38,8 @@ class LogFile:
         self._parts = (str(file), f"{file}-wal", f"{file}-shm")
         self._writable = all(os.access(path, os.W_OK) for path in (file, file.parent))
         self._index: int | None = None
+        self._folder = str(file.parent)
+        self._settled_folder: tuple[int, int] | None = None
         self.writer = self.frozen = False
         with pins.opening:
             self._log = pins.open_descriptor(file)
@@ -164,11 +168,24 @@ class LogFile:
 
     def outdated(self) -> bool:
         """Whether its names stand for other files than when it was opened, or a frozen log has got a writer."""
-        return self._identities() != self._opened or self._in_wal_mode() != self.journaled or self._overwritten()
+        if self._in_wal_mode() != self.journaled or self._shrunk():
+            return True
+        # Looking at the journal makes Linux save its times with the next commit. So first look at its folder.
+        try:
+            status = os.stat(self._folder)  # noqa: PTH116
+        except OSError:
+            return True
+        folder = (status.st_ino, status.st_ctime_ns)
+        if folder != self._settled_folder:
+            if self._identities() != self._opened:
+                return True
+            if time.time_ns() - status.st_ctime_ns > SETTLED:
+                self._settled_folder = folder
+        return False
 
     def fate(self) -> str | None:
         """What was done to the log itself while it was open, if anything."""
-        if self._overwritten():
+        if (self.journaled and not self._in_wal_mode()) or self._shrunk():
             return "overwritten"
         now = pins.identity(self.file)
         if now == self.identity:
@@ -177,11 +194,9 @@ class LogFile:
             return "renamed or moved"
         return "replaced by another file" if now else "deleted"
 
-    def _overwritten(self) -> bool:
+    def _shrunk(self) -> bool:
         """A log never shrinks, but for VACUUM, which counts as a change of its schema."""
-        if self.journaled and not self._in_wal_mode():
-            return True
-        size = os.fstat(self._log).st_size
+        size = os.lseek(self._log, 0, os.SEEK_END)
         if size < self._size:
             try:
                 version = self._pragma("schema_version")
@@ -203,6 +218,10 @@ class LogFile:
         """The process that is in the middle of a transaction, by any SQLite client."""
         lock = None if self._index is None else pins.held_by_others(self._index, INDEX_WRITING, 1)
         return lock.pid if lock and lock.pid > 0 else None
+
+    def last_commit(self) -> bytes:
+        """The header of the journal's index, which every commit of every connection changes."""
+        return b"" if self._index is None else os.pread(self._index, 48, 0)
 
     def has_other_writers(self) -> bool:
         return pins.held_by_others(self._log, PARTNERS) is not None

@@ -4,8 +4,9 @@ A step that is released never changes, because the audit compares a log's schema
 """
 
 import sqlite3
+from functools import partial
 from importlib import import_module
-from operator import methodcaller
+from typing import Any
 
 from banditlog.errors import DamagedError
 
@@ -223,10 +224,16 @@ def migrate(connection: sqlite3.Connection) -> None:
 
     migrations = Migrations("banditlog")
     for version in range(version_of(connection), FORMAT):
-        migrations(name=f"format-{version + 1}")(methodcaller("executescript", STEPS[version]))  # type: ignore[type-var]
+        migrations(name=f"format-{version + 1}")(partial(_run, STEPS[version]))  # type: ignore[type-var]
     migrations.apply(Database(connection, recursive_triggers=False, execute_plugins=False))
     if version_of(connection) != FORMAT:
         raise DamagedError("the log's format number is not that of its last migration; see 'banditlog audit'")
+
+
+def _run(script: str, database: Any) -> None:
+    """Each statement ends a line. `executescript` would take ten times as long to find that out."""
+    for statement in script.split(";\n"):
+        database.execute(statement)
 
 
 def version_of(connection: sqlite3.Connection) -> int:

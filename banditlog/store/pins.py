@@ -38,21 +38,24 @@ class LockedError(Exception):
     """Another connection has these bytes to itself for now."""
 
 
+def _request(kind: int, start: int, length: int) -> bytes:
+    return bytes(_Request(type=kind, start=start, length=length))
+
+
 def share(descriptor: int, start: int, length: int = 1) -> None:
     try:
-        fcntl.fcntl(descriptor, _SET, bytes(_Request(type=fcntl.F_RDLCK, start=start, length=length)))
+        fcntl.fcntl(descriptor, _SET, _request(fcntl.F_RDLCK, start, length))
     except BlockingIOError:
         raise LockedError from None
 
 
 def unlock(descriptor: int) -> None:
-    fcntl.fcntl(descriptor, _SET, bytes(_Request(type=fcntl.F_UNLCK)))
+    fcntl.fcntl(descriptor, _SET, _request(fcntl.F_UNLCK, 0, 0))
 
 
 def held_by_others(descriptor: int, start: int = 0, length: int = 0) -> HeldLock | None:
     """Some lock in this range that was not taken through this descriptor. A length of 0 has no end."""
-    request = _Request(type=fcntl.F_WRLCK, start=start, length=length)
-    found = _Request.from_buffer_copy(fcntl.fcntl(descriptor, _GET, bytes(request)))
+    found = _Request.from_buffer_copy(fcntl.fcntl(descriptor, _GET, _request(fcntl.F_WRLCK, start, length)))
     return None if found.type == fcntl.F_UNLCK else HeldLock(found.start, found.pid)
 
 

@@ -16,8 +16,8 @@ from tests.samples import released_source
 
 def beside_the_release(folder):
     """BANDITLOG_BENCH picks the jobs whose names hold one of its comma-separated texts."""
-    write_csv(folder / "plain.csv", 500_000)
-    write_csv(folder / "noted.csv", 300_000, noted=True)
+    write_csv(folder / "plain.csv", 300_000)
+    write_csv(folder / "noted.csv", 100_000, noted=True)
     for name in ("release", "ours", "theirs"):
         (folder / name).mkdir()
     sources = {"ours": Path(__file__).parents[2], "theirs": released_source(folder / "release")}
@@ -27,7 +27,7 @@ def beside_the_release(folder):
         workers = [stack.enter_context(_worker(source, folder / name)) for name, source in sources.items()]
         for job in release_jobs.JOBS:
             if any(text in job for text in picked):
-                ours, theirs = in_turn(*(partial(_seconds, worker, job) for worker in workers), rounds=7)
+                ours, theirs = in_turn(*(partial(_seconds, worker, job) for worker in workers), rounds=5)
                 yield row(job, ours, "0.1.0", theirs, "s")
 
 

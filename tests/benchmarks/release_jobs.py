@@ -45,12 +45,12 @@ def simulate(policy, means, horizon, **how):
 def filled():
     """A log with a run of each sort."""
     log = banditlog.Log("filled.db")
-    log.run(experiment("moss", THREE, 500_000))
-    log.run(experiment("thompson:explore=0.1", THREE, 30_000))
-    log.run(experiment("epsilon-greedy", THREE, 200_000, delay=50))
+    log.run(experiment("moss", THREE, 200_000))
+    log.run(experiment("thompson:explore=0.1", THREE, 10_000))
+    log.run(experiment("epsilon-greedy", THREE, 100_000, delay=50))
     log.import_data("../plain.csv")
     log.import_data("../noted.csv")
-    batches(log.start("shop", policy="epsilon-greedy", arms=3, wait=1e6), 100)
+    batches(log.start("shop", policy="epsilon-greedy", arms=3, wait=1e6), 40)
     return log
 
 
@@ -82,26 +82,21 @@ def command(line):
     return run
 
 
+POLICIES = ("epsilon-greedy", "softmax", "ucb1", "moss", "thompson", "kl-ucb")
 ONE_THREAD = {"keep": "digests", "jobs": 1}
 JOBS = {
-    **{
-        f"Simulate {name}, {policy}": simulate(
-            policy, means, pulls // repetitions, repetitions=repetitions, **ONE_THREAD
-        )
-        for name, means, repetitions in (("W1", THREE, 1), ("W2", TEN, 200))
-        for policy in ("epsilon-greedy", "softmax", "ucb1", "moss", "thompson", "kl-ucb")
-        for pulls in [600_000 if policy == "kl-ucb" else 2_000_000]
-    },
+    **{f"Simulate W1, {policy}": simulate(policy, THREE, 1_500_000, **ONE_THREAD) for policy in POLICIES},
+    **{f"Simulate W2, {policy}": simulate(policy, TEN, 10_000, repetitions=100, **ONE_THREAD) for policy in POLICIES},
     "Simulate on two cores": simulate("moss", TEN, 10_000, repetitions=500, keep="digests"),
-    "Simulate 30,000 runs of 100 pulls": simulate("moss", TEN, 100, repetitions=30_000, keep="digests"),
+    "Simulate 10,000 runs of 100 pulls": simulate("moss", TEN, 100, repetitions=10_000, keep="digests"),
     "Simulate 100 arms": simulate("ucb1", [arm / 200 for arm in range(100)], 500_000, keep="digests"),
-    "Simulate 10,000 arms": simulate("ucb1", [arm / 20_000 for arm in range(10_000)], 20_000, keep="digests"),
-    "Simulate, every pull stored": simulate("epsilon-greedy", THREE, 1_000_000),
+    "Simulate 10,000 arms": simulate("ucb1", [arm / 20_000 for arm in range(10_000)], 13_000, keep="digests"),
+    "Simulate, every pull stored": simulate("epsilon-greedy", THREE, 500_000),
     "Import plain rows": lambda: in_new_log(lambda log: log.import_data("../plain.csv")),
     "Import rows with time and context": lambda: in_new_log(lambda log: log.import_data("../noted.csv")),
     "Live decision and reward, epsilon-greedy": partial(one_by_one, "epsilon-greedy"),
     "Live decision and reward, Thompson": partial(one_by_one, "thompson"),
-    "Live, batches of 1,000": lambda: timed(partial(batches, live_run("softmax"), 50)),
+    "Live, batches of 1,000": lambda: timed(partial(batches, live_run("softmax"), 20)),
     "Replay a simulation": reading(lambda log: log.replay(1)),
     "Replay a live run": reading(lambda log: log.replay("shop")),
     "Replay an import with time and context": reading(lambda log: log.replay("noted")),
@@ -115,7 +110,7 @@ JOBS = {
     "Export an import with time and context": reading(lambda log: log.export("noted", "out.csv")),
     **{
         f"`{line}`": command(line)
-        for line in ("run moss-vs-ucb1", "runs", "events 1 --tail 20", "state 1", "explain 1 400000", "decide shop")
+        for line in ("run moss-vs-ucb1", "runs", "events 1 --tail 20", "state 1", "explain 1 150000", "decide shop")
     },
 }
 

@@ -5,7 +5,6 @@ import numpy as np
 
 import banditlog
 from banditlog.engine.simulation import Simulation
-from banditlog.events import Events
 from banditlog.store import formats
 from banditlog.store.formats.interface import Checkpoint
 from tests.benchmarks import peers
@@ -78,11 +77,11 @@ def hashing(folder):
     """Pulls a second that are hashed, a block at a time."""
     for policy in ("ucb1", "thompson", "epsilon-greedy", "softmax"):
         [spec] = banditlog.load_experiment(experiment(policy, horizon=32_768, probabilities=peers.W1)).run_specs()
-        events = Events(0, Simulation(spec, [0]).advance(spec.events)[0])
+        events = Simulation(spec, [0]).advance(spec.events)
 
         def rate(format, events=events):
-            took = seconds(lambda: [formats.after_blocks(format, Checkpoint(bytes(32)), events) for _ in range(300)])
-            return 300 * len(events) / took
+            took = seconds(lambda: [format.extended([Checkpoint(bytes(32))], 0, events) for _ in range(300)])
+            return 300 * events.size / took
 
         new, old = in_turn(partial(rate, formats.FORMATS[2]), partial(rate, formats.FORMATS[1]))
         yield row(f"Hash pulls of {policy}", new, "format 1", old, "/s")

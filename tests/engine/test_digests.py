@@ -10,7 +10,6 @@ import sys
 
 import banditlog
 from banditlog.engine.simulation import Simulation
-from banditlog.events import Events
 from banditlog.spec.run import ENGINE
 from banditlog.store import formats
 from banditlog.store.formats import format1
@@ -72,8 +71,8 @@ def digests():
         experiment = {"name": name, "horizon": 5000, "seed": 2**63 + 1, "environment": world}
         for spec in banditlog.load_experiment(experiment, policies=fitting).run_specs():
             origin = formats.read_spec(format1.spec_text(spec)).origin(1)
-            events = Events(0, Simulation(spec, [1]).advance(spec.events)[0])
-            found[f"{name}/{spec.policy.name}"] = formats.after_blocks(format1, origin, events).digest.hex()[:16]
+            [last] = format1.extended([origin], 0, Simulation(spec, [1]).advance(spec.events))
+            found[f"{name}/{spec.policy.name}"] = last.digest.hex()[:16]
     return found
 
 

@@ -57,7 +57,7 @@ def test_the_tree_is_that_of_the_rfc(script, count):
     tree, edge = merkle.Tree(), b""
     for index, each in enumerate(data):
         tree.add(merkle.leaf(each))
-        edge = b"".join([*merkle.peaks_after(edge, index), merkle.leaf(each)])
+        edge = b"".join([*merkle.peaks(merkle.split(edge), index), merkle.leaf(each)])
     assert merkle.root(tree.peaks) == merkle.root(merkle.split(edge)) == script["tree_root"](data)
 
 
@@ -106,19 +106,19 @@ def test_a_few_hashes_prove_that_one_decision_is_in_a_run(log, script):
     made = shop.decide_many(30_000, contexts=[{"n": each} for each in range(30_000)])[13_000]
     blocks = script["blocks_of"](log.path, 1)
     block, place = divmod(made.step, 4096)
-    content, commitments, salts = blocks[block]
+    leaf, commitments, salts = blocks[block]
     groups = script["grouped"](commitments)
-    leaves = [each + script["tree_root"](script["grouped"](own)) for each, own, _ in blocks]
+    leaves = [each for each, _, _ in blocks]
     inner, outer = path_of(groups, place // 16, script["tree_root"]), path_of(leaves, block, script["tree_root"])
     assert len(inner) + len(outer) == 8 + 3
 
     time = log.events("shop", first=made.step, limit=1).time[0]
     for arm, holds in ((int(made.arm), True), (1 - int(made.arm), False)):
-        numbers = struct.pack("<QIHdq", made.step, made.step, arm, made.propensity, time)
-        fields = [salts[16 * place : 16 * place + 16], numbers, made.key.encode(), b"\xfe", b'{"n":13000}']
+        numbers = struct.pack("<IIdq", made.step, arm, made.propensity, time)
+        fields = [salts[16 * place : 16 * place + 16] + numbers, made.key.encode(), b"\xfe", b'{"n":13000}']
         group = commitments[place - place % 16 :][:16]
-        group[place % 16] = sha256(b"\xff".join(fields))
-        assert (climb(content + climb(b"".join(group), inner), outer).hex() == log.find("shop").digest) == holds
+        group[place % 16] = hashlib.blake2s(b"\xff".join(fields)).digest()
+        assert (climb(leaf[:33] + climb(b"".join(group), inner), outer).hex() == log.find("shop").digest) == holds
 
 
 def test_a_key_and_context_can_be_dropped_with_their_salt_and_the_digest_stays(log, script, tamper):

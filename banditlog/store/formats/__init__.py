@@ -7,7 +7,6 @@ from hashlib import sha256
 import attrs
 
 from banditlog.errors import SpecError
-from banditlog.events import Events
 from banditlog.spec.reading import CheckedValue
 from banditlog.spec.run import RunSpec, run_spec_from
 from banditlog.spec.snapshot import Snapshot
@@ -45,15 +44,6 @@ def read_spec(text: str) -> StoredSpec:
         raise SpecError("stored spec: not valid JSON") from None
     number = CheckedValue(table.pop("format", 1), "stored spec", "format").whole(1, LATEST.NUMBER)
     return StoredSpec(run_spec_from(CheckedValue(table, "stored spec")), text, text_digest(text), FORMATS[number])
-
-
-def after_blocks(format: Format, before: Checkpoint, events: Events) -> Checkpoint:
-    """Go on through a simulation's events, which start with a block and have no notes."""
-    for part in events.split(BLOCK):
-        block = format.open_block(before, part.start // BLOCK)
-        block.add(part)
-        before = block.checkpoint()
-    return before
 
 
 def seal_of(format: Format, events: int, pulls: int, checkpoint: Checkpoint, state: Snapshot) -> Seal:

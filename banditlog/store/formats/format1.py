@@ -18,7 +18,7 @@ from banditlog.spec.lineup import Lineup
 from banditlog.spec.policy import Param, Policy
 from banditlog.spec.run import RunSpec
 from banditlog.spec.snapshot import Snapshot
-from banditlog.store.formats.interface import Checkpoint
+from banditlog.store.formats.interface import BLOCK, Checkpoint
 
 NUMBER = 1
 NOTES: tuple[str, ...] = ("time", "key", "context", "excluded", "change")
@@ -145,6 +145,17 @@ def _laid_out(records: Array, layout: np.dtype[Any]) -> Array:
     for name in layout.names:
         chosen[name] = _laid_out(records[name], layout[name])
     return chosen
+
+
+def extended(before: Sequence[Checkpoint], start: int, numbers: Array) -> list[Checkpoint]:
+    found = []
+    for checkpoint, own in zip(before, numbers, strict=True):
+        for part in Events(start, own).split(BLOCK):
+            block = Block(checkpoint)
+            block.add(part)
+            checkpoint = block.checkpoint()
+        found.append(checkpoint)
+    return found
 
 
 class Block:

@@ -1,5 +1,6 @@
 """What every format provides, and the records that they share."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from banditlog.events import Array, Events
@@ -50,6 +51,9 @@ class Format(Protocol):
     def seal_over(self, digest: bytes, snapshot: bytes) -> bytes: ...
 
     def result_blobs(self, curves: Array, tallies: Array) -> tuple[list[bytes], list[bytes]]: ...
+
+    def extended(self, before: Sequence[Checkpoint], start: int, numbers: Array) -> list[Checkpoint]:
+        """Go on through simulated events from seq `start`, where a block begins. `numbers` has a row for each run."""
 
     def open_block(self, before: Checkpoint, index: int) -> Block:
         """`index` counts the run's earlier blocks in this format."""

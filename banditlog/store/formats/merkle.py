@@ -8,14 +8,11 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 HASH_BYTES = 32
+LEAF, NODE = b"\x00", b"\x01"
 
 
 def leaf(data: bytes) -> bytes:
-    return sha256(b"\x00" + data).digest()
-
-
-def _node(left: bytes, right: bytes) -> bytes:
-    return sha256(b"\x01" + left + right).digest()
+    return sha256(LEAF + data).digest()
 
 
 def root(hashes: Sequence[bytes]) -> bytes:
@@ -24,7 +21,7 @@ def root(hashes: Sequence[bytes]) -> bytes:
         return sha256().digest()
     found = hashes[-1]
     for left in hashes[-2::-1]:
-        found = _node(left, found)
+        found = sha256(NODE + left + found).digest()
     return found
 
 
@@ -32,14 +29,12 @@ def split(edge: bytes) -> list[bytes]:
     return [edge[start : start + HASH_BYTES] for start in range(0, len(edge), HASH_BYTES)]
 
 
-def peaks_after(edge: bytes, leaves: int) -> list[bytes]:
-    """The peaks of the tree that has this edge and this many leaves."""
-    return _merged(split(edge), leaves) if leaves else []
-
-
-def _merged(edge: list[bytes], leaves: int) -> list[bytes]:
+def peaks(edge: list[bytes], leaves: int) -> list[bytes]:
+    """Of the tree that has this edge and this many leaves."""
+    if not leaves:
+        return []
     while leaves % 2 == 0 and len(edge) > 1:
-        edge[-2:] = [_node(edge[-2], edge[-1])]
+        edge = [*edge[:-2], sha256(NODE + edge[-2] + edge[-1]).digest()]
         leaves //= 2
     return edge
 
@@ -51,4 +46,4 @@ class Tree:
 
     def add(self, leaf_hash: bytes) -> None:
         self.leaves += 1
-        self.peaks = _merged([*self.peaks, leaf_hash], self.leaves)
+        self.peaks = peaks([*self.peaks, leaf_hash], self.leaves)

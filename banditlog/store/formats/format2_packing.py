@@ -1,0 +1,131 @@
+"""Format 2's packing of events into 16-bit words, because hashing takes time by the byte. Many pulls take one word.
+
+An event's first word says what follows it, in this order:
+
+    bits 0-3    the kind
+    bits 4-5    the reward: 0 and 1 are themselves, 2 is none, and with 3 it follows as a double
+    bits 6-7    the propensity: 0 is the last one that followed in this block, and 1, 2 and 3 are as for the reward
+    bit 8       the step follows in 32 bits, because it is not the seq
+    bit 9       a time follows in 64 bits
+    bits 10-15  the action; with 63, it follows in a word
+"""
+
+from array import array
+from typing import Any
+
+import numpy as np
+
+from banditlog.compiling.decorators import bits_of, compiled, inlined
+from banditlog.events import Array, Events
+from banditlog.store.formats.interface import BLOCK
+
+FOLLOWS = 3
+LARGE_ACTION = 63
+MOST_WORDS = 16  # of one event
+LAST_DECISION_KIND = 2
+NO_TIMES, NO_MARKS, NO_SALTS = np.zeros(0, np.int64), np.zeros(0, np.bool_), np.zeros((0, 2), np.int64)
+
+# What a decision's commitment begins with. A propensity or a time that is missing is 0.
+HEAD = np.dtype(
+    [
+        ("salt_start", "<i8"),
+        ("salt_end", "<i8"),
+        ("step", "<u4"),
+        ("action", "<u4"),
+        ("propensity", "<f8"),
+        ("time", "<i8"),
+    ]
+)
+HEAD_BYTES = np.dtype(f"V{HEAD.itemsize}")
+
+
+def packed(events: Events, last_propensity: float, salts: Array = NO_SALTS) -> tuple[Any, float, list[bytes]]:
+    """The words; the last propensity that is written out among them or before them; and with salts, the heads."""
+    given: Any = events.notes.time
+    times, untimed, count = NO_TIMES, NO_MARKS, len(events.numbers)
+    if given is not None:
+        if None in given:
+            untimed = np.array([time is None for time in given])
+            given = [time or 0 for time in given]
+        times = np.frombuffer(array("q", given), np.int64)  # unlike NumPy, this takes nothing but whole numbers
+    words, heads = np.empty(MOST_WORDS * count, np.uint16), np.empty(count, HEAD)
+    used, last_propensity, decided = _pack_events(
+        events.numbers, events.start, times, untimed, last_propensity, salts, words, heads
+    )
+    return words[:used], last_propensity, heads[:decided].view(HEAD_BYTES).tolist() if decided else []
+
+
+def packed_blocks(numbers: Array, start: int) -> tuple[Any, list[int]]:
+    """For runs without times, in rows that start with a block: their words, and the edges of each block's words."""
+    runs, length = numbers.shape
+    words = np.empty(MOST_WORDS * numbers.size, np.uint16)
+    ends = np.zeros(1 + runs * -(-length // BLOCK), np.int64)
+    _pack_blocks(numbers, start, NO_TIMES, NO_MARKS, words, ends)
+    return words, ends.tolist()
+
+
+@compiled
+def _pack_blocks(numbers: Array, start: int, times: Array, untimed: Array, words: Array, ends: Array) -> None:
+    done = 0
+    for run in range(len(numbers)):
+        for first in range(0, numbers.shape[1], BLOCK):
+            block = numbers[run, first : first + BLOCK]
+            used, _ = _pack(block, start + first, times, untimed, 0.0, words[ends[done] :])
+            ends[done + 1] = ends[done] + used
+            done += 1
+
+
+@compiled
+def _pack_events(
+    numbers: Array, start: int, times: Array, untimed: Array, last: float, salts: Array, words: Array, heads: Array
+) -> tuple[int, float, int]:
+    used, last = _pack(numbers, start, times, untimed, last, words)
+    decided = 0
+    if len(salts):
+        for row in range(len(numbers)):
+            event, salt = numbers[row], salts[(start + row) % BLOCK]
+            if event.kind <= LAST_DECISION_KIND:
+                head = heads[decided]
+                head.salt_start, head.salt_end = salt[0], salt[1]
+                head.step, head.action = event.step, event.action
+                head.propensity = event.propensity if event.propensity == event.propensity else 0.0
+                head.time = times[row] if len(times) else 0
+                decided += 1
+    return used, last, decided
+
+
+@inlined
+def _pack(
+    numbers: Array, start: int, times: Array, untimed: Array, last_propensity: float, words: Array
+) -> tuple[int, float]:
+    used = 0
+    for row in range(len(numbers)):
+        # The codes are worked out without a jump, because rewards of 0 and 1 come at random.
+        event = numbers[row]
+        reward, propensity = event.reward, event.propensity
+        reward_code = FOLLOWS - 3 * (reward == 0) - 2 * (reward == 1) - (reward != reward)
+        propensity_code = FOLLOWS - 3 * (propensity == last_propensity) - 2 * (propensity == 1)
+        propensity_code -= propensity != propensity
+        has_step = event.step != start + row
+        has_time = len(times) > 0 and not (len(untimed) > 0 and untimed[row])
+        codes = event.kind | reward_code << 4 | propensity_code << 6 | has_step << 8 | has_time << 9
+        used = _append(words, used, codes | min(event.action, LARGE_ACTION) << 10, 1)
+        if reward_code == FOLLOWS:
+            used = _append(words, used, bits_of(reward), 4)
+        if propensity_code == FOLLOWS:
+            used, last_propensity = _append(words, used, bits_of(propensity), 4), propensity
+        if has_step:
+            used = _append(words, used, event.step, 2)
+        if has_time:
+            used = _append(words, used, times[row], 4)
+        if event.action >= LARGE_ACTION:
+            used = _append(words, used, event.action, 1)
+    return used, last_propensity
+
+
+@inlined
+def _append(words: Array, used: int, value: int, count: int) -> int:
+    """Write `count` words of a value, the lowest first."""
+    for word in range(count):
+        words[np.uint64(used + word)] = np.int64(value) >> (16 * word)
+    return used + count
