@@ -1,7 +1,7 @@
 """Events as they are held in memory. How they are stored and hashed is the business of `store/`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from enum import IntEnum
 from itertools import groupby, repeat
@@ -101,20 +101,20 @@ class Events:
             return [self]
         return [self.between(at, at + size) for at in range(self.start - self.start % size, self.stop, size)]
 
-    def offers(self) -> Iterator[Offer]:
+    def offers(self) -> list[Offer]:
         """Cut where the excluded arms change, and around each change."""
         excluded, changes = self.notes.excluded, self.notes.change
         if not excluded and not changes:
-            yield Offer(0, len(self))
-            return
-        start = 0
+            return [Offer(0, len(self.numbers))]
+        found, start = [], 0
         for (exclusion, change), alike in groupby(zip(excluded or repeat(None), changes or repeat(None), strict=False)):
             stop = start + len(list(alike))
             if change is None:
-                yield Offer(start, stop, exclusion)
+                found.append(Offer(start, stop, exclusion))
             else:
-                yield from (Offer(at, at + 1, change=change) for at in range(start, stop))
+                found += [Offer(at, at + 1, change=change) for at in range(start, stop)]
             start = stop
+        return found
 
 
 def excluded_actions(text: str | None, arms: int) -> list[int]:

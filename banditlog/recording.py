@@ -69,10 +69,12 @@ class Recorder:
 
     def append(self, batch: Events, fold: Callable[[RunCursor, Events], None] = RunCursor.fold) -> None:
         """Append events that start at `cursor.seq`. `fold` takes them into the state, and may fill them in."""
+        cursor, stop = self.cursor, batch.start
         for part in batch.split(BLOCK):
-            fold(self.cursor, part)
+            fold(cursor, part)
             self.digest.add_new(part)
-            if part.stop % BLOCK == 0:
-                seals.add(self.store, self.run, [self.digest.seal(part.stop, self.cursor.step, self.cursor.snapshot())])
+            stop = cursor.seq
+            if stop % BLOCK == 0:
+                seals.add(self.store, self.run, [self.digest.seal(stop, cursor.step, cursor.snapshot())])
         inserts.append(self.store, self.run, batch)
-        runs.move_head(self.store, self.run, self.cursor.step, batch.stop, self.digest.hex)
+        runs.move_head(self.store, self.run, cursor.step, stop, self.digest.hex)

@@ -92,3 +92,9 @@ def test_the_web_handler_serves_decisions_and_takes_clicks(tmp_path, monkeypatch
         server.shutdown()
         assert {arm.arm: arm.n for arm in log.state("banner")}[first["arm"]] == 1
         assert log.audit().ok
+
+
+def test_the_manual_lists_every_error_code():
+    source = "".join(path.read_text() for path in (ROOT / "banditlog").rglob("*.py"))
+    raised = set(re.findall(r'\bcode ?= ?"([a-z-]+)"', source))
+    assert len(raised) > 20 and raised <= set(re.findall(r"`([a-z-]+)`", (ROOT / "docs" / "errors.md").read_text()))

@@ -21,7 +21,7 @@ from banditlog.store.runs import Run, RunLike
 
 
 def replay(store: Store, run: RunLike, progress: Progress | None = None) -> Audit:
-    """Derive every decision and simulated reward of one run again, and check its chain."""
+    """Derive every decision and simulated reward of one run again, and check its digest."""
     findings = Findings(progress)
     with _damage_as_finding(findings):
         _check_runs(store, [runs.find(store, run)], findings)

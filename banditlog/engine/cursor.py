@@ -58,7 +58,7 @@ class RunCursor:
 
     @property
     def step(self) -> int:
-        return int(self._state.clock["step"][0])
+        return int(self._state.clock["step"].item())
 
     def pulls(self) -> Array:
         """How often the policy has chosen each arm."""

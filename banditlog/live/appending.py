@@ -84,7 +84,8 @@ class RunEnd:
         if not keys:
             return []
         cursor, count = self._recorder.cursor, len(keys)
-        steps = range(cursor.step, cursor.step + count)
+        first = cursor.step
+        steps = range(first, first + count)
         numbers, excluded = rules.decision_events(cursor.lineup, steps, asked)
         notes = Notes(
             time=[self._clock.now] * count,

@@ -153,7 +153,7 @@ WHERE e.kind <= 2 AND +e.seq < runs.events;
 
 CREATE TRIGGER runs_no_older_writer BEFORE UPDATE OF digest ON runs
 WHEN NEW.source = 'live' AND NOT EXISTS (SELECT 1 FROM salts WHERE run = NEW.run)
-BEGIN SELECT RAISE(ABORT, 'this log now has format 2, which this banditlog cannot write; upgrade it'); END;
+BEGIN SELECT RAISE(FAIL, 'this log now has format 2, which this banditlog cannot write; upgrade it'); END;
 """
 
 # Format 1 keeps a change in the context of its event. The index finds those events without a scan.

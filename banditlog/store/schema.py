@@ -27,6 +27,7 @@ def create(path: Path) -> None:
     with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
         connection.executescript("PRAGMA journal_mode = MEMORY; BEGIN")  # a draft that breaks is simply made again
         migrations.migrate(connection)
+        connection.execute("DROP TRIGGER runs_no_older_writer")  # no older release can have a new log open
         connection.execute("COMMIT")
         connection.execute("PRAGMA journal_mode = WAL")
     if path.exists():

@@ -300,7 +300,9 @@ def test_the_latest_format_has_a_place_for_every_field_of_a_spec_and_of_an_event
 def test_a_new_log_and_a_migrated_one_have_the_same_schema(small, tmp_path):
     def schema(path):
         with closing(sqlite3.connect(path)) as connection:
-            return sorted(connection.execute("SELECT name, sql FROM sqlite_schema"), key=str)
+            return sorted(
+                connection.execute("SELECT name, sql FROM sqlite_schema WHERE name != 'runs_no_older_writer'"), key=str
+            )
 
     migrate(small)
     with banditlog.Log(tmp_path / "new.db") as new:

@@ -67,8 +67,7 @@ class Block:
     def __init__(self, before: Checkpoint, index: int) -> None:
         self._earlier = merkle.peaks(merkle.split(before.tree or b""), index)
         self._numbers = sha256(BARE_LEAF if index else BARE_LEAF + before.digest)
-        self._last_propensity = 0.0
-        self._packed = _packing().packed
+        self._packer = _packing().Packer()
         self._notes: NoteHashes | None = None
 
     def take_salts(self, seq: int, stored: bytes) -> None:
@@ -76,12 +75,12 @@ class Block:
 
     def add(self, events: Events) -> None:
         if self._notes:
-            words, self._last_propensity, heads = self._packed(events, self._last_propensity, self._notes.salts)
+            words, heads = self._packer.pack(events, self._notes.salts)
             self._notes.add(events, heads)
         elif any(values.count(None) < len(values) for values in events.notes.given().values()):
             raise TamperedError(f"the salts for event {events.start} are missing", events.start)
         else:
-            words, self._last_propensity, _ = self._packed(events, self._last_propensity)
+            words, _ = self._packer.pack(events)
         self._numbers.update(words)
 
     def checkpoint(self) -> Checkpoint:

@@ -25,34 +25,30 @@ MOST_WORDS = 16  # of one event
 LAST_DECISION_KIND = 2
 NO_TIMES, NO_MARKS, NO_SALTS = np.zeros(0, np.int64), np.zeros(0, np.bool_), np.zeros((0, 2), np.int64)
 
-# What a decision's commitment begins with. A propensity or a time that is missing is 0.
-HEAD = np.dtype(
-    [
-        ("salt_start", "<i8"),
-        ("salt_end", "<i8"),
-        ("step", "<u4"),
-        ("action", "<u4"),
-        ("propensity", "<f8"),
-        ("time", "<i8"),
-    ]
-)
-HEAD_BYTES = np.dtype(f"V{HEAD.itemsize}")
+HEAD_WORDS = 5  # of 64 bits: two of salt, the step and the action, the propensity, the time. What is missing is 0
 
 
-def packed(events: Events, last_propensity: float, salts: Array = NO_SALTS) -> tuple[Any, float, list[bytes]]:
-    """The words; the last propensity that is written out among them or before them; and with salts, the heads."""
-    given: Any = events.notes.time
-    times, untimed, count = NO_TIMES, NO_MARKS, len(events.numbers)
-    if given is not None:
-        if None in given:
-            untimed = np.array([time is None for time in given])
-            given = [time or 0 for time in given]
-        times = np.frombuffer(array("q", given), np.int64)  # unlike NumPy, this takes nothing but whole numbers
-    words, heads = np.empty(MOST_WORDS * count, np.uint16), np.empty(count, HEAD)
-    used, last_propensity, decided = _pack_events(
-        events.numbers, events.start, times, untimed, last_propensity, salts, words, heads
-    )
-    return words[:used], last_propensity, heads[:decided].view(HEAD_BYTES).tolist() if decided else []
+class Packer:
+    """Packs the events of one block, in any batches. Its arrays are made once, since a batch is often one event."""
+
+    def __init__(self) -> None:
+        self._last_propensity = 0.0
+        self._words = np.empty(MOST_WORDS * BLOCK, np.uint16)
+        self._heads = np.empty(BLOCK * HEAD_WORDS, np.int64)
+        self._word_bytes, self._head_bytes = self._words.data, self._heads.view(f"V{8 * HEAD_WORDS}")
+
+    def pack(self, events: Events, salts: Array = NO_SALTS) -> tuple[memoryview, list[bytes]]:
+        """The words, which hold until the next call; and with salts, the head of each decision's commitment."""
+        times: Any = events.notes.time or ()
+        untimed = NO_MARKS
+        if None in times:
+            untimed = np.array([time is None for time in times])
+            times = [time or 0 for time in times]
+        whole_numbers = np.frombuffer(array("q", times), np.int64)  # unlike NumPy, `array` takes nothing else
+        used, self._last_propensity, decided = _pack_events(
+            events.numbers, events.start, whole_numbers, untimed, self._last_propensity, salts, self._words, self._heads
+        )
+        return self._word_bytes[:used], self._head_bytes[:decided].tolist() if decided else []
 
 
 def packed_blocks(numbers: Array, start: int) -> tuple[Any, list[int]]:
@@ -85,11 +81,11 @@ def _pack_events(
         for row in range(len(numbers)):
             event, salt = numbers[row], salts[(start + row) % BLOCK]
             if event.kind <= LAST_DECISION_KIND:
-                head = heads[decided]
-                head.salt_start, head.salt_end = salt[0], salt[1]
-                head.step, head.action = event.step, event.action
-                head.propensity = event.propensity if event.propensity == event.propensity else 0.0
-                head.time = times[row] if len(times) else 0
+                head = heads[decided * HEAD_WORDS :]
+                head[0], head[1] = salt[0], salt[1]
+                head[2] = np.int64(event.step) | np.int64(event.action) << 32
+                head[3] = bits_of(event.propensity) if event.propensity == event.propensity else 0
+                head[4] = times[row] if len(times) else 0
                 decided += 1
     return used, last, decided
 
