@@ -81,12 +81,18 @@ class TamperedError(BanditlogError):
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
     """Say that `name` is not a known `what`, and suggest what was meant."""
+    return f"unknown {what} {brief(name)}; {suggestion(name, known)}"
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
     names = list(islice(known, 10_000))
     by_lower_case = {each.lower(): each for each in names}
     if close := get_close_matches(str(name).lower()[:100], by_lower_case, n=1):
-        return f"unknown {what} {brief(name)}; did you mean {by_lower_case[close[0]]!r}?"
-    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
-    return f"unknown {what} {brief(name)}; " + (f"choose from {listed}" if names else "there are none")
+        return f"did you mean {by_lower_case[close[0]]!r}?"
+    if not names:
+        return "there are none"
+    more = ", ..." if len(names) > 30 else ""
+    return f"choose from {', '.join(names[:30])}{more}"
 
 
 def brief(value: object) -> str:

@@ -60,7 +60,8 @@ def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Un
         if form == "parquet":
             _write_parquet(sink, parts(), declared)
         else:
-            for lines in _json(parts()) if form == "jsonl" else _delimited(parts(), "\t" if form == "tsv" else ","):
+            texts = _json(parts()) if form == "jsonl" else _delimited(parts(), "\t" if form == "tsv" else ",")
+            for lines in texts:
                 sink.write(lines)
     return run.pulls
 
@@ -109,7 +110,7 @@ def _by_lineup(store: Store, run: Run) -> Iterator[tuple[Pulls, set[int]]]:
             if not len(pulls):
                 pulls = next(parts)
             count = min(len(pulls), stop - start)
-            for part in pulls[:count].spellable(len(absent)):
+            for part in pulls[:count].split_for_arm_names(len(absent)):
                 yield part, absent
             pulls, start = pulls[count:], start + count
 

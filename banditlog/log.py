@@ -41,9 +41,13 @@ Runs = RunLike | Sequence[RunLike]
 
 
 def _flat(which: Sequence[Runs]) -> list[RunLike]:
-    return [
-        run for each in which for run in (each if isinstance(each, Sequence) and not isinstance(each, str) else [each])
-    ]
+    flat: list[RunLike] = []
+    for each in which:
+        if isinstance(each, Sequence) and not isinstance(each, str):
+            flat.extend(each)
+        else:
+            flat.append(each)
+    return flat
 
 
 class Log:
@@ -204,8 +208,9 @@ class Log:
             raise BanditlogError("a policy and an anchor are different questions; audit with one, then with the other")
         if policy is not None:
             return conformance(self._reader, _flat(which), load_policy(policy), progress)
-        is_text = isinstance(anchor, str) and "\n" in anchor
-        return audit(self._reader, _flat(which), anchor if anchor is None or is_text else Path(anchor), progress)  # type: ignore[arg-type]
+        if anchor is None or (isinstance(anchor, str) and "\n" in anchor):
+            return audit(self._reader, _flat(which), anchor, progress)
+        return audit(self._reader, _flat(which), Path(anchor), progress)
 
     def anchor(self) -> str:
         """Each run's length and digest, as text to keep elsewhere."""
@@ -311,7 +316,9 @@ class Log:
         """Open a live run, from any process."""
         if run not in self._live:
             found = runs.find(self._reader, run)
-            from banditlog.live.run import LiveRun
+            if found.run not in self._live:
+                from banditlog.live.run import LiveRun
 
-            self._live[run] = self._live.setdefault(found.run, LiveRun(self._writer, found, self.spec(found)))
+                self._live[found.run] = LiveRun(self._writer, found, self.spec(found))
+            self._live[run] = self._live[found.run]
         return self._live[run]

@@ -13,7 +13,7 @@ from banditlog.spec.run import RunSpec
 from banditlog.store import events, formats, inserts, runs, seals
 from banditlog.store.connection import Store
 from banditlog.store.digests import RunDigest
-from banditlog.store.formats.interface import BLOCK, Checkpoint, Seal
+from banditlog.store.formats.interface import BLOCK, DigestState, Seal
 from banditlog.store.runs import Head, Run
 
 
@@ -35,7 +35,7 @@ def compile_fold() -> None:
     """Compiling takes seconds, so it is done before the writer's lock is taken."""
     trial = Events(0, np.zeros(1, EVENT))
     RunCursor(RunSpec("imported", "trial", ("a",), None)).fold(trial)
-    formats.LATEST.open_block(Checkpoint(b""), 0).add(trial)
+    formats.LATEST.open_block(DigestState(b""), 0).add(trial)
 
 
 @cache
@@ -65,7 +65,8 @@ class Recorder:
             raise TamperedError(f"run {self.run} does not match its digest, so it cannot go on; see 'banditlog audit'")
 
     def _last_snapshot(self, length: int) -> Seal | None:
-        return seals.before(self.store, self.run, step=2**62, events=length, snapshot=True)
+        """A run never has more steps than events."""
+        return seals.before(self.store, self.run, step=length, events=length, snapshot=True)
 
     def append(self, batch: Events, fold: Callable[[RunCursor, Events], None] = RunCursor.fold) -> None:
         """Append events that start at `cursor.seq`. `fold` takes them into the state, and may fill them in."""

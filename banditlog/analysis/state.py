@@ -16,7 +16,7 @@ from banditlog.stats.arm_means import arm_interval, normal_interval
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
-GLANCE = 512  # events at each end of a run that are searched for a context or an exclusion
+SAMPLED = 512  # events at each end of a run that are searched for a context or an exclusion
 
 
 @attrs.frozen
@@ -118,7 +118,9 @@ def _cautions(store: Store, run: Run, spec: RunSpec, seq: int, pending: int) -> 
     if spec.environment:
         drift = "The true means drift, so these figures mix the past with the present; see 'banditlog rescore'."
         return [] if spec.environment.stationary else [drift]
-    ends = chain(read_events(store, run, 0, min(seq, GLANCE)), read_events(store, run, max(GLANCE, seq - GLANCE), seq))
+    ends = chain(
+        read_events(store, run, 0, min(seq, SAMPLED)), read_events(store, run, max(SAMPLED, seq - SAMPLED), seq)
+    )
     found = []
     if any(_may_confound(part.notes, spec) for part in ends):
         found.append(

@@ -29,7 +29,7 @@ def read_anchor(anchor: Path | str) -> list[Mark]:
     """From a file, or from the text itself. The JSON form has the same three values for each run."""
     path = anchor if isinstance(anchor, Path) else "the anchor"
     try:
-        text = anchor.read_text(encoding="utf-8-sig") if isinstance(anchor, Path) else anchor
+        text = anchor.expanduser().read_text(encoding="utf-8-sig") if isinstance(anchor, Path) else anchor
         if text.lstrip().startswith("["):
             text = "\n".join(" ".join(str(each[field]) for field in Mark._fields) for each in json.loads(text))
     except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:

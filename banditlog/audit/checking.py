@@ -77,7 +77,7 @@ def _check_runs(store: Store, wanted: Sequence[Run], findings: Findings) -> None
         arms: tuple[str, ...] | None = stored.spec.arms
         for run in group:
             check_run_row(store, run, stored.spec, findings)
-            if stored.spec.environment:
+            if stored.spec.is_simulated:
                 simulated.append(run)
             else:
                 arms = RecordedReplay(store, run, stored, findings).check()
@@ -87,7 +87,7 @@ def _check_runs(store: Store, wanted: Sequence[Run], findings: Findings) -> None
     check_strays(store, wanted, findings)
     in_doubt = {finding.run for finding in findings.found}
     for run in wanted:
-        if run.run not in in_doubt and not specs[run.spec].spec.policy:
+        if run.run not in in_doubt and specs[run.spec].spec.is_imported:
             _test_propensities(store, run, findings)
 
 

@@ -24,7 +24,7 @@ TESTED_EVERY = 1024  # decisions
 
 def conformance(store: Store, which: Sequence[RunLike], policy: Policy, progress: Progress | None = None) -> Audit:
     """Show the policy each run's history, and count the decisions that it could not have made."""
-    wanted = [runs.find(store, run) for run in which] or runs.listed(store)
+    wanted = list(dict.fromkeys(runs.find(store, run) for run in which)) or runs.listed(store)
     findings = Findings(progress)
     findings.total = sum(run.pulls for run in wanted)
     disallowed = sum(_check_run(store, run, policy, findings) for run in wanted)
@@ -35,23 +35,24 @@ def _check_run(store: Store, run: Run, policy: Policy, findings: Findings) -> in
     """Return how many decisions the policy does not allow."""
     spec = runs.spec_of(store, run)
     cursor = RunCursor(spec, run.repetition, policy)
-    foreign = spec.policy is None  # made by another program, with its own rounding and its own random numbers
+    foreign = spec.is_imported  # made by another program, with its own rounding and its own random numbers
     fit = FrequencyTest(spec.arms) if foreign and _is_random(policy) else None
+    tabled_arms = len(spec.arms) if fit else 0
     disallowed, first = 0, None
-    for part in _parts(store, run, tabled_arms=len(spec.arms) if fit else 0):
-        verdicts, probabilities = cursor.derive(part, len(spec.arms) if fit else 0)
-        numbers, own = part.numbers, part.numbers["kind"] <= Kind.DECISION
+    for part in _parts(store, run, tabled_arms):
+        verdicts, probabilities = cursor.derive(part, tabled_arms)
+        numbers, by_policy = part.numbers, part.numbers["kind"] <= Kind.DECISION
         allowed = (verdicts["propensity"] > 0) | (verdicts["warming"] & verdicts["unwarmed"])
         if foreign:
             allowed |= np.isclose(verdicts["logged_score"], verdicts["drawn_score"], rtol=NEAR_TIE, atol=0)
-        wrong = np.flatnonzero(own & ~allowed)
+        wrong = np.flatnonzero(by_policy & ~allowed)
         if len(wrong) and not first:
             event = numbers[wrong[0]]
             first = Alarm(int(event["step"]), _instead(cursor, int(event["action"]), verdicts[wrong[0]]))
         disallowed += len(wrong)
-        findings.count(int(own.sum()))
+        findings.count(int(by_policy.sum()))
         if fit:
-            tested = own & allowed & ~verdicts["warming"]
+            tested = by_policy & allowed & ~verdicts["warming"]
             fit.add(numbers["action"][tested], probabilities[tested], last_step=cursor.step - 1)
     misfit = fit.alarm if fit else None
     if first:
@@ -77,7 +78,10 @@ def _is_random(policy: Policy) -> bool:
 def _parts(store: Store, run: Run, tabled_arms: int) -> Iterator[Events]:
     """The events, in parts short enough for a table of probabilities with that many columns."""
     for piece in read_events(store, run, brief=True):
-        yield from piece.split(max(1, min(TESTED_EVERY, CELLS // tabled_arms))) if tabled_arms else [piece]
+        if tabled_arms:
+            yield from piece.split(max(1, min(TESTED_EVERY, CELLS // tabled_arms)))
+        else:
+            yield piece
 
 
 def _instead(cursor: RunCursor, action: int, verdict: Array) -> str:

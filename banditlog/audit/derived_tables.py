@@ -30,7 +30,7 @@ def _expected_head(run: Run, spec: RunSpec) -> dict[str, Any]:
     if spec.source == "live":
         return {"status": "live", "stored": run.events, "keep": "pulls"}
     status = "finished" if run.events == spec.events else "unfinished"
-    if not spec.environment:
+    if spec.is_imported:
         return {"status": status, "events": spec.events, "stored": run.events, "keep": "pulls"}
     not_begun_without_rows = not run.events and run.keep == "digests"
     return {

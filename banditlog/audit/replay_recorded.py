@@ -37,7 +37,7 @@ class RecordedReplay:
             return None
         if (run.digest, run.pulls) != (self._digest.hex, self._step):
             self._add(None, "digest", "its digest or length is not that of its events")
-        if self._stored.spec.policy:
+        if not self._stored.spec.is_imported:
             for breach in live.breaches(self._store, run, self._stored.spec):
                 self._add(breach.step, "reward", breach.problem)
         return self._cursor.lineup.arms
@@ -80,7 +80,8 @@ class RecordedReplay:
                     self._step, "digest", f"events {start} to {stop - 1} do not match their seal; one was changed"
                 )
         if self._cursor:  # a block with long notes is not held in memory, but read again
-            for piece in [whole_block] if whole_block else events.pieces(self._store, run.run, start, stop):
+            pieces = [whole_block] if whole_block else events.pieces(self._store, run.run, start, stop)
+            for piece in pieces:
                 self._check_rewards(piece)
                 self._check_decisions(self._cursor, piece)
 

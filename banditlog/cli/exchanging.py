@@ -6,12 +6,13 @@ import click
 
 from banditlog.cli import options, output
 from banditlog.cli.flags import with_flags
-from banditlog.importing.formats import EXPORTED, FORMATS, VOWPAL
+from banditlog.importing.formats import EXPORTED, FORMATS
 from banditlog.log import Log
 from banditlog.store.runs import Run
 from banditlog.text import either
 
 RECOGNISED = [name for name, each in FORMATS.items() if each.suffixes]
+UNRECOGNISED = [name for name in FORMATS if name not in RECOGNISED]
 
 
 @click.command("import")
@@ -25,7 +26,7 @@ RECOGNISED = [name for name, each in FORMATS.items() if each.suffixes]
     "--format",
     type=click.Choice(list(FORMATS), case_sensitive=False),
     metavar="FORMAT",
-    help=f"{either(RECOGNISED)}, which need not be named; or Vowpal Wabbit's {either(VOWPAL)}.",
+    help=f"{either(RECOGNISED)}, which need not be named; or {either(UNRECOGNISED)}, such as Vowpal Wabbit writes.",
 )
 @click.option("--name", metavar="NAME", help="The run's name.  [default: the file's]")
 @options.arms_option("--arms", "Arms that were on offer but never chosen.")

@@ -52,7 +52,7 @@ def runs(log: Log, experiment: str | None, policy: str | None) -> None:
 @click.option("--reward", type=float, help="Only this reward.")
 @click.option("--min-reward", type=float, help="Only rewards of at least this.")
 @click.option("--max-reward", type=float, help="Only rewards of at most this.")
-@click.option("--limit", type=int, metavar="N", help="Only the first N matches.")
+@click.option("--limit", type=int, metavar="N", help="Only the first N matches, or of those that --tail leaves.")
 @click.option("--tail", type=int, metavar="N", help="Only the last N matches.")
 @click.option("--follow", "-f", is_flag=True, help="Wait for more, until the run is finished or Ctrl-C.")
 @options.table_options
@@ -76,7 +76,7 @@ def events(log: Log, run: str, reward: float | None, **filters: Any) -> None:
         # Ctrl-C is the usual end of --follow, and JSON must still get its closing bracket.
         with suppress(KeyboardInterrupt) if filters["follow"] else nullcontext():
             for pulls in parts:
-                pieces = pulls.spellable() if "excluded" in names else [pulls]
+                pieces = pulls.split_for_arm_names() if "excluded" in names else [pulls]
                 for part in pieces:
                     yield list(zip(*(_column(part, name) for name in names), strict=True))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from banditlog.errors import BanditlogError, TamperedError, brief, unknown
+from banditlog.errors import BanditlogError, TamperedError, brief, suggestion
 from banditlog.events import Array
 
 
@@ -69,7 +69,7 @@ class Contexts:
         columns = dict.fromkeys(chain.from_iterable(self.tables))
         if name in columns or not columns:
             return "every decision that is scored needs a number there"
-        return "if the name is wrong, " + unknown("", name, columns).split(f"{brief(name)}; ", 1)[1]
+        return f"if the name is wrong, {suggestion(name, columns)}"
 
 
 def _number(value: Any) -> float:

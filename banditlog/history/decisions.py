@@ -75,7 +75,7 @@ def read_decisions(
 def _joined(store: Store, run: Run, start: int, stop: int, brief: bool) -> Iterator[Decisions]:
     if run.events == run.pulls:
         return map(own_rewards, read_events(store, run, start, stop, brief))
-    if runs.spec_of(store, run).environment:
+    if runs.spec_of(store, run).is_simulated:
         return ReadAhead(read_events(store, run, start)).until(stop)
     return (_looked_up(store, run, own_rewards(part)) for part in read_events(store, run, start, stop, brief))
 

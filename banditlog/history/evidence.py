@@ -21,7 +21,7 @@ CELLS = 1 << 21  # probabilities in memory at a time
 
 
 @attrs.frozen(eq=False)
-class Rows:
+class LoggedRows:
     """Some decisions. `offers[offer[i]]` marks the arms on offer in row i, and `excluding` says if a caller chose them.
 
     A row stands for `size` decisions, which is above 1 where the logger dropped some at random. `probabilities` has
@@ -69,8 +69,9 @@ class Evidence:
     def unscored(self) -> int:
         return 0 if self.open is None else self.run.pulls - self.open
 
-    def __iter__(self) -> Iterator[tuple[Rows, Contexts]]:
-        for part in self._with_known_policy(self._cursor) if self._cursor else self._with_unknown_policy():
+    def __iter__(self) -> Iterator[tuple[LoggedRows, Contexts]]:
+        parts = self._with_known_policy(self._cursor) if self._cursor else self._with_unknown_policy()
+        for part in parts:
             closed = part.rows.step < (self.run.pulls if self.open is None else self.open)
             self.overrides += int(np.count_nonzero(part.forced & closed))
             self.warmup += int(np.count_nonzero(part.warming & ~part.forced & closed))
@@ -115,7 +116,7 @@ class Evidence:
         arms, certain = len(self.arms), set()
         for part in read_events(self.store, self.run, 0, arms, brief=True):
             certain.update(part.numbers["action"][part.numbers["propensity"] == 1].tolist())
-        return arms if len(certain) == arms > 1 else 0
+        return arms if arms > 1 and len(certain) == arms else 0
 
     def _pieces(self) -> Iterator[Decisions]:
         """Pieces with one lineup each, and short enough for a table with a column for each arm."""
@@ -128,7 +129,7 @@ class Evidence:
             for start, stop in pairwise(cuts):
                 yield found if stop - start == len(events) else found.between(start, stop)
 
-    def _rows(self, found: Decisions) -> tuple[Rows, Contexts]:
+    def _rows(self, found: Decisions) -> tuple[LoggedRows, Contexts]:
         step, action = found.column("step").astype(np.int64), found.column("action").astype(np.int64)
         excluded = found.note("excluded")
         positions = {text: index for index, text in enumerate(dict.fromkeys(excluded or [None]))}
@@ -138,7 +139,7 @@ class Evidence:
         if unoffered.any():
             row = unoffered.argmax()
             raise BanditlogError(f"step {step[row]}: arm {self.arms[action[row]]!r} was chosen, but was not on offer")
-        rows = Rows(
+        rows = LoggedRows(
             step=step,
             action=action,
             reward=found.reward,
@@ -166,7 +167,7 @@ class Evidence:
 class _Part(NamedTuple):
     """Some decisions, and which of them were overrides or warm-up."""
 
-    rows: Rows
+    rows: LoggedRows
     contexts: Contexts
     forced: Array
     warming: Array

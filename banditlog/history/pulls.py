@@ -47,7 +47,7 @@ class Pulls:
     def __getitem__(self, rows: Any) -> Self:
         return attrs.evolve(self, **{name: column[rows] for name, column in self._arrays().items()})
 
-    def spellable(self, absent: int = 0) -> Iterator[Self]:
+    def split_for_arm_names(self, absent: int = 0) -> Iterator[Self]:
         """In parts so short that each row's excluded arms, and `absent` more, can be spelled out by name."""
         lists = [] if self.excluded is None else self.excluded.tolist()
         most = absent + max(map(len, filter(None, lists)), default=0) // 2  # an action takes a digit and a comma

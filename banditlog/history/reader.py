@@ -17,7 +17,7 @@ from banditlog.store.events import PIECE_EVENTS
 from banditlog.store.formats.interface import BLOCK
 from banditlog.store.runs import Run
 
-REMEMBERED = 1 << 21  # a regenerated run up to this long is made once; a longer one is checked, then made again
+MOST_KEPT = 1 << 21  # a regenerated run up to this long is made once; a longer one is checked, then made again
 
 
 def read_events(
@@ -26,10 +26,12 @@ def read_events(
     """The events with start <= seq < stop, in pieces. Regenerated ones are first checked against the run's digest."""
     stop = run.events if stop is None else min(stop, run.events)
     stored = runs.stored_spec(store, run.spec) if stop > run.stored else None
-    if not stored or not stored.spec.environment:
+    if not stored or not stored.spec.is_simulated:
         yield from events.pieces(store, run.run, start, stop, brief)
         return
-    for part in _checked(stored.text, run) or _regenerate(stored.text, run):
+    kept = _checked(stored.text, run)
+    parts = _regenerate(stored.text, run) if kept is None else kept
+    for part in parts:
         if part.start >= stop:
             return
         if part.stop > start:
@@ -46,17 +48,17 @@ def _regenerate(spec_text: str, run: Run) -> Iterator[Events]:
 
 
 @lru_cache(maxsize=1)
-def _checked(spec_text: str, run: Run) -> list[Events]:
-    """All the events of a run that gives its digest, or none if they are too many to keep."""
+def _checked(spec_text: str, run: Run) -> list[Events] | None:
+    """All the events of a run that gives its digest, or None if they are too many to keep."""
     stored = formats.read_spec(spec_text)
-    checkpoint, kept = stored.origin(run.repetition), []
+    digest_state, kept = stored.origin(run.repetition), []
     for part in _regenerate(spec_text, run):
-        [checkpoint] = stored.format.extended([checkpoint], part.start, part.numbers[np.newaxis])
-        if run.events <= REMEMBERED:
+        [digest_state] = stored.format.extended([digest_state], part.start, part.numbers[np.newaxis])
+        if run.events <= MOST_KEPT:
             kept.append(part)
-    if checkpoint.digest.hex() != run.digest:
+    if digest_state.digest.hex() != run.digest:
         raise TamperedError(f"the spec of run {run.run} does not give its digest; see 'banditlog audit'")
-    return kept
+    return kept if run.events <= MOST_KEPT else None
 
 
 def seq_of(store: Store, run: Run, step: int) -> int:

@@ -84,7 +84,7 @@ def select(store: Store, run: Run, wanted: Filter, follow: bool = False) -> Iter
 
 def _matches(store: Store, run: Run, wanted: Filter, steps: range, most: int) -> Iterator[Pulls]:
     spec, arms = runs.spec_of(store, run), runs.arm_names(store, run)
-    sampled = spec.environment and spec.policy and spec.policy.select == "sample"
+    sampled = spec.is_simulated and spec.policy and spec.policy.select == "sample"
     posterior = PosteriorPropensities(store, run) if sampled else None
     for part in read_decisions(store, run, steps.start, steps.stop):
         found = wanted.apply(pulls_of(part, arms, run.source))[:most]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Reader = Callable[["Source"], Iterator["Rows"]]
 
 
-class Format(NamedTuple):
+class InputFormat(NamedTuple):
     reader: str  # "module.function", in this folder
     suffixes: tuple[str, ...] = ()  # a file with one of these needs no `format`
     exported: bool = False  # whether exporting.py can also write it
@@ -27,13 +27,13 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "csv": Format("delimited.read", suffixes=(".csv",), exported=True),
-    "tsv": Format("delimited.read", suffixes=(".tsv",), exported=True),
-    "jsonl": Format("jsonlines.read", suffixes=(".jsonl", ".ndjson"), exported=True),
-    "parquet": Format("parquet.read", suffixes=(".parquet",), exported=True),
-    "vw": Format("vowpal.read_cb", vowpal=True),
-    "vw-adf": Format("vowpal.read_adf", vowpal=True),
-    "dsjson": Format("vowpal.read_dsjson", vowpal=True),
+    "csv": InputFormat("delimited.read", suffixes=(".csv",), exported=True),
+    "tsv": InputFormat("delimited.read", suffixes=(".tsv",), exported=True),
+    "jsonl": InputFormat("jsonlines.read", suffixes=(".jsonl", ".ndjson"), exported=True),
+    "parquet": InputFormat("parquet.read", suffixes=(".parquet",), exported=True),
+    "vw": InputFormat("vowpal.read_cb", vowpal=True),
+    "vw-adf": InputFormat("vowpal.read_adf", vowpal=True),
+    "dsjson": InputFormat("vowpal.read_dsjson", vowpal=True),
 }
 
 SUFFIXES = {suffix: name for name, each in FORMATS.items() for suffix in each.suffixes}

@@ -14,9 +14,9 @@ from banditlog.importing import context
 from banditlog.importing.cells import Cells, as_text, each_distinct
 from banditlog.importing.source import BLOCK, Source
 
-# The names under which a column is found without an option. The last four are those that `export` adds.
+# The names under which a column is found without an option.
 NAMES = {"arm": ("arm", "action"), "reward": ("reward",), "propensity": ("propensity",), "time": ("time", "timestamp")}
-NAMES |= {role: (role,) for role in ("key", "step", "excluded", "context")}
+NAMES |= {role: (role,) for role in ("key", "step", "excluded", "context")}  # those that `export` adds
 NEEDED = ("arm", "reward")
 
 Record = Mapping[str, Any]  # one row, by role

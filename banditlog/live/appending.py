@@ -18,7 +18,7 @@ from banditlog.store.connection import Store
 from banditlog.store.live import Rewardable
 from banditlog.store.runs import Head, Run
 
-REMEMBERED = 100_000  # open decisions
+MOST_REMEMBERED = 100_000  # open decisions
 
 
 @attrs.frozen
@@ -75,7 +75,9 @@ class RunEnd:
                 arm = self._recorder.cursor.lineup.arms[logged.action]
                 rules.check_retry(logged, arm, context, asked)
                 answers[key] = Decision(key, arm, logged.propensity, logged.step)
-            elif new.setdefault(key, context) != context:
+            elif key not in new:
+                new[key] = context
+            elif new[key] != context:
                 raise RefusedError(f"key {key!r} is in the batch twice, with another context")
         answers.update(zip(new, self._decide_anew(list(new), list(new.values()), asked), strict=True))
         return [answers[key] for key in keys]
@@ -100,7 +102,7 @@ class RunEnd:
             kind, propensities = rules.DECISION, numbers["propensity"].tolist()
         else:
             kind, propensities = rules.OVERRIDE, [None] * count
-        if len(self._open) > REMEMBERED:
+        if len(self._open) > MOST_REMEMBERED:
             self._open.clear()
         self._open.update(zip(keys, map(Rewardable, repeat(kind), actions, steps, propensities), strict=True))
         return list(map(Decision, keys, map(cursor.lineup.arms.__getitem__, actions), propensities, steps))

@@ -82,7 +82,7 @@ def context_text(context: Mapping[str, Any] | None) -> str | None:
 def fresh_keys(step: int, count: int) -> list[str]:
     """Keys that sort by step, which keeps their index compact, and that cannot be guessed from one another."""
     noise = secrets.token_bytes(6 * count).hex(" ", 6).split()
-    return list(map("%010d-%s".__mod__, enumerate(noise, step)))
+    return [f"{number:010}-{digits}" for number, digits in enumerate(noise, step)]
 
 
 def names(arms: str | Iterable[str]) -> list[str]:

@@ -50,7 +50,7 @@ def _check_constraints(lineup: Lineup, asked: Constraints) -> dict[str, int]:
     if asked.force in unavailable:
         raise RefusedError(f"arm {asked.force!r} is retired or excluded")
     if len(unavailable) == len(actions):
-        raise RefusedError("every arm is retired or excluded")
+        raise RefusedError("every arm is retired or excluded", code="no-arm-available")
     return actions
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from banditlog.errors import BanditlogError
 from banditlog.events import Array
 from banditlog.history.contexts import Contexts
-from banditlog.history.evidence import Rows
+from banditlog.history.evidence import LoggedRows
 from banditlog.rescore.scores import HeavyRow, Score, Settings
 from banditlog.rescore.targets import FixedPolicy
 from banditlog.stats.betting import BettingInterval
@@ -42,7 +42,7 @@ class ImportanceEstimator:
         self.value = BettingInterval(capped)
         self.difference = BettingInterval(capped, shift=1)
 
-    def add(self, rows: Rows, contexts: Contexts) -> None:
+    def add(self, rows: LoggedRows, contexts: Contexts) -> None:
         # `chance` is the target's probability of each logged arm, and `shares` has its probabilities of all arms.
         if self.target.column is None:
             shares = self.target.shares(rows.offers)
@@ -83,7 +83,7 @@ class ImportanceEstimator:
         if self.settings.reward_range:
             self._bet(size=rows.size, weight=weight, unit=unit, cap=cap)
 
-    def _note_heaviest(self, rows: Rows, weight: Array) -> None:
+    def _note_heaviest(self, rows: LoggedRows, weight: Array) -> None:
         left = weight.copy()
         for _ in range(HEAVIEST):
             row = left.argmax()
@@ -99,7 +99,7 @@ class ImportanceEstimator:
             left[row] = 0
         self.heaviest = sorted(self.heaviest, key=lambda row: -row.weight)[:HEAVIEST]
 
-    def _overlap(self, rows: Rows, shares: Array | None, chance: Array) -> float:
+    def _overlap(self, rows: LoggedRows, shares: Array | None, chance: Array) -> float:
         """Count the choices that the logger could not have made, and return the most that a weight could have been."""
         if rows.probabilities is not None and shares is not None:
             wanted = shares[rows.offer] if len(shares) > 1 else shares

@@ -12,7 +12,7 @@ from banditlog.engine.rejection import RejectionReplay
 from banditlog.engine.simulation import Simulation
 from banditlog.events import Array
 from banditlog.history.contexts import Contexts
-from banditlog.history.evidence import Rows
+from banditlog.history.evidence import LoggedRows
 from banditlog.rescore.scores import Score, Settings
 from banditlog.spec.policy import Policy
 from banditlog.spec.run import RunSpec
@@ -43,7 +43,7 @@ class ReplayEstimator:
         self.thinned = False  # whether the logger dropped some decisions
         self.value = BettingInterval()
 
-    def add(self, rows: Rows, _: Contexts) -> None:
+    def add(self, rows: LoggedRows, _: Contexts) -> None:
         self.count += len(rows)
         self.logged += np.nansum(rows.reward)
         self.unrewarded += int(np.isnan(rows.reward).sum())
@@ -69,7 +69,7 @@ class ReplayEstimator:
         unscaled = self.policy.rewards == "unit" and not self.settings.reward_range
         return bool(self.without_propensity or self.unrewarded or self.thinned or self.floorless or unscaled)
 
-    def _floor(self, rows: Rows) -> Array | float:
+    def _floor(self, rows: LoggedRows) -> Array | float:
         """The least probability of any arm. It must not depend on the context, which includes a caller's exclusions."""
         if self.settings.floor:
             return self.settings.floor

@@ -11,7 +11,7 @@ import numpy as np
 from banditlog.engine.environment import true_means
 from banditlog.errors import BanditlogError, brief, unknown
 from banditlog.history.contexts import Contexts
-from banditlog.history.evidence import Evidence, Rows
+from banditlog.history.evidence import Evidence, LoggedRows
 from banditlog.progress import Progress
 from banditlog.rescore.estimators import ImportanceEstimator
 from banditlog.rescore.learners import ReplayEstimator, on_same_luck
@@ -111,7 +111,7 @@ def _settings(evidence: Evidence, options: RescoreOptions, targets: int) -> Sett
 
 def _checked(
     evidence: Evidence, settings: Settings, check: PropensityCheck, options: RescoreOptions
-) -> Iterator[tuple[Rows, Contexts]]:
+) -> Iterator[tuple[LoggedRows, Contexts]]:
     """The rows under the reward that was asked for. What contradicts a declared range or floor is refused."""
     text = options.get("reward")
     formula = RewardFormula(CheckedValue(text, "", "reward").text()) if text else None
@@ -136,7 +136,7 @@ def _checked(
             progress(int(rows.step[-1]), evidence.run.pulls)
 
 
-def _check_floor(rows: Rows, floor: float) -> None:
+def _check_floor(rows: LoggedRows, floor: float) -> None:
     """No arm had less than the floor: not the chosen one, and not the others, who share what it leaves."""
     others = rows.choices - 1
     left = np.where(others, (1 - rows.propensity) / np.maximum(others, 1), 1)
@@ -153,7 +153,9 @@ def _check_floor(rows: Rows, floor: float) -> None:
         )
 
 
-def _groups(parts: Iterator[tuple[Rows, Contexts]], by: str | None) -> Iterator[tuple[str | None, Rows, Contexts]]:
+def _groups(
+    parts: Iterator[tuple[LoggedRows, Contexts]], by: str | None
+) -> Iterator[tuple[str | None, LoggedRows, Contexts]]:
     """Split each part by the values of a context column. Without one, all rows are in the group None."""
     if by is None:
         for rows, contexts in parts:

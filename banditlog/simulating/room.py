@@ -9,15 +9,20 @@ from banditlog.spec.curve import POINT, TALLY, curve_steps
 from banditlog.spec.run import RunSpec
 from banditlog.store.runs import Run
 
+# Bytes in the file.
+RUN_ROWS = 400
+PULL, GAUSSIAN_PULL = 36, 42
+INDEX_ENTRY = 16  # of a reward that is an event of its own
+
 
 def bytes_of_run(spec: RunSpec, keep: str) -> int:
     """About what one run adds to the file, erring high."""
     assert spec.environment and spec.horizon
-    summary = 400 + len(curve_steps(spec.horizon)) * POINT.itemsize + len(spec.arms) * TALLY.itemsize
+    summary = RUN_ROWS + len(curve_steps(spec.horizon)) * POINT.itemsize + len(spec.arms) * TALLY.itemsize
     if keep != "pulls":
         return summary
-    row = 42 if spec.environment.kind == "gaussian" else 36
-    index_entry = 16 if spec.environment.late else 0
+    row = GAUSSIAN_PULL if spec.environment.kind == "gaussian" else PULL
+    index_entry = INDEX_ENTRY if spec.environment.late else 0
     return summary + spec.events * (row + index_entry)
 
 

@@ -131,7 +131,7 @@ def _write(store: Store, piece: Piece) -> None:
     statements = []
     if piece.events is not None:
         statements = list(inserts.statements(piece.runs, Events(piece.start, piece.events.ravel()), "IGNORE"))
-    heads = list(zip(map(bytes.hex, piece.digests), piece.runs, strict=True))
+    new_digests = list(zip(map(bytes.hex, piece.digests), piece.runs, strict=True))
     stored = piece.stop if statements else 0
 
     def commit() -> None:
@@ -141,6 +141,8 @@ def _write(store: Store, piece: Piece) -> None:
             if its_seals:
                 seals.add(store, run, its_seals)
         results.add(store, piece.results)
-        runs.move_heads(store, heads, pulls=piece.pulls, events=piece.stop, stored=stored, finished=bool(piece.results))
+        runs.move_heads(
+            store, new_digests, pulls=piece.pulls, events=piece.stop, stored=stored, finished=bool(piece.results)
+        )
 
     store.transact(commit)

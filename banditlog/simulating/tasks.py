@@ -15,11 +15,12 @@ from banditlog.events import Array
 from banditlog.simulating.workers import Workers
 from banditlog.store import formats
 from banditlog.store.formats import StoredSpec
-from banditlog.store.formats.interface import BLOCK, Checkpoint, Format, Seal
+from banditlog.store.formats.interface import BLOCK, DigestState, Format, Seal
 from banditlog.store.results import Result
 from banditlog.store.runs import Run
 
 WORK = 1 << 22  # in one task, as events times arms: some hundredths of a second
+OVERHEAD = 5  # an event costs as much as this many more arms would
 COMMIT = 16 * BLOCK  # events in a piece that carries them; a live decision may have to wait for one such commit
 MEMORY = 1 << 23  # bytes of state in one task
 POLL_SECONDS = 0.25  # between looks at whether any worker is left
@@ -32,7 +33,7 @@ class Task:
     runs: Sequence[int]
     simulation: Simulation
     format: int
-    checkpoints: Sequence[Checkpoint]
+    digest_states: Sequence[DigestState]
     start: int
     size: int
     stop: int
@@ -58,7 +59,7 @@ def plan(stored: StoredSpec, runs: Sequence[Run], *, with_events: bool, stop: in
     """The first task of each long run, or one task for many short ones."""
     spec = stored.spec
     stop = spec.events if stop is None else stop
-    most_events = min(WORK // (len(spec.arms) + 5), COMMIT if with_events else WORK)
+    most_events = min(WORK // (len(spec.arms) + OVERHEAD), COMMIT if with_events else WORK)
     size = max(BLOCK, most_events // BLOCK * BLOCK)
     sample = Simulation(spec, [0])
     with suppress(FormulaError):  # the task will report it
@@ -71,7 +72,7 @@ def plan(stored: StoredSpec, runs: Sequence[Run], *, with_events: bool, stop: in
             runs=[run.run for run in group],
             simulation=Simulation(spec, [run.repetition for run in group]),
             format=stored.format.NUMBER,
-            checkpoints=[stored.origin(run.repetition) for run in group],
+            digest_states=[stored.origin(run.repetition) for run in group],
             start=0,
             size=size,
             stop=stop,
@@ -81,7 +82,7 @@ def plan(stored: StoredSpec, runs: Sequence[Run], *, with_events: bool, stop: in
 
 def advance(task: Task, cancelled: Event | None = None) -> tuple[Piece, Task | None]:
     """Do a task, without changing it, and return the one that goes on from there."""
-    simulation, checkpoints, format = task.simulation.copy(), task.checkpoints, formats.FORMATS[task.format]
+    simulation, digest_states, format = task.simulation.copy(), task.digest_states, formats.FORMATS[task.format]
     stop = min(task.start + task.size, task.stop)
     stride = BLOCK if task.with_events else BLOCK * max(1, 8 // len(task.runs))  # few enough to stay in the cache
     parts: list[Array] = []
@@ -91,26 +92,26 @@ def advance(task: Task, cancelled: Event | None = None) -> tuple[Piece, Task | N
             events = simulation.advance(min(stride, stop - start), cancelled)
         except FormulaError as error:
             return Piece(task.runs, task.start, task.start, failure=str(error)), None
-        checkpoints = format.extended(checkpoints, start, events)
+        digest_states = format.extended(digest_states, start, events)
         if task.with_events:
             parts.append(events)
         if task.with_events and events.shape[1] == BLOCK:
-            for index, checkpoint in enumerate(checkpoints):
+            for index, digest_state in enumerate(digest_states):
                 state = simulation.snapshot(index)
-                seals[index].append(formats.seal_of(format, start + BLOCK, simulation.step, checkpoint, state))
+                seals[index].append(formats.seal_of(format, start + BLOCK, simulation.step, digest_state, state))
     piece = Piece(
         runs=task.runs,
         start=task.start,
         stop=stop,
         pulls=simulation.step,
-        digests=[checkpoint.digest for checkpoint in checkpoints],
+        digests=[digest_state.digest for digest_state in digest_states],
         events=np.hstack(parts) if parts else None,
         seals=seals,
         results=_results(task.runs, simulation, format) if simulation.finished else (),
     )
     if stop == task.stop:
         return piece, None
-    return piece, attrs.evolve(task, simulation=simulation, checkpoints=checkpoints, start=stop)
+    return piece, attrs.evolve(task, simulation=simulation, digest_states=digest_states, start=stop)
 
 
 def _results(runs: Sequence[int], simulation: Simulation, format: Format) -> list[Result]:

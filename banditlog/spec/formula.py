@@ -16,7 +16,11 @@ RUN_VARIABLES = ("t", "step", "k", "horizon")
 FUNCTIONS = {"log": 1, "exp": 1, "sqrt": 1, "abs": 1, "floor": 1, "min": None, "max": None, "kl": 2, "kl_upper": 2}
 REDUCTIONS = {"best": 1, "sum": 1}
 POSTERIORS = ("beta", "normal")
-RESERVED = {*ARM_VARIABLES, *RUN_VARIABLES, *FUNCTIONS, *REDUCTIONS, "inf"}
+# No param or term may have one of these names. The list never grows, because stored specs may use any other name.
+RESERVED = {
+    *("n", "total", "mean", "variance", "weighted", "pulls", "t", "step", "k", "horizon", "inf"),
+    *("log", "exp", "sqrt", "abs", "floor", "min", "max", "kl", "kl_upper", "best", "sum"),
+}
 
 OPERATORS = (
     *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.USub, ast.UAdd),

@@ -35,6 +35,14 @@ class RunSpec:
     engine: int = ENGINE
 
     @property
+    def is_simulated(self) -> bool:
+        return self.source == "simulated"
+
+    @property
+    def is_imported(self) -> bool:
+        return self.source == "imported"
+
+    @property
     def events(self) -> int:
         """How many events a finished simulation, or an import, has."""
         return (self.horizon or 0) * (2 if self.environment and self.environment.late else 1)
@@ -44,7 +52,7 @@ class RunSpec:
         return max(1, round((self.wait or 0) * 1e6))
 
     def run_name(self, repetition: int) -> str:
-        if self.source != "simulated" or not self.policy:
+        if not self.is_simulated or not self.policy:
             return self.name
         return f"{self.name}/{self.policy.name}" + (f"/{repetition}" if repetition else "")
 

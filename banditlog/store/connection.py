@@ -11,11 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from banditlog.errors import BanditlogError, BusyError, DamagedError
-from banditlog.store import forks, migrations, pins, schema
+from banditlog.errors import BanditlogError, BusyError
+from banditlog.store import failures, forks, migrations, pins, schema
 from banditlog.store.lock import WriterLock
 from banditlog.store.logfile import LogFile
-from banditlog.store.waiting import GLANCE, Wait, timeout_from
+from banditlog.store.waiting import POLL_SECONDS, Wait, timeout_from
 
 Result = TypeVar("Result")
 Row = tuple[Any, ...]
@@ -30,7 +30,7 @@ class Store:
     """One connection, opened when first needed. Any thread may use it, and it survives a fork.
 
     `openings` counts its connections. What was read through an earlier one may have come from another file.
-    Inside a transaction, `commits` is what it was after this store's last one only if nobody has written since.
+    `commits` grows with each of its commits, and at the start of a transaction if anyone else has written meanwhile.
     """
 
     def __init__(self, path: Path, *, write: bool = False, timeout: float | None = None) -> None:
@@ -81,7 +81,7 @@ class Store:
         with self._turn:
             if self._writing and self._open:
                 return work(self._open.connection)
-            return self._persist(lambda: self._read(work))
+            return self._retry_while_busy(lambda: self._read(work))
 
     def _read(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
         while (log := self._opened()).provisional:
@@ -112,6 +112,9 @@ class Store:
             if self._open and self._open.outdated():
                 self._drop()
 
+    def is_outdated(self) -> bool:
+        return self._open is not None and self._open.fate() is not None
+
     def interrupt(self) -> None:
         """Stop the statement that another thread is running."""
         if log := self._open:
@@ -127,7 +130,7 @@ class Store:
     def in_turn(self, wait: Wait, work: Callable[[], Result]) -> Result:
         """Call `work` while no other thread uses this store."""
         turn = self._turn
-        while not turn.acquire(timeout=GLANCE):
+        while not turn.acquire(timeout=POLL_SECONDS):
             wait.check()
         try:
             return work()
@@ -141,12 +144,14 @@ class Store:
         def locked() -> Result:
             if self._writing:
                 raise BanditlogError(f"{self.path} is in the middle of another write by this thread")
-            log = self._open or self._persist(self._opened, limit)  # refuses a foreign file before it gets a lock file
+            log = self._open or self._retry_while_busy(
+                self._opened, limit
+            )  # refuses a foreign file before it gets a lock file
             if log.format < migrations.FORMAT:
                 migrations.load()
             self._acquire(limit)
             try:
-                return self._persist(lambda: self._commit(work), limit)
+                return self._retry_while_busy(lambda: self._commit(work), limit)
             finally:
                 if self._refusal:
                     self._lock.remove()
@@ -158,12 +163,12 @@ class Store:
         try:
             self._lock.acquire(wait)
         except OSError as error:
-            self._persist(self._follow)  # its folder may have been moved
+            self._retry_while_busy(self._handle_moved_file)  # its folder may have been moved
             verb = "write to" if self.exists() else "make"
             raise BanditlogError(f"{self.path}: cannot {verb} the log: {error.strerror}") from None
 
     def _commit(self, work: Callable[[], Result]) -> Result:
-        self._follow()
+        self._handle_moved_file()
         log = self._writable()
         log.connection.execute("BEGIN IMMEDIATE")
         try:
@@ -171,8 +176,8 @@ class Store:
             if log.last_commit() != self._own_commit:
                 self.commits += 1
             result = work()
-            self._opened().connection.execute("COMMIT")
-            self.commits, self._own_commit = self.commits + 1, log.last_commit()
+            self._own_commit = self._opened().commit()
+            self.commits += 1
             return result
         finally:
             self._writing = False
@@ -198,7 +203,7 @@ class Store:
         assert connection.in_transaction
         connection.executemany(sql, rows)
 
-    def _follow(self) -> None:
+    def _handle_moved_file(self) -> None:
         """If the log was taken from under this writer, put what it committed into the file, and write no more."""
         log = self._open
         if not log or not log.outdated():
@@ -207,12 +212,13 @@ class Store:
             self._drop()
             return
         fate = log.fate()
-        if fate != "overwritten" and not log.checkpoint():
-            raise BanditlogError(
-                f"{self.path} was {fate or 'parted from its journal'} while open, and a reader keeps its latest "
-                "events from being saved into it. End that reader and try again"
-            )
-        log.remove_journal()
+        try:
+            if fate in (None, "renamed or moved"):  # without a fate, it is the journal or its index that was deleted
+                log.save_journal()
+            log.remove_journal(keep_events=fate is None)
+        except OSError as error:
+            message = f"{self.path} was parted from its journal, whose events cannot be saved: {error.strerror}"
+            raise BanditlogError(message, code="log-moved") from None
         self._drop()
         if fate:
             where = "are in the file under its new name" if fate == "renamed or moved" else "went with it"
@@ -230,7 +236,7 @@ class Store:
             self._acquire(wait)
             try:
                 with self.in_sqlite:
-                    self._follow()
+                    self._handle_moved_file()
                     if self._refusal:
                         raise BanditlogError(self._refusal, code="log-moved")
                     if not self.exists():
@@ -254,15 +260,15 @@ class Store:
 
     # Opening and closing
 
-    def _persist(self, attempt: Callable[[], Result], wait: Wait | None = None) -> Result:
+    def _retry_while_busy(self, attempt: Callable[[], Result], wait: Wait | None = None) -> Result:
         """Try until no other SQLite client is in the way. The pauses are ours, so that they never hold up a fork."""
         while True:
             try:
                 with self.in_sqlite:
                     return attempt()
             except (sqlite3.Error, UnicodeError) as error:
-                if not is_busy(error):
-                    raise self._explain(error) from None
+                if not failures.is_busy(error):
+                    raise failures.explained(error, self.path, writing=self.write) from None
             except pins.LockedError:
                 pass
             wait = wait or self.wait()
@@ -302,7 +308,8 @@ class Store:
             if log and log.identity == identity and log.index_identity not in (None, index) and not other._let_go():
                 raise BanditlogError(
                     f"{self.path} is in use in this process under another name, or with a journal that was deleted; "
-                    "close it there first"
+                    "close it there first",
+                    code="log-moved",
                 )
 
     def _let_go(self) -> bool:
@@ -337,7 +344,7 @@ class Store:
             pass
         try:
             with self.in_sqlite:
-                self._follow()
+                self._handle_moved_file()
                 if self._open and log.writer and not log.has_other_writers():
                     log.checkpoint()  # or an idle reader would keep the latest events in the journal
                 self._drop(tidy=True)
@@ -357,7 +364,7 @@ class Store:
         """In the child, forget the parent's connection and locks."""
         log, cursor, self._open, self._cursor = self._open, self._cursor, None, None
         if log and (self._writing or not paused):  # closing it would roll back the parent's transaction
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object((log, cursor)))
+            _never_free((log, cursor))
             _inherited.add(log.identity)
         elif log:
             if cursor:
@@ -368,30 +375,10 @@ class Store:
         self._lock.close()
         self._writing, self._turn, self.in_sqlite = False, threading.RLock(), threading.RLock()
 
-    def _explain(self, error: Exception) -> BanditlogError:
-        """SQLite's error in the user's terms."""
-        code = _code_of(error)
-        if code == sqlite3.SQLITE_NOTADB:
-            return BanditlogError(
-                f"{self.path} is not a banditlog log, or its first bytes are damaged", code="not-a-log"
-            )
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
-            return DamagedError(f"{self.path} is damaged or cut short: {str(error)[:200]}")
-        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) and self.write:
-            return BanditlogError(
-                f"{self.path}: {error}. What was committed is safe; free some space and try again", code="disk-full"
-            )
-        if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
-            return BanditlogError(f"{self.path}: {error}; check the permissions of it, its folder, -wal and -shm")
-        return BanditlogError(f"{self.path}: {error}")
 
-
-def _code_of(error: Exception) -> int:
-    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
-
-
-def is_busy(error: Exception) -> bool:
-    return _code_of(error) == sqlite3.SQLITE_BUSY
+def _never_free(kept: object) -> None:
+    """Not even as Python exits."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
 
 
 def _stores() -> list[Store]:

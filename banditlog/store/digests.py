@@ -13,7 +13,7 @@ from banditlog.store import formats
 from banditlog.store.connection import Store
 from banditlog.store.formats import StoredSpec, format2, merkle
 from banditlog.store.formats.format2_notes import SEED_BYTES
-from banditlog.store.formats.interface import BLOCK, Block, Checkpoint, Seal
+from banditlog.store.formats.interface import BLOCK, Block, DigestState, Seal
 from banditlog.store.runs import Run
 
 
@@ -23,27 +23,27 @@ class RunDigest:
     def __init__(self, store: Store, run: Run, stored: StoredSpec, seal: Seal | None = None) -> None:
         self._store, self._run = store, run.run
         self._format = formats.format_of(seal) if seal else stored.format
-        self._before = _checkpoint_of(seal) if seal else stored.origin(run.repetition)
+        self._before = _state_of(seal) if seal else stored.origin(run.repetition)
         self._first_block = 0  # of those in this format
         if self._format is not stored.format:
             first_salt = store.value("SELECT min(seq) FROM salts WHERE run = ?", (run.run,))
             self._first_block = (first_salt or 0) // BLOCK
         self._block: Block | None = None
         self._salted = False
-        self._latest: Checkpoint | None = self._before
+        self._latest: DigestState | None = self._before
 
     @property
     def hex(self) -> str:
-        return self.checkpoint().digest.hex()
+        return self.state().digest.hex()
 
-    def checkpoint(self) -> Checkpoint:
+    def state(self) -> DigestState:
         if not self._latest:
             assert self._block
-            self._latest = self._block.checkpoint()
+            self._latest = self._block.state()
         return self._latest
 
     def seal(self, events: int, pulls: int, state: Snapshot) -> Seal:
-        return formats.seal_of(self._format, events, pulls, self.checkpoint(), state)
+        return formats.seal_of(self._format, events, pulls, self.state(), state)
 
     def add(self, events: Events) -> None:
         """Take in events that the log has."""
@@ -71,7 +71,7 @@ class RunDigest:
 
     def _take_salts(self, seq: int, stored: bytes) -> None:
         if self._format is not format2:
-            self._before, self._block = self.checkpoint(), None
+            self._before, self._block = self.state(), None
             self._format, self._first_block = format2, seq // BLOCK
         block = self._open_block(seq)
         assert isinstance(block, format2.Block)
@@ -94,7 +94,7 @@ class RunDigest:
             raise TamperedError(f"an event from {events.start} on has a malformed note", events.start) from None
         self._latest = None
         if events.stop % BLOCK == 0:
-            self._before, self._block, self._salted = self.checkpoint(), None, False
+            self._before, self._block, self._salted = self.state(), None, False
 
     def _refuse_newer_notes(self, events: Events) -> None:
         for name, values in events.notes.given().items():
@@ -102,7 +102,7 @@ class RunDigest:
                 raise TamperedError(f"an event of format {self._format.NUMBER} cannot have a {name}", events.start)
 
 
-def _checkpoint_of(seal: Seal) -> Checkpoint:
+def _state_of(seal: Seal) -> DigestState:
     if seal.tree is not None and merkle.root(merkle.split(seal.tree)) != seal.digest:
         raise TamperedError(f"the seal after {seal.events} events does not match its tree", seal.events)
-    return Checkpoint(seal.digest, seal.tree)
+    return DigestState(seal.digest, seal.tree)

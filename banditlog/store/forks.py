@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Protocol
 from weakref import WeakSet
 
-from banditlog.store.waiting import GLANCE
+from banditlog.store.waiting import POLL_SECONDS
 
 
 class Member(Protocol):
@@ -56,7 +56,7 @@ def _pause_all() -> None:
         with ExitStack() as held:
             held.enter_context(_joining)
             for member in list(_members):
-                if not member.in_sqlite.acquire(timeout=GLANCE):
+                if not member.in_sqlite.acquire(timeout=POLL_SECONDS):
                     break
                 held.callback(member.in_sqlite.release)
             else:

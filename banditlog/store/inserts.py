@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from banditlog.events import NO_ACTION, Events
+from banditlog.events import NO_ACTION, Events, Kind
 from banditlog.store.columns import COMMON_NOTES, DETAILS, EVENT_COLUMNS
 from banditlog.store.connection import Store
 from banditlog.store.kinds import STEPLESS
@@ -77,7 +77,7 @@ def _columns(events: Events) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
     arrays = {name: numbers[name] for name in ("action", "reward", "propensity")}
     if kind.any():
         arrays["kind"] = kind
-        arrays["step"] = np.where((kind == STEPLESS[0]) | (kind == STEPLESS[1]), np.nan, numbers["step"])
+        arrays["step"] = np.where((kind == Kind.PULL.value) | (kind == Kind.CHANGE.value), np.nan, numbers["step"])
         arrays["action"] = np.where(numbers["action"] == NO_ACTION, np.nan, numbers["action"])
     shared: dict[str, Any] = {}
     varying: dict[str, Sequence[Any]] = {}

@@ -19,7 +19,7 @@ BY_KEY = (
     "FROM json_each(?) AS keys CROSS JOIN main.events AS d INDEXED BY events_by_key ON d.run = ? AND d.key = keys.value"
 )
 REWARDS = "main.events AS r INDEXED BY rewards_by_step"
-REWARDS_D = f"r.run = d.run AND r.step = d.step AND r.{IS_NO_DECISION}"
+REWARD_OF_DECISION = f"r.run = d.run AND r.step = d.step AND r.{IS_NO_DECISION}"
 
 
 class Logged(NamedTuple):
@@ -58,7 +58,7 @@ def logged(store: Store, run: int, keys: Sequence[str]) -> dict[str, Logged]:
 def rewardable(store: Store, run: int, keys: Sequence[str]) -> dict[str, Rewardable]:
     """The same for their rewards. The index gives a late reward after the default, so it is the one that is kept."""
     sql = f"SELECT d.key, d.kind, d.action, d.step, d.propensity, r.kind, r.reward {BY_KEY} "
-    rows = store.rows(f"{sql} LEFT JOIN {REWARDS} ON {REWARDS_D}", (json.dumps(keys), run))
+    rows = store.rows(f"{sql} LEFT JOIN {REWARDS} ON {REWARD_OF_DECISION}", (json.dumps(keys), run))
     return {row[0]: Rewardable(*row[1:]) for row in rows}
 
 
@@ -66,7 +66,7 @@ def still_open(store: Store, run: int, start: int, stop: int) -> list[Rewardable
     """The decisions with start <= seq < stop that have no reward."""
     sql = f"""SELECT kind, action, step, propensity FROM events AS d
         WHERE run = ? AND seq >= ? AND seq < ? AND {IS_DECISION}
-        AND NOT EXISTS (SELECT 1 FROM {REWARDS} WHERE {REWARDS_D})"""
+        AND NOT EXISTS (SELECT 1 FROM {REWARDS} WHERE {REWARD_OF_DECISION})"""
     return list(starmap(Rewardable, store.rows(sql, (run, start, stop))))
 
 
@@ -85,19 +85,19 @@ def first_after(store: Store, run: int, time: int, start: int, stop: int) -> int
 def breaches(store: Store, run: Run, spec: RunSpec) -> list[Breach]:
     """The rewards that do not fit their decision or the waiting time."""
     wait = "NULL" if spec.wait is None else spec.wait_microseconds
-    first_kind = f"(SELECT min(kind) FROM {REWARDS} WHERE {REWARDS_D})"
+    first_kind = f"(SELECT min(kind) FROM {REWARDS} WHERE {REWARD_OF_DECISION})"
     rows = store.rows(
         f"""SELECT d.step, CASE
             WHEN r.kind IS NULL THEN iif(d.time + {wait} <= ?, 'its waiting time ran out, but it got no default', NULL)
             WHEN r.action IS NOT iif(d.kind = {Kind.OVERRIDE:d}, NULL, d.action) OR r.propensity IS NOT d.propensity
                 THEN 'its reward is credited to another arm or propensity'
-            WHEN ifnull(r.time >= d.time + {wait}, 0) = (r.kind = {Kind.REWARD:d})
+            WHEN iif(r.time >= d.time + {wait}, r.kind = {Kind.REWARD:d}, r.kind != {Kind.REWARD:d})
                 THEN 'its reward is on the wrong side of the waiting time'
             WHEN r.kind = {Kind.DEFAULT:d} AND r.reward != ? THEN 'its default reward is not the declared one'
             WHEN r.kind > {Kind.REWARD:d} AND {first_kind} != {Kind.DEFAULT:d}
                 THEN 'it has two rewards, or a late one but no default'
         END AS problem
-        FROM events AS d LEFT JOIN {REWARDS} ON {REWARDS_D} AND r.seq < ?
+        FROM events AS d LEFT JOIN {REWARDS} ON {REWARD_OF_DECISION} AND r.seq < ?
         WHERE d.run = ? AND d.seq < ? AND d.{IS_DECISION} AND problem IS NOT NULL LIMIT 100""",
         (time_of(store, run.run, run.events - 1), spec.default_reward, run.events, run.run, run.events),
     )

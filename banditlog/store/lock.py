@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from banditlog.store import pins
-from banditlog.store.waiting import GLANCE, Wait
+from banditlog.store.waiting import POLL_SECONDS, Wait
 
 
 class WriterLock:
@@ -91,7 +91,7 @@ class WriterLock:
 
         try:
             threading.Thread(target=stand_in_line, daemon=True).start()
-            while not futures.wait([granted], GLANCE).done:
+            while not futures.wait([granted], POLL_SECONDS).done:
                 wait.check()
             granted.result()
         except BaseException:

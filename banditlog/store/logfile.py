@@ -10,9 +10,11 @@ import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from banditlog.errors import BanditlogError
-from banditlog.store import migrations, pins
+from banditlog.store import migrations, orphans, pins
+from banditlog.store.overwrites import INDEX_HEADER_BYTES, OverwriteWatch
 
 # The bytes that SQLite locks: of the log while it is open, and of the index while it is open and while one writes.
 LOG_IN_USE = (0x40000002, 510)
@@ -23,7 +25,14 @@ PARTNERS = 1 << 60
 
 JOURNAL_BYTES = 8_000_000  # a journal that a long reader has let grow is cut back to this
 SETTLED = 2_000_000_000  # nanoseconds, after which a folder's next change is sure to get another time
+COMMIT_BYTES = 48  # at the start of the index
 WAL_MODE = b"\x02\x02"  # at offset 18 of the file. A backup has \x01\x01 until it is written to
+
+
+class _Names(NamedTuple):
+    log: str
+    journal: str
+    journal_index: str
 
 
 class LogFile:
@@ -35,9 +44,11 @@ class LogFile:
 
     def __init__(self, file: Path, name: Path, *, as_stored: bool = False) -> None:
         self.file, self.name, self._as_stored = file, name, as_stored
-        self._parts = (str(file), f"{file}-wal", f"{file}-shm")
+        self._names = _Names(log=str(file), journal=f"{file}-wal", journal_index=f"{file}-shm")
         self._writable = all(os.access(path, os.W_OK) for path in (file, file.parent))
         self._index: int | None = None
+        self._journal: int | None = None  # a writer's
+        self._watch: OverwriteWatch | None = None
         self._folder = str(file.parent)
         self._settled_folder: tuple[int, int] | None = None
         self.writer = self.frozen = False
@@ -67,7 +78,7 @@ class LogFile:
         self._size, self._schema_version = os.fstat(self._log).st_size, self._pragma("schema_version")
 
     def _mode(self) -> str:
-        _, journal, index = map(Path, self._parts)
+        _, journal, index = map(Path, self._names)
         if self._writable or (index.exists() and journal.exists() and os.access(self.file, os.W_OK)):
             return "mode=rw"
         if not self.journaled or (index.exists() and journal.exists()):
@@ -96,7 +107,7 @@ class LogFile:
                 f"{self.name} has format {self.format}, but this banditlog reads up to {migrations.FORMAT}; upgrade it",
                 code="newer-format",
             )
-        self._views = migrations.FORMAT_1_VIEWS if self.format == 1 and not self._as_stored else {}
+        self._views = {} if self._as_stored else migrations.VIEWS.get(self.format, {})
         for name, select in self._views.items():
             self.connection.execute(f"CREATE TEMP VIEW {name} AS {select}")
 
@@ -119,12 +130,19 @@ class LogFile:
 
     def _check_partners(self) -> None:
         """Refuse a log whose latest commits are in another journal, and a journal that is another log's."""
-        log, journal, index = self._parts
+        log, journal, index = self._names
         writer = pins.held_by_others(self._log, PARTNERS)
         if writer and writer.start != _partner_byte(journal, index):
             raise BanditlogError(
                 f"{self.name} is being written under another name, or with a journal that was deleted, so its latest "
-                "events are not here. It was renamed or linked while open; close it in that process first"
+                "events are not here. The process that writes it saves them at its next write, or as it closes it",
+                code="log-moved",
+            )
+        if not writer and (orphan := orphans.left_behind(self._log, journal)):
+            raise BanditlogError(
+                f"{self.name} was renamed before it was closed, so its latest events are still in {orphan}; "
+                f"move that file to {journal}",
+                code="log-moved",
             )
         user = None
         with suppress(FileNotFoundError):
@@ -134,18 +152,22 @@ class LogFile:
         if user and user.start != _partner_byte(log):
             raise BanditlogError(
                 f"{self.name} has replaced a log that is still open, whose journal would damage it; "
-                "close the old log in that process first"
+                "close the old log in that process first",
+                code="log-moved",
             )
         if self.journal_size() and not self._in_wal_mode():
             raise BanditlogError(
                 f"{self.name}-wal holds events of the log that had this name before, and would damage this one; "
-                f"delete it and {self.name}-shm, or move them to that log's new name"
+                f"delete it and {self.name}-shm, or move them to that log's new name",
+                code="log-moved",
             )
 
     def _pin_index(self) -> None:
-        self._index = pins.open_descriptor(self._parts[2])
+        self._index = pins.open_descriptor(self._names.journal_index)
         pins.share(self._index, _partner_byte(self._log))
-        if os.access(self._parts[2], os.W_OK):  # else SQLite has not checked the index, and we must not vouch for it
+        if os.access(
+            self._names.journal_index, os.W_OK
+        ):  # else SQLite has not checked the index, and we must not vouch for it
             pins.share(self._index, INDEX_IN_USE)
 
     def become_writer(self) -> None:
@@ -155,7 +177,8 @@ class LogFile:
         if os.fstat(self._log).st_nlink > 1:
             raise BanditlogError(
                 f"{self.name} has another name, a hard link, under which its latest events would be lost; "
-                "remove that name, or make it a symbolic link"
+                "remove that name, or make it a symbolic link",
+                code="log-moved",
             )
         for pragma in ("query_only = OFF", "synchronous = FULL", f"journal_size_limit = {JOURNAL_BYTES}"):
             self.connection.execute(f"PRAGMA {pragma}")
@@ -163,12 +186,16 @@ class LogFile:
             self.connection.execute("PRAGMA journal_mode = WAL")
             return
         self._check_partners()
-        pins.share(self._log, _partner_byte(*self._parts[1:]))
+        pins.share(self._log, _partner_byte(self._names.journal, self._names.journal_index))
+        assert self._index is not None
+        self._journal = os.open(self._names.journal, os.O_RDONLY)
+        self._watch = OverwriteWatch(self._log, self._index)
+        orphans.note_journal(self._log, self._names.journal)
         self.writer = True
 
     def outdated(self) -> bool:
         """Whether its names stand for other files than when it was opened, or a frozen log has got a writer."""
-        if self._in_wal_mode() != self.journaled or self._shrunk():
+        if self._in_wal_mode() != self.journaled or self._overwritten():
             return True
         # Looking at the journal makes Linux save its times with the next commit. So first look at its folder.
         try:
@@ -185,7 +212,7 @@ class LogFile:
 
     def fate(self) -> str | None:
         """What was done to the log itself while it was open, if anything."""
-        if (self.journaled and not self._in_wal_mode()) or self._shrunk():
+        if (self.journaled and not self._in_wal_mode()) or self._overwritten():
             return "overwritten"
         now = pins.identity(self.file)
         if now == self.identity:
@@ -194,8 +221,10 @@ class LogFile:
             return "renamed or moved"
         return "replaced by another file" if now else "deleted"
 
-    def _shrunk(self) -> bool:
-        """A log never shrinks, but for VACUUM, which counts as a change of its schema."""
+    def _overwritten(self) -> bool:
+        """The watch can miss it. But a log never shrinks either, except by VACUUM, which counts as a new schema."""
+        if self._watch and self._watch.has_fired():
+            return True
         size = os.lseek(self._log, 0, os.SEEK_END)
         if size < self._size:
             try:
@@ -210,7 +239,7 @@ class LogFile:
 
     def journal_size(self) -> int:
         try:
-            return Path(self._parts[1]).stat().st_size
+            return Path(self._names.journal).stat().st_size
         except FileNotFoundError:
             return 0
 
@@ -221,7 +250,15 @@ class LogFile:
 
     def last_commit(self) -> bytes:
         """The header of the journal's index, which every commit of every connection changes."""
-        return b"" if self._index is None else os.pread(self._index, 48, 0)
+        return b"" if self._index is None else os.pread(self._index, COMMIT_BYTES, 0)
+
+    def commit(self) -> bytes:
+        """Return what `last_commit` then gives."""
+        assert self._index is not None and self._watch
+        self.connection.execute("COMMIT")
+        header = os.pread(self._index, INDEX_HEADER_BYTES, 0)
+        self._watch.after_commit(header)
+        return header[:COMMIT_BYTES]
 
     def has_other_writers(self) -> bool:
         return pins.held_by_others(self._log, PARTNERS) is not None
@@ -230,15 +267,26 @@ class LogFile:
         """Under the writer's lock, empty the journal into the log, whatever its name is now. Say if that worked."""
         self.connection.execute("PRAGMA busy_timeout = 100")  # milliseconds, for readers to finish
         try:
-            return self._pragma("wal_checkpoint(TRUNCATE)") == 0
+            emptied = self._pragma("wal_checkpoint(TRUNCATE)") == 0
         finally:
             self.connection.execute("PRAGMA busy_timeout = 0")
+        if emptied:
+            orphans.forget_journal(self._log)
+        return emptied
 
-    def remove_journal(self) -> None:
-        """Keep the journal from the next file that has this name."""
-        for part, opened in zip(self._parts[1:], self._opened[1:], strict=True):
-            if opened and pins.identity(part) == opened:
-                Path(part).unlink()
+    def save_journal(self) -> None:
+        """Keep its events with the log that it was parted from. If a reader blocks the checkpoint, copy it there."""
+        assert self._journal is not None
+        if not self.checkpoint():
+            orphans.copy_beside(self._log, self._journal)
+
+    def remove_journal(self, *, keep_events: bool) -> None:
+        """Keep the journal and its index from the next connection under this name."""
+        _, journal, index = self._opened
+        if pins.identity(self._names.journal_index) == index:
+            Path(self._names.journal_index).unlink()
+        if pins.identity(self._names.journal) == journal and not keep_events:
+            Path(self._names.journal).unlink()
 
     def close(self, *, tidy: bool = False) -> None:
         """With `tidy`, SQLite empties and deletes the journal if this is the last connection. Our lock stops that."""
@@ -246,18 +294,24 @@ class LogFile:
             pins.unlock(self._log)
         if hasattr(self, "connection"):
             self.connection.close()
+        self._close_journal()
         pins.close_descriptors(self._descriptors())
 
     def leave_to_parent(self) -> None:
         """In a forked child, let go of the descriptors but not of their locks, which the parent shares."""
+        self._close_journal()
         for descriptor in self._descriptors():
             os.close(descriptor)
+
+    def _close_journal(self) -> None:
+        if self._journal is not None:  # SQLite has no locks on this one
+            os.close(self._journal)
 
     def _descriptors(self) -> list[int]:
         return [self._log] if self._index is None else [self._log, self._index]
 
     def _identities(self) -> tuple[pins.Identity | None, ...]:
-        return tuple(map(pins.identity, self._parts))
+        return tuple(map(pins.identity, self._names))
 
     def _in_wal_mode(self) -> bool:
         return os.pread(self._log, 2, 18) == WAL_MODE
@@ -267,6 +321,7 @@ class LogFile:
 
 
 def _partner_byte(*files: int | str) -> int:
+    """The position of the lock that names these files as the partners of the locked one."""
     position = 0
     for file in files:
         _, inode = pins.identity(file) or (0, 0)

@@ -211,6 +211,7 @@ PRAGMA user_version = 2;
 
 STEPS = [TO_FORMAT_1, TO_FORMAT_2]
 FORMAT = len(STEPS)
+VIEWS = {1: FORMAT_1_VIEWS}  # for every format but the latest
 
 
 def load() -> None:

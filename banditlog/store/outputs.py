@@ -43,6 +43,8 @@ def drafted(out: Path, log: Path, *, private: bool, replace: bool = True) -> Ite
         nameless = _nameless(target.parent, mode)
         descriptor = os.open(named, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode) if nameless is None else nameless
         with os.fdopen(descriptor, "wb") as draft, forks.parent_only(descriptor):
+            if private:
+                _join_group(descriptor, log.stat().st_gid)
             yield draft
             draft.flush()
             os.fsync(descriptor)
@@ -57,6 +59,15 @@ def drafted(out: Path, log: Path, *, private: bool, replace: bool = True) -> Ite
     finally:
         with suppress(OSError):
             named.unlink()
+
+
+def _join_group(descriptor: int, group: int) -> None:
+    """What the log allows its group must not go to another group."""
+    try:
+        os.fchown(descriptor, -1, group)
+    except OSError:
+        with suppress(OSError):  # some file systems have neither groups nor modes
+            os.fchmod(descriptor, os.fstat(descriptor).st_mode & 0o707)
 
 
 def _nameless(folder: Path, mode: int) -> int | None:

@@ -1,6 +1,7 @@
 """What a user asks of the file directly: a read-only query, or a whole copy."""
 
 import os
+import re
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +11,8 @@ from typing import IO, Any
 
 from banditlog.errors import BanditlogError
 from banditlog.store import outputs
-from banditlog.store.connection import Row, Store, is_busy
+from banditlog.store.connection import Row, Store
+from banditlog.store.failures import is_busy
 
 READS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 DESCRIBING = {"table_info", "table_xinfo", "table_list", "index_list", "index_info", "foreign_key_list"}
@@ -46,16 +48,16 @@ def query(store: Store, sql: str, parameters: Sequence[Any] | Mapping[str, Any] 
                 connection.set_authorizer(_authorize)
                 connection.set_progress_handler(lambda: 0, 1_000_000)  # lets Ctrl-C through
                 cursor = store.keep(connection.execute(sql, parameters))
-            if not cursor or cursor.connection is not connection:
+            if not cursor or cursor.connection is not connection or (started and store.is_outdated()):
                 raise BanditlogError(
-                    "sql: this process was forked, or the log was written to by a user whose journal it cannot share, "
-                    "in the middle of the query; run it again"
+                    "sql: in the middle of the query, this process was forked, or the log was moved, or it was written "
+                    "to by a user whose journal this one cannot share; run it again"
                 )
             return cursor.fetchmany(STREAMED)
         except (sqlite3.Error, ValueError, OverflowError) as error:
             if is_busy(error):
                 raise
-            refused = "authoriz" in str(error) or "may not be modified" in str(error) or "cannot modify" in str(error)
+            refused = re.search("not authorized|authorization denied|may not be modified|cannot modify", str(error))
             raise BanditlogError("sql only reads: it cannot write or attach" if refused else f"sql: {error}") from None
 
     with store:

@@ -189,7 +189,7 @@ def head(store: Store, run: int) -> Head:
 
 
 def move_head(store: Store, run: int, pulls: int, events: int, digest: str) -> None:
-    """Seal a live or imported run at its new end."""
+    """Store the new length and digest of a live or imported run."""
     row = (pulls, events, events, digest, run)
     store.many("UPDATE OR FAIL runs SET pulls = ?, events = ?, stored = ?, digest = ? WHERE run = ?", [row])
 
@@ -197,7 +197,7 @@ def move_head(store: Store, run: int, pulls: int, events: int, digest: str) -> N
 def move_heads(
     store: Store, digests: Iterable[tuple[str, int]], *, pulls: int, events: int, stored: int, finished: bool
 ) -> None:
-    """Seal simulated runs, given as digest and number. Another process may have taken them further already."""
+    """The same for simulated runs, each given as its digest and number. Another process may be further."""
     store.many(
         f"""UPDATE runs SET digest = iif({events:d} > events, ?, digest), pulls = max(pulls, {pulls:d}),
             events = max(events, {events:d}), stored = max(stored, {stored:d}),

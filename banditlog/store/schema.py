@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import cache
 from pathlib import Path
 
-from banditlog.store import migrations
+from banditlog.store import migrations, orphans
 
 OBJECTS = (
     "SELECT type || ' ' || name, sql FROM sqlite_schema WHERE sql IS NOT NULL AND tbl_name != '_sqlite_migrations'"
@@ -19,7 +19,8 @@ def create(path: Path) -> None:
     It will hold keys, contexts and seeds, so it is its owner's alone, unless an empty file was there to say otherwise.
     """
     draft = path.with_name(path.name + "-new")
-    # SQLite would play the leftover journal of a deleted log into the new one.
+    orphans.set_aside(path)
+    # SQLite would play the leftover journal of an earlier log into the new one.
     for stale in (f"{file}{suffix}" for file in (path, draft) for suffix in ("-wal", "-shm", "-journal")):
         Path(stale).unlink(missing_ok=True)
     draft.unlink(missing_ok=True)

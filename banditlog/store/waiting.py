@@ -11,7 +11,7 @@ from banditlog.errors import BanditlogError, BusyError, brief
 
 TIMEOUT = 30.0  # seconds
 QUIET = 2.0  # seconds before a wait is remarked on
-GLANCE = 0.05  # seconds between looks at the clock
+POLL_SECONDS = 0.05  # seconds between looks at the clock
 
 
 def timeout_from(given: float | None) -> float:

@@ -212,7 +212,7 @@ def recompute_chain(path, tamper, run):
         for piece in list(events.pieces(store, run, 0, length)):
             for block in piece.split(4096):
                 digest.add(block)
-                new = digest.checkpoint()
+                new = digest.state()
                 for (snapshot,) in rows(
                     path, "SELECT snapshot FROM seals WHERE run = ? AND events = ?", run, block.stop
                 ):
@@ -342,3 +342,9 @@ def test_a_plausible_snapshot_that_its_seal_does_not_cover_is_not_believed(copy,
     )
     with pytest.raises(banditlog.TamperedError, match="does not match its seal"):
         copy.state(1)
+
+
+def test_an_anchor_may_be_named_from_the_home_folder_and_a_run_named_twice_counts_once(copy, anchor, monkeypatch):
+    monkeypatch.setenv("HOME", str(anchor.parent))
+    assert copy.audit(1, anchor=f"~/{anchor.name}").anchored == 1
+    assert copy.audit(1, 1, policy="epsilon-greedy").checked == 4500

@@ -6,7 +6,7 @@ import numpy as np
 import banditlog
 from banditlog.engine.simulation import Simulation
 from banditlog.store import formats
-from banditlog.store.formats.interface import Checkpoint
+from banditlog.store.formats.interface import DigestState
 from tests.benchmarks import peers
 from tests.benchmarks.measure import fresh, in_turn, process, row, seconds
 from tests.benchmarks.simulating import simulate
@@ -80,7 +80,7 @@ def hashing(folder):
         events = Simulation(spec, [0]).advance(spec.events)
 
         def rate(format, events=events):
-            took = seconds(lambda: [format.extended([Checkpoint(bytes(32))], 0, events) for _ in range(300)])
+            took = seconds(lambda: [format.extended([DigestState(bytes(32))], 0, events) for _ in range(300)])
             return 300 * events.size / took
 
         new, old = in_turn(partial(rate, formats.FORMATS[2]), partial(rate, formats.FORMATS[1]))

@@ -412,3 +412,18 @@ def test_forked_workers_lose_nothing_acknowledged_though_some_are_killed(log, tm
         logged[key][0] == arm and (reward == "None" or logged[key][1] == int(reward)) for key, arm, reward in lines
     )
     assert log.audit().ok
+
+
+@pytest.mark.parametrize(
+    ("call", "code"),
+    [
+        (lambda shop: shop.decide(exclude=["a", "b", "c"]), "no-arm-available"),
+        (lambda shop: shop.decide(force="z"), "unknown-arm"),
+        (lambda shop: shop.reward("nobody", 1), "unknown-key"),
+        (lambda shop: [shop.decide("k", context={"n": n}) for n in (1, 2)], "conflict"),
+    ],
+)
+def test_a_refusal_has_the_code_of_its_cause(shop, call, code):
+    with pytest.raises(banditlog.RefusedError) as refusal:
+        call(shop)
+    assert refusal.value.code == code

@@ -17,7 +17,7 @@ from banditlog.recording import Recorder
 from banditlog.store import events
 from banditlog.store.connection import Store
 from banditlog.store.formats import format2, merkle
-from banditlog.store.formats.interface import Checkpoint
+from banditlog.store.formats.interface import DigestState
 from tests.samples import busy_live_run, experiment, titled_block
 
 
@@ -73,13 +73,13 @@ def some_events(count):
 @given(st.lists(st.integers(0, 100), max_size=6))
 def test_the_digest_does_not_depend_on_the_batches(cuts):
     def digest(edges):
-        block = format2.Block(Checkpoint(b"origin"), 0)
+        block = format2.Block(DigestState(b"origin"), 0)
         block.take_salts(0, bytes(32))
         for start, stop in zip([0, *edges], [*edges, 100], strict=True):
             if start < stop:
                 block.add(some_events(100).between(start, stop))
-                block.checkpoint()
-        return block.checkpoint()
+                block.state()
+        return block.state()
 
     assert digest(sorted(cuts)) == digest([])
 

@@ -184,3 +184,9 @@ def test_an_audit_works_on_a_read_only_copy_in_a_read_only_folder(log, with_jour
         done = subprocess.run(arguments, capture_output=True, text=True)
         assert done.stdout.split() == ["True", "160"], done.stderr
         assert contents(folder) == before
+
+
+def test_a_missing_table_is_named_whatever_it_is_called(log):
+    log.run(experiment())
+    with pytest.raises(banditlog.BanditlogError, match="no such table: authorizations"):
+        log.sql("SELECT * FROM authorizations")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -217,3 +218,67 @@ def test_a_reader_turns_to_the_file_that_has_the_name_now(log, shop, tmp_path):
         log.backup(tmp_path / "next.db")
         (tmp_path / "next.db").replace(shown.path)
         assert shown.find("shop").pulls == 4
+
+
+@pytest.mark.parametrize("mishap", ["renamed", "-wal", "-shm"])
+def test_a_long_reader_does_not_keep_events_from_a_log_that_is_parted_from_its_journal(log, shop, tmp_path, mishap):
+    reading = "import sqlite3; c = sqlite3.connect('banditlog.db'); c.executescript('BEGIN; SELECT * FROM runs')"
+    arguments = [sys.executable, "-u", "-c", f"{reading}; print(); input()"]
+    with subprocess.Popen(arguments, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+        reader.stdout.readline()
+        shop.decide_many(500)
+        path = log.path.rename(tmp_path / "moved.db") if mishap == "renamed" else log.path
+        if mishap != "renamed":
+            (tmp_path / f"banditlog.db{mishap}").unlink()
+        log.close()
+        reader.kill()
+    assert steps_in(path) == list(range(503))
+
+
+def test_a_query_on_a_log_that_was_moved_meanwhile_says_so(log, shop, tmp_path):
+    shop.decide_many(500)
+    rows = log.sql_stream("SELECT step FROM pulls")
+    next(rows)
+    log.path.rename(tmp_path / "moved.db")
+    with pytest.raises(BanditlogError, match="the log was moved"):
+        list(rows)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it takes extended attributes")
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_log_that_was_renamed_before_its_writer_was_killed_says_where_its_events_are(log, shop, tmp_path, restarted):
+    log.close()
+    try:
+        os.setxattr(log.path, "user.trial", b"")
+    except OSError:
+        pytest.skip("this file system has no extended attributes")
+    dying = "import banditlog, os; (log := banditlog.Log()).live('shop').decide(); os.rename(log.path, 'moved.db')"
+    subprocess.run([sys.executable, "-c", f"{dying}; os._exit(0)"], cwd=tmp_path, check=True)
+    if restarted:
+        assert "-orphan-" in banditlog_in(tmp_path, "start", "shop", "--policy=ucb1", "--arms=a,b", "--wait=9").stderr
+        assert log.live("shop").decide().step == 0
+    with pytest.raises(BanditlogError, match="renamed before it was closed") as refusal:
+        steps_in(tmp_path / "moved.db")
+    shutil.move(*re.search(r"still in (.*); move that file to (.*)", str(refusal.value)).groups())
+    assert steps_in(tmp_path / "moved.db") == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("count", [1, 5000])
+def test_another_log_that_is_copied_over_an_open_one_stays_whole_whatever_its_size(log, shop, tmp_path, count):
+    with banditlog.Log(tmp_path / "other.db") as other:
+        other.start("shop", policy="ucb1", arms=2, wait=None).decide_many(count)
+    shutil.copyfile(other.path, log.path)
+    with pytest.raises(BanditlogError, match="overwritten while open"):
+        shop.decide()
+    log.close()
+    assert steps_in(log.path) == list(range(count))
+
+
+def test_touching_the_log_and_checkpoints_by_others_are_no_overwrite(log, shop):
+    with closing(sqlite3.connect(log.path, isolation_level=None)) as client:
+        for mode in ("PASSIVE", "FULL", "RESTART", "TRUNCATE") * 2:
+            shop.decide_many(300)
+            client.execute(f"PRAGMA wal_checkpoint({mode})")
+            shop.decide()
+            log.path.touch()
+    assert shop.decide().step == 3 + 8 * 301

@@ -190,3 +190,14 @@ def test_without_nameless_files_a_draft_is_visible_and_is_removed(log, tmp_path,
     seen = []
     log.export(1, tmp_path / "out.csv", progress=lambda *_: seen.extend(tmp_path.glob("out.csv.*.partial")))
     assert seen and [file.name for file in tmp_path.glob("out*")] == ["out.csv"]
+
+
+def test_a_copy_of_a_shared_log_is_open_to_the_logs_group_and_no_other(log, tmp_path, usual_umask):
+    if os.geteuid():
+        pytest.skip("only root can give a file any group")
+    busy_live_run(log, waves=2)
+    os.chown(log.path, -1, 5000)
+    log.path.chmod(0o640)
+    log.backup(tmp_path / "copy.db")
+    log.export("shop", tmp_path / "copy.csv")
+    assert {(path.stat().st_gid, path.stat().st_mode & 0o777) for path in tmp_path.glob("copy.*")} == {(5000, 0o640)}

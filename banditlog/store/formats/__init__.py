@@ -1,4 +1,4 @@
-"""The stored bytes of each format, behind one interface. Nothing outside this package lays them out."""
+"""The stored bytes of each format, behind one interface."""
 
 import json
 from functools import lru_cache
@@ -11,7 +11,7 @@ from banditlog.spec.reading import CheckedValue
 from banditlog.spec.run import RunSpec, run_spec_from
 from banditlog.spec.snapshot import Snapshot
 from banditlog.store.formats import format1, format2
-from banditlog.store.formats.interface import BLOCK, Checkpoint, Format, Seal
+from banditlog.store.formats.interface import BLOCK, DigestState, Format, Seal
 
 LATEST = format2
 FORMATS: dict[int, Format] = {1: format1, 2: format2}
@@ -26,9 +26,9 @@ class StoredSpec:
     digest: bytes
     format: Format
 
-    def origin(self, repetition: int) -> Checkpoint:
+    def origin(self, repetition: int) -> DigestState:
         """The digest of a run that has no events yet."""
-        return Checkpoint(sha256(self.digest + repetition.to_bytes(8, "little", signed=True)).digest())
+        return DigestState(sha256(self.digest + repetition.to_bytes(8, "little", signed=True)).digest())
 
 
 def text_digest(text: str) -> bytes:
@@ -46,13 +46,14 @@ def read_spec(text: str) -> StoredSpec:
     return StoredSpec(run_spec_from(CheckedValue(table, "stored spec")), text, text_digest(text), FORMATS[number])
 
 
-def seal_of(format: Format, events: int, pulls: int, checkpoint: Checkpoint, state: Snapshot) -> Seal:
+def seal_of(format: Format, events: int, pulls: int, digest_state: DigestState, state: Snapshot) -> Seal:
     """A large state is stored only every so many blocks, so that snapshots take about two bytes an event at most."""
     snapshot = format.snapshot_bytes(state)
-    if (events // BLOCK) % (1 + len(snapshot) // (2 * BLOCK)):
-        return Seal(events, pulls, checkpoint.digest, seal=None, snapshot=None, tree=checkpoint.tree)
-    seal = format.seal_over(checkpoint.digest, snapshot)
-    return Seal(events, pulls, checkpoint.digest, seal, snapshot, checkpoint.tree)
+    every = 1 + len(snapshot) // (2 * BLOCK)
+    if (events // BLOCK) % every != 0:
+        return Seal(events, pulls, digest_state.digest, seal=None, snapshot=None, tree=digest_state.tree)
+    seal = format.seal_over(digest_state.digest, snapshot)
+    return Seal(events, pulls, digest_state.digest, seal, snapshot, digest_state.tree)
 
 
 def format_of(seal: Seal) -> Format:

@@ -18,7 +18,7 @@ from banditlog.spec.lineup import Lineup
 from banditlog.spec.policy import Param, Policy
 from banditlog.spec.run import RunSpec
 from banditlog.spec.snapshot import Snapshot
-from banditlog.store.formats.interface import BLOCK, Checkpoint
+from banditlog.store.formats.interface import BLOCK, DigestState
 
 NUMBER = 1
 NOTES: tuple[str, ...] = ("time", "key", "context", "excluded", "change")
@@ -147,21 +147,21 @@ def _laid_out(records: Array, layout: np.dtype[Any]) -> Array:
     return chosen
 
 
-def extended(before: Sequence[Checkpoint], start: int, numbers: Array) -> list[Checkpoint]:
+def extended(before: Sequence[DigestState], start: int, numbers: Array) -> list[DigestState]:
     found = []
-    for checkpoint, own in zip(before, numbers, strict=True):
+    for digest_state, own in zip(before, numbers, strict=True):
         for part in Events(start, own).split(BLOCK):
-            block = Block(checkpoint)
+            block = Block(digest_state)
             block.add(part)
-            checkpoint = block.checkpoint()
-        found.append(checkpoint)
+            digest_state = block.state()
+        found.append(digest_state)
     return found
 
 
 class Block:
     """The digest is a chain: SHA-256 of the digest before the block, its numbers, and the SHA-256 of its notes."""
 
-    def __init__(self, before: Checkpoint) -> None:
+    def __init__(self, before: DigestState) -> None:
         self._numbers, self._notes = sha256(before.digest), sha256()
 
     def add(self, events: Events) -> None:
@@ -173,10 +173,10 @@ class Block:
             if noted := [row for row in rows if row.count(None) < len(columns)]:
                 self._notes.update(f"{compact_json(noted)[1:-1]},".encode())
 
-    def checkpoint(self) -> Checkpoint:
+    def state(self) -> DigestState:
         closed = self._numbers.copy()
         closed.update(self._notes.digest())
-        return Checkpoint(closed.digest())
+        return DigestState(closed.digest())
 
 
 def _contexts_and_changes(events: Events) -> Sequence[Any] | None:
@@ -191,5 +191,5 @@ def _contexts_and_changes(events: Events) -> Sequence[Any] | None:
     return merged
 
 
-def open_block(before: Checkpoint, index: int) -> Block:
+def open_block(before: DigestState, index: int) -> Block:
     return Block(before)

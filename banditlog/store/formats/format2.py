@@ -1,4 +1,4 @@
-"""The bytes of format 2. docs/log.md has the recipe of its digest as a script.
+"""The bytes of format 2. docs/digest.md has the recipe of its digest as a script.
 
 Specs, snapshots and results are laid out as in format 1. The digest is new: it is the root of a Merkle tree of blocks,
 and it covers each key, unit and context only through a salted commitment, which can outlive them.
@@ -17,7 +17,7 @@ from banditlog.spec.run import RunSpec
 from banditlog.store.formats import format1, merkle
 from banditlog.store.formats.format1 import compact_json
 from banditlog.store.formats.format2_notes import PLAIN_NOTES, NoteHashes
-from banditlog.store.formats.interface import BLOCK, Checkpoint
+from banditlog.store.formats.interface import BLOCK, DigestState
 
 NUMBER = 2
 NOTES: tuple[str, ...] = ("time", "key", "unit", "context", "commitment", *PLAIN_NOTES)
@@ -44,27 +44,27 @@ def seal_over(digest: bytes, snapshot: bytes) -> bytes:
     return sha256(b"\x02" + digest + snapshot).digest()
 
 
-def extended(before: Sequence[Checkpoint], start: int, numbers: Array) -> list[Checkpoint]:
+def extended(before: Sequence[DigestState], start: int, numbers: Array) -> list[DigestState]:
     """What `Block` gives for events without notes, for many runs and blocks at once."""
     length = numbers.shape[1]
     words, ends = _packing().packed_blocks(numbers, start)
     data, first, count = memoryview(words), start // BLOCK, -(-length // BLOCK)
     found = []
-    for run, checkpoint in enumerate(before):
-        edge = merkle.split(checkpoint.tree) if checkpoint.tree else []
+    for run, digest_state in enumerate(before):
+        edge = merkle.split(digest_state.tree) if digest_state.tree else []
         for block in range(count):
             index, place = first + block, run * count + block
-            leaf = sha256(BARE_LEAF if index else BARE_LEAF + checkpoint.digest)
+            leaf = sha256(BARE_LEAF if index else BARE_LEAF + digest_state.digest)
             leaf.update(data[ends[place] : ends[place + 1]])
             edge = [*merkle.peaks(edge, index), leaf.digest()]
-        found.append(Checkpoint(merkle.root(edge), b"".join(edge)))
+        found.append(DigestState(merkle.root(edge), b"".join(edge)))
     return found
 
 
 class Block:
     """One leaf of the run's tree. The first also covers the digest before it: the origin, or that of format 1."""
 
-    def __init__(self, before: Checkpoint, index: int) -> None:
+    def __init__(self, before: DigestState, index: int) -> None:
         self._earlier = merkle.peaks(merkle.split(before.tree or b""), index)
         self._numbers = sha256(BARE_LEAF if index else BARE_LEAF + before.digest)
         self._packer = _packing().Packer()
@@ -83,14 +83,14 @@ class Block:
             words, _ = self._packer.pack(events)
         self._numbers.update(words)
 
-    def checkpoint(self) -> Checkpoint:
+    def state(self) -> DigestState:
         """A proof of one commitment shows the hash of the content, which its own salt keeps from being guessed."""
         leaf = self._numbers.digest()
         if notes := self._notes:
             content = sha256(leaf + notes.plain_digest + notes.own_salt).digest()
             leaf = sha256(SALTED_LEAF + content + notes.commitments_root).digest()
         edge = [*self._earlier, leaf]
-        return Checkpoint(merkle.root(edge), b"".join(edge))
+        return DigestState(merkle.root(edge), b"".join(edge))
 
 
 def _packing() -> Any:
@@ -98,5 +98,5 @@ def _packing() -> Any:
     return import_module("banditlog.store.formats.format2_packing")
 
 
-def open_block(before: Checkpoint, index: int) -> Block:
+def open_block(before: DigestState, index: int) -> Block:
     return Block(before, index)

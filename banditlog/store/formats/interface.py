@@ -10,7 +10,7 @@ from banditlog.spec.snapshot import Snapshot
 BLOCK = 4096  # events are hashed and sealed in blocks of this many
 
 
-class Checkpoint(NamedTuple):
+class DigestState(NamedTuple):
     """A run's digest, and whatever else its format needs to go on from the end of a block."""
 
     digest: bytes
@@ -18,7 +18,7 @@ class Checkpoint(NamedTuple):
 
 
 class Seal(NamedTuple):
-    """The checkpoint at the end of a block. If the state there is stored with it, `seal` covers both."""
+    """The digest at the end of a block. If the state there is stored with it, `seal` covers both."""
 
     events: int
     pulls: int
@@ -33,7 +33,7 @@ class Block(Protocol):
 
     def add(self, events: Events) -> None: ...
 
-    def checkpoint(self) -> Checkpoint: ...
+    def state(self) -> DigestState: ...
 
 
 class Format(Protocol):
@@ -52,8 +52,8 @@ class Format(Protocol):
 
     def result_blobs(self, curves: Array, tallies: Array) -> tuple[list[bytes], list[bytes]]: ...
 
-    def extended(self, before: Sequence[Checkpoint], start: int, numbers: Array) -> list[Checkpoint]:
+    def extended(self, before: Sequence[DigestState], start: int, numbers: Array) -> list[DigestState]:
         """Go on through simulated events from seq `start`, where a block begins. `numbers` has a row for each run."""
 
-    def open_block(self, before: Checkpoint, index: int) -> Block:
+    def open_block(self, before: DigestState, index: int) -> Block:
         """`index` counts the run's earlier blocks in this format."""
