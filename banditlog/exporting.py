@@ -25,7 +25,7 @@ from banditlog.importing.source import suffix_of
 from banditlog.importing.times import UTC
 from banditlog.progress import Progress
 from banditlog.spec.reading import CheckedValue
-from banditlog.store import changes, outputs, runs
+from banditlog.store import changes, outputs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 from banditlog.text import either, escape_name
@@ -48,7 +48,10 @@ def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Un
     form = given["format"].choice(EXPORTED) if given["format"] else _implied_format(name)
     if form == "parquet" and name == "-" and sys.stdout.isatty():
         raise BanditlogError("Parquet is not for a terminal; name a file")
-    declared = {"arms": runs.arm_names(store, run), "reward_range": runs.spec_of(store, run).reward_range}
+    declared = {
+        "arms": stored_specs.arm_names(store, run),
+        "reward_range": stored_specs.spec_of(store, run).reward_range,
+    }
     progress = options.get("progress") or (lambda done, total: None)
 
     def parts() -> Iterator[Columns]:
@@ -101,7 +104,7 @@ def _by_lineup(store: Store, run: Run) -> Iterator[tuple[Pulls, set[int]]]:
     parts = select(store, run, Filter())
     pulls = next(parts)
     yield pulls, set()
-    periods = list(changes.lineups(store, run, runs.spec_of(store, run)))
+    periods = list(changes.lineups(store, run, stored_specs.spec_of(store, run)))
     ends = [period.step for period in periods[1:]] + [run.pulls]
     for (start, lineup), stop in zip(periods, ends, strict=True):
         in_use = set(lineup.arms) - lineup.retired

@@ -130,7 +130,9 @@ class Log:
 
     def spec(self, run: RunLike) -> RunSpec:
         """The resolved spec that a run stores."""
-        return runs.spec_of(self._reader, self.find(run))
+        from banditlog.store import stored_specs
+
+        return stored_specs.spec_of(self._reader, self.find(run))
 
     def events(
         self,

@@ -10,7 +10,7 @@ from banditlog.errors import TamperedError
 from banditlog.events import EVENT, Events, Kind
 from banditlog.spec.catalogue import load_policy
 from banditlog.spec.run import RunSpec
-from banditlog.store import events, formats, inserts, runs, seals
+from banditlog.store import events, formats, inserts, runs, seals, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.digests import RunDigest
 from banditlog.store.formats.interface import BLOCK, DigestState, Seal
@@ -19,7 +19,7 @@ from banditlog.store.runs import Head, Run
 
 def resume(store: Store, run: Run, seal: Seal | None) -> tuple[RunCursor, RunDigest]:
     """The state and the digest at a seal that has a snapshot, or else at the start of the run."""
-    stored = runs.stored_spec(store, run.spec)
+    stored = stored_specs.stored_spec(store, run.spec)
     cursor = RunCursor(stored.spec, run.repetition)
     if seal and seal.snapshot is not None:
         format = formats.format_of(seal)

@@ -11,7 +11,7 @@ from banditlog.events import Array
 from banditlog.spec.curve import curve_steps
 from banditlog.spec.run import RunSpec
 from banditlog.stats.student import mean_interval
-from banditlog.store import results, runs
+from banditlog.store import results, runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run, RunLike
 
@@ -78,12 +78,14 @@ def study_of(store: Store, experiment: RunLike | None = None) -> Study:
     """The latest experiment, the latest of that name, or the one that a run belongs to."""
     firsts = runs.first_simulations(store)
     member = _member(store, firsts, experiment)
-    spec, named = runs.spec_of(store, member), runs.listed(store, member.experiment)
+    spec, named = stored_specs.spec_of(store, member), runs.listed(store, member.experiment)
     if spec.environment is None:  # a study shows its seed, and that of a live run is secret
         raise TamperedError(f"run {member.run} is listed as simulated, but is {spec.source}; see 'banditlog audit'")
 
     def differs_only_in_policy(run: Run) -> bool:
-        return run.experiment == spec.name and attrs.evolve(runs.spec_of(store, run), policy=spec.policy) == spec
+        return (
+            run.experiment == spec.name and attrs.evolve(stored_specs.spec_of(store, run), policy=spec.policy) == spec
+        )
 
     alike = {run.spec for run in firsts if differs_only_in_policy(run)}
     members = [run for run in named if run.spec in alike]
@@ -170,7 +172,7 @@ def _standing(name: str, group: list[Run], own: dict[int, float], leader: dict[i
 
 def curves_of(store: Store, group: Sequence[Run]) -> Curves:
     """The stored curves of finished simulations that share a spec, in the order of their numbers."""
-    spec = runs.spec_of(store, group[0])
+    spec = stored_specs.spec_of(store, group[0])
     if any(run.spec != group[0].spec or run.regret is None for run in group):
         raise BanditlogError("only finished simulations of one policy have curves together")
     steps = curve_steps(spec.horizon or 0)

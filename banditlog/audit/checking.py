@@ -14,7 +14,7 @@ from banditlog.audit.replay_recorded import RecordedReplay
 from banditlog.audit.replay_simulated import replay_simulated
 from banditlog.errors import BanditlogError, DamagedError, SpecError, TamperedError
 from banditlog.progress import Progress
-from banditlog.store import checks, runs
+from banditlog.store import checks, runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.formats import StoredSpec
 from banditlog.store.runs import Run, RunLike
@@ -92,7 +92,7 @@ def _check_runs(store: Store, wanted: Sequence[Run], findings: Findings) -> None
 
 
 def _checked_spec(store: Store, number: int) -> StoredSpec:
-    stored = runs.stored_spec(store, number)
+    stored = stored_specs.stored_spec(store, number)
     if stored.format.spec_text(stored.spec) != stored.text:
         raise SpecError("the stored spec is not in the form that banditlog writes")
     return stored

@@ -14,7 +14,7 @@ from banditlog.progress import Progress
 from banditlog.spec.formula import ARM_VARIABLES
 from banditlog.spec.policy import Policy
 from banditlog.stats.frequencies import FALSE_ALARMS, Alarm, FrequencyTest
-from banditlog.store import runs
+from banditlog.store import runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run, RunLike
 
@@ -33,7 +33,7 @@ def conformance(store: Store, which: Sequence[RunLike], policy: Policy, progress
 
 def _check_run(store: Store, run: Run, policy: Policy, findings: Findings) -> int:
     """Return how many decisions the policy does not allow."""
-    spec = runs.spec_of(store, run)
+    spec = stored_specs.spec_of(store, run)
     cursor = RunCursor(spec, run.repetition, policy)
     foreign = spec.is_imported  # made by another program, with its own rounding and its own random numbers
     fit = FrequencyTest(spec.arms) if foreign and _is_random(policy) else None

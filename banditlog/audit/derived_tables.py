@@ -5,7 +5,7 @@ from typing import Any
 
 from banditlog.audit.findings import Findings
 from banditlog.spec.run import RunSpec
-from banditlog.store import checks, runs
+from banditlog.store import checks, runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -42,7 +42,7 @@ def _expected_head(run: Run, spec: RunSpec) -> dict[str, Any]:
 
 
 def check_arms(store: Store, run: Run, arms: tuple[str, ...], findings: Findings) -> None:
-    listed = runs.arm_rows(store, run.spec)
+    listed = stored_specs.arm_rows(store, run.spec)
     if runs.head(store, run.run).events > run.events:  # a live run may have gained arms meanwhile
         listed = listed[: len(arms)]
     if listed != list(enumerate(arms)):

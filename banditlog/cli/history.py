@@ -13,7 +13,6 @@ from banditlog.cli import options, output
 from banditlog.cli.flags import with_flags
 from banditlog.cli.tables import Figure, interval, rounded, with_bar
 from banditlog.errors import TamperedError, unknown
-from banditlog.events import excluded_actions
 from banditlog.log import Log
 from banditlog.store.runs import Run
 
@@ -94,6 +93,8 @@ def _column(pulls: "Pulls", name: str) -> Sequence[Any]:
     except (ValueError, OverflowError, RecursionError):
         raise TamperedError(f"an event has a malformed {name}; see 'banditlog audit'") from None
     if name == "excluded":
+        from banditlog.events import excluded_actions  # brings NumPy, which `runs` should not wait for
+
         return [text and [pulls.arms[each] for each in excluded_actions(text, len(pulls.arms))] for text in values]
     if name == "reward" and pulls.defaulted is not None and output.form() == "text":
         return list(map(_reward, values, pulls.defaulted.tolist()))

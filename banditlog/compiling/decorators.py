@@ -109,3 +109,19 @@ def _call(_: Any, address: Any, first: Any, second: Any, third: Any, size: Any) 
 bits_of: Callable[[float], int] = intrinsic(_bits_of)
 from_bits: Callable[[int], float] = intrinsic(_from_bits)
 call: Callable[[int, int, int, int, int], None] = intrinsic(_call)  # a C function of three addresses and a size
+
+
+class SameTypes:
+    """Calls a compiled function with arguments of the types that its first call had. It does not check that.
+
+    Finding the types of records of arrays takes numba 10 µs a call, which is many times the work of one event.
+    """
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+        self._entry: Callable[..., int] | None = None
+
+    def __call__(self, *arguments: Any) -> int:
+        if self._entry is None:
+            self._entry = self._function.compile(tuple(map(numba.typeof, arguments)))
+        return self._entry(*arguments)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import attrs
 import numpy as np
 
+from banditlog.compiling.decorators import SameTypes
 from banditlog.engine import calls
 from banditlog.engine.buffers import ChoiceBuffers, buffers_for
 from banditlog.engine.choice import FAILED
@@ -31,6 +32,14 @@ class Derived(NamedTuple):
 
     verdicts: Array
     probabilities: Array
+
+
+# For live calls, which mostly have one event. The cursor makes all the other arguments, always of the same types.
+_fold_one, _derive_one = SameTypes(fold_events), SameTypes(derive_events)
+
+
+def _is_one_event(events: Array) -> bool:
+    return len(events) == 1 and events.dtype is EVENT
 
 
 def precompile(policy: Policy) -> None:
@@ -80,7 +89,8 @@ class RunCursor:
         """Take the events into the state."""
 
         def fold_part(part: Array) -> int:
-            return fold_events(self._policy, self._buffers.variables, self._state, part)
+            loop = _fold_one if _is_one_event(part) else fold_events
+            return loop(self._policy, self._buffers.variables, self._state, part)
 
         self._walk(events, fold_part, choosing=False)
 
@@ -192,7 +202,8 @@ class RunCursor:
                 start = end
 
     def _derive(self, events: Array, asked: Derivation) -> int:
-        done = derive_events(self._policy, self._buffers, self._state, self._quadrature, events, asked)
+        loop = _derive_one if asked is self._deciding and _is_one_event(events) else derive_events
+        done = loop(self._policy, self._buffers, self._state, self._quadrature, events, asked)
         if done == FAILED:
             assert self.lineup.policy
             raise failure(self.lineup.policy, self._policy, self._buffers, self.lineup.arms)

@@ -10,7 +10,7 @@ import numpy as np
 from banditlog.errors import TamperedError
 from banditlog.events import EVENT, Array, Events, Kind, decisions
 from banditlog.history.reader import read_events, seq_of
-from banditlog.store import events, runs
+from banditlog.store import events, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -64,7 +64,7 @@ def read_decisions(
     stop = run.pulls if stop is None else min(stop, run.pulls)
     if start >= stop:
         return
-    arms = len(runs.arm_names(store, run))
+    arms = len(stored_specs.arm_names(store, run))
     first, last = seq_of(store, run, start) if start else 0, seq_of(store, run, stop)
     for found in _joined(store, run, first, last, brief):
         if len(found) and found.column("action").max() >= arms:
@@ -75,7 +75,7 @@ def read_decisions(
 def _joined(store: Store, run: Run, start: int, stop: int, brief: bool) -> Iterator[Decisions]:
     if run.events == run.pulls:
         return map(own_rewards, read_events(store, run, start, stop, brief))
-    if runs.spec_of(store, run).is_simulated:
+    if stored_specs.spec_of(store, run).is_simulated:
         return ReadAhead(read_events(store, run, start)).until(stop)
     return (_looked_up(store, run, own_rewards(part)) for part in read_events(store, run, start, stop, brief))
 

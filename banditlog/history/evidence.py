@@ -13,7 +13,7 @@ from banditlog.events import Array, Kind, excluded_actions
 from banditlog.history.contexts import Contexts
 from banditlog.history.decisions import Decisions, read_decisions
 from banditlog.history.reader import read_events
-from banditlog.store import runs
+from banditlog.store import stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -59,7 +59,7 @@ class Evidence:
 
     def __init__(self, store: Store, run: Run, contexts: bool = False) -> None:
         self.store, self.run = store, run
-        self.spec, self.arms = runs.spec_of(store, run), runs.arm_names(store, run)
+        self.spec, self.arms = stored_specs.spec_of(store, run), stored_specs.arm_names(store, run)
         self.warmup = self.overrides = 0
         self.open: int | None = None
         self._brief = not contexts

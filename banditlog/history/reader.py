@@ -10,7 +10,7 @@ import numpy as np
 
 from banditlog.errors import BanditlogError, TamperedError
 from banditlog.events import Events, decisions
-from banditlog.store import events, formats, runs, seals
+from banditlog.store import events, formats, seals, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.digests import RunDigest
 from banditlog.store.events import PIECE_EVENTS
@@ -25,7 +25,7 @@ def read_events(
 ) -> Iterator[Events]:
     """The events with start <= seq < stop, in pieces. Regenerated ones are first checked against the run's digest."""
     stop = run.events if stop is None else min(stop, run.events)
-    stored = runs.stored_spec(store, run.spec) if stop > run.stored else None
+    stored = stored_specs.stored_spec(store, run.spec) if stop > run.stored else None
     if not stored or not stored.spec.is_simulated:
         yield from events.pieces(store, run.run, start, stop, brief)
         return
@@ -86,7 +86,7 @@ def digest_at(store: Store, run: Run, length: int) -> str:
     if length == run.events:
         return run.digest
     seal = seals.at(store, run.run, min(length, run.stored) // BLOCK * BLOCK)
-    digest = RunDigest(store, run, runs.stored_spec(store, run.spec), seal)
+    digest = RunDigest(store, run, stored_specs.stored_spec(store, run.spec), seal)
     for part in read_events(store, run, seal.events if seal else 0, length):
         digest.add(part)
     return digest.hex

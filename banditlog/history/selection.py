@@ -12,7 +12,7 @@ from banditlog.events import EVENT, Events, decisions
 from banditlog.history.decisions import own_rewards, read_decisions
 from banditlog.history.pulls import Pulls, pulls_of
 from banditlog.spec.reading import CheckedValue
-from banditlog.store import runs
+from banditlog.store import runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.events import PIECE_EVENTS
 from banditlog.store.runs import Run
@@ -61,7 +61,7 @@ class Filter:
 
 def select(store: Store, run: Run, wanted: Filter, follow: bool = False) -> Iterator[Pulls]:
     """The matching pulls, after one empty part that shows the columns. To `follow` is to wait for more."""
-    arms = runs.arm_names(store, run)
+    arms = stored_specs.arm_names(store, run)
     for arm in wanted.arms:
         if arm not in arms:
             raise BanditlogError(f"run {run.run}: {unknown('arm', arm, arms)}", code="unknown-arm")
@@ -83,7 +83,7 @@ def select(store: Store, run: Run, wanted: Filter, follow: bool = False) -> Iter
 
 
 def _matches(store: Store, run: Run, wanted: Filter, steps: range, most: int) -> Iterator[Pulls]:
-    spec, arms = runs.spec_of(store, run), runs.arm_names(store, run)
+    spec, arms = stored_specs.spec_of(store, run), stored_specs.arm_names(store, run)
     sampled = spec.is_simulated and spec.policy and spec.policy.select == "sample"
     posterior = PosteriorPropensities(store, run) if sampled else None
     for part in read_decisions(store, run, steps.start, steps.stop):
@@ -99,7 +99,7 @@ def _matches(store: Store, run: Run, wanted: Filter, steps: range, most: int) ->
 
 def _tail_start(store: Store, run: Run, wanted: Filter, stop: int) -> int:
     """The step of the first of the last matches, looking back ever further."""
-    arms = runs.arm_names(store, run)
+    arms = stored_specs.arm_names(store, run)
     needed = reach = wanted.tail or 0
     while needed and stop > wanted.first:
         start = max(wanted.first, stop - reach)

@@ -20,7 +20,7 @@ from banditlog.importing.spool import Spool
 from banditlog.importing.validator import RowValidator
 from banditlog.spec.reading import CONTROL
 from banditlog.spec.run import RunSpec
-from banditlog.store import runs
+from banditlog.store import runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.digests import RunDigest
 from banditlog.store.runs import Run
@@ -119,7 +119,7 @@ class _Outcome(NamedTuple):
 def _record(store: Store, spec: RunSpec, builder: EventBuilder) -> _Outcome:
     from banditlog.recording import Recorder
 
-    specs = {run: runs.spec_of(store, run) for run in runs.imported(store)}
+    specs = {run: stored_specs.spec_of(store, run) for run in runs.imported(store)}
     same_data = [run for run, other in specs.items() if _content(other) == _content(spec)]
     for run in same_data:
         declared_alike = (specs[run].arms, specs[run].reward_range) == (spec.arms, spec.reward_range)
@@ -132,7 +132,7 @@ def _record(store: Store, spec: RunSpec, builder: EventBuilder) -> _Outcome:
             raise BanditlogError(message, code="conflict")
         names = (f"{spec.name}-{number}" for number in count(2))
         spec = attrs.evolve(spec, name=next(name for name in names if not runs.named(store, name)))
-    [run] = runs.of_spec(store, runs.register(store, spec))
+    [run] = runs.of_spec(store, stored_specs.register(store, spec))
     recorder = Recorder(store, run)
     for batch in builder.events():
         recorder.append(batch)
@@ -147,7 +147,7 @@ def _content(spec: RunSpec) -> Any:
 
 def _holds(store: Store, run: Run, builder: EventBuilder) -> bool:
     """Whether the run has just these events, whichever options led to them."""
-    digest = RunDigest(store, run, runs.stored_spec(store, run.spec))
+    digest = RunDigest(store, run, stored_specs.stored_spec(store, run.spec))
     try:
         for batch in builder.events():
             digest.add(batch)

@@ -13,7 +13,7 @@ from banditlog.live.clock import RunClock
 from banditlog.live.rules import Constraints
 from banditlog.recording import Recorder
 from banditlog.spec.lineup import Lineup
-from banditlog.store import live, runs
+from banditlog.store import live, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.live import Rewardable
 from banditlog.store.runs import Head, Run
@@ -126,7 +126,7 @@ class RunEnd:
         after = before.changed(change)
         if after != before:
             self._append(rules.change_event(), change=[change])
-            runs.add_arms(self._store, self._run.spec, after.arms, start=len(before.arms))
+            stored_specs.add_arms(self._store, self._run.spec, after.arms, start=len(before.arms))
             self._recorder.cursor.choice()  # a policy that cannot decide from here is refused now
         return after
 

@@ -7,7 +7,7 @@ from banditlog.errors import BanditlogError, BusyError, FormulaError, RefusedErr
 from banditlog.live.appending import RunEnd
 from banditlog.recording import compile_fold
 from banditlog.spec.run import RunSpec
-from banditlog.store import changes, runs
+from banditlog.store import changes, runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.waiting import Wait
 
@@ -48,7 +48,7 @@ class Committer:
     def _current_end(self) -> RunEnd:
         if not self._end or self._opening != self._store.openings:
             run = runs.find(self._store, self._run)
-            if runs.spec_of(self._store, run) != self._spec:
+            if stored_specs.spec_of(self._store, run) != self._spec:
                 message = f"{self._store.path} is now another log, without this run {self._spec.name!r}"
                 raise BanditlogError(message, code="log-moved")
             self._end, self._opening = RunEnd(self._store, run), self._store.openings

@@ -13,7 +13,7 @@ from banditlog.spec.environment import arms_from
 from banditlog.spec.policy import Policy
 from banditlog.spec.reading import CheckedValue
 from banditlog.spec.run import MAX_SEED, RunSpec, range_from
-from banditlog.store import changes, runs
+from banditlog.store import changes, runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -56,7 +56,7 @@ def start(store: Store, spec: RunSpec, *, any_seed: bool) -> Run:
         if existing := runs.named(store, spec.name):
             _check_same(store, existing[0], spec, any_seed)
             return existing[0]
-        return runs.of_spec(store, runs.register(store, spec))[0]
+        return runs.of_spec(store, stored_specs.register(store, spec))[0]
 
     store.create()
     return store.transact(register, store.wait())
@@ -64,7 +64,7 @@ def start(store: Store, spec: RunSpec, *, any_seed: bool) -> Run:
 
 def _check_same(store: Store, run: Run, asked: RunSpec, any_seed: bool) -> None:
     """The arms and the policy may be any that the run has had, since workers are updated before or after a change."""
-    stored = runs.spec_of(store, run)
+    stored = stored_specs.spec_of(store, run)
     excused = {"engine", "seed"} if any_seed else {"engine"}
     for _, lineup in changes.lineups(store, run, stored):
         in_use = tuple(arm for arm in lineup.arms if arm not in lineup.retired)

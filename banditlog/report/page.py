@@ -24,7 +24,7 @@ from banditlog.report.series import Series
 from banditlog.report.subject import Subject, subject_of
 from banditlog.rescore.targets import target_of
 from banditlog.spec.policy import number_text
-from banditlog.store import outputs, runs
+from banditlog.store import outputs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import RunLike
 from banditlog.text import printable, split_at_options
@@ -64,7 +64,7 @@ def report(
     find = cache(partial(subject_of, store, [] if subject is None else [subject]))
     arms: tuple[str, ...] = ()
     try:  # a mistyped name is refused before the audit, which may be long
-        arms = runs.arm_names(store, find().groups[0].first)
+        arms = stored_specs.arm_names(store, find().groups[0].first)
     except BanditlogError as error:
         if subject is not None and not isinstance(error, TamperedError | DamagedError | SpecError):
             raise

@@ -15,7 +15,7 @@ from banditlog.report.subject import Subject
 from banditlog.rescore.scoring import Score, rescore
 from banditlog.spec.environment import Draw
 from banditlog.spec.policy import number_text
-from banditlog.store import runs
+from banditlog.store import stored_specs
 from banditlog.store.changes import lineups as lineups_of
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
@@ -105,7 +105,7 @@ def digests(store: Store, subject: Subject) -> dict[str, Any]:
     every = sorted((run for group in subject.groups for run in group.runs), key=lambda run: run.run)
     each = len(every) if len(every) <= DIGESTS else 1
     return {
-        "specs": {group: runs.stored_spec(store, group.first.spec).digest.hex() for group in subject.groups},
+        "specs": {group: stored_specs.stored_spec(store, group.first.spec).digest.hex() for group in subject.groups},
         "listed": [run for group in subject.groups for run in group.runs[:each]],
         "count": len(every),
         "joint": hashlib.sha256("".join(f"{run.digest}\n" for run in every).encode()).hexdigest(),

@@ -15,7 +15,7 @@ from banditlog.progress import Progress
 from banditlog.report.subject import Group
 from banditlog.spec.environment import Draw
 from banditlog.stats.student import student
-from banditlog.store import runs
+from banditlog.store import stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -65,7 +65,7 @@ class Series:
     def arms(self, group: Group) -> tuple[str, ...]:
         spec = group.spec
         fixed = spec.environment or spec.policy is None  # only a live run can gain arms
-        return spec.arms if fixed else runs.arm_names(self.store, group.first)
+        return spec.arms if fixed else stored_specs.arm_names(self.store, group.first)
 
     def line(self, group: Group, kind: str) -> Line | None:
         """The "reward", "regret", "best" or "ceiling" curve, where it is known."""

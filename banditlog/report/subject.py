@@ -8,7 +8,7 @@ import attrs
 from banditlog.analysis.compare import Study, by_policy, study_of
 from banditlog.errors import BanditlogError, unknown
 from banditlog.spec.run import RunSpec
-from banditlog.store import runs
+from banditlog.store import runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run, RunLike
 
@@ -53,7 +53,7 @@ def subject_of(store: Store, which: Sequence[RunLike]) -> Subject:
     latest = {run.policy: run for run in firsts if run.policy and not run.policy.isdigit()}
     if not which or (len(which) == 1 and which[0] in experiments):
         study = _finished(study_of(store, *which))
-        groups = [Group(name, runs.spec_of(store, group[0]), group) for name, group in study.policies.items()]
+        groups = [Group(name, stored_specs.spec_of(store, group[0]), group) for name, group in study.policies.items()]
         return Subject(study.spec.name, groups, study)
     whole: list[Run] = []
     single: dict[int, Run] = {}
@@ -92,7 +92,7 @@ def _chosen(store: Store, whole: list[Run], single: list[Run]) -> Subject:
     lines = [*together.values(), *([run] for run in single)]
     lines += [[run] for run in whole if run.status != "finished" and (run.pulls or not run.repetition)]
     experiments = list(dict.fromkeys(first.experiment for first, *_ in lines))
-    specs = [runs.spec_of(store, first) for first, *_ in lines]
+    specs = [stored_specs.spec_of(store, first) for first, *_ in lines]
     names = [_name(line[0], spec, in_full=len(experiments) > 1) for line, spec in zip(lines, specs, strict=True)]
     counts = Counter(names)
     groups = [

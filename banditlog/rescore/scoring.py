@@ -25,7 +25,7 @@ from banditlog.spec.reading import CheckedValue
 from banditlog.spec.run import range_from
 from banditlog.stats.arm_means import ALPHA
 from banditlog.stats.propensities import FALSE_ALARMS, ROUNDING, PropensityCheck
-from banditlog.store import runs
+from banditlog.store import stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 from banditlog.text import natural_key
@@ -49,7 +49,7 @@ class RescoreOptions(TypedDict, total=False):
 def rescore(store: Store, run: Run, policies: Sequence[Any], **options: Unpack[RescoreOptions]) -> list[Score]:
     """A score for each group and policy, in that order."""
     CheckedValue(options, "rescore").table(RescoreOptions.__annotations__)
-    arms = runs.arm_names(store, run)
+    arms = stored_specs.arm_names(store, run)
     targets = _targets(policies, arms)
     by = options.get("by")
     target_columns = [target.column for target in targets if isinstance(target, FixedPolicy)]

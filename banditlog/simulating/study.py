@@ -16,7 +16,7 @@ from banditlog.simulating.tasks import Piece, pieces, plan
 from banditlog.spec.experiment import Experiment
 from banditlog.spec.reading import CheckedValue
 from banditlog.spec.run import RunSpec
-from banditlog.store import inserts, results, runs, seals
+from banditlog.store import inserts, results, runs, seals, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.formats import StoredSpec
 from banditlog.store.runs import Run
@@ -54,7 +54,7 @@ def run_experiment(store: Store, experiment: Experiment, options: Options) -> li
         Simulation(spec, [0]).advance(min(spec.events, warmup + 100))
     with _workers(options) as pool:
         store.create()
-        numbers = store.transact(lambda: [runs.register(store, spec, repetitions, keep) for spec in specs])
+        numbers = store.transact(lambda: [stored_specs.register(store, spec, repetitions, keep) for spec in specs])
         wanted = (run for number in numbers for run in runs.of_spec(store, number, repetitions))
         _simulate(store, _batches(store, _incomplete(wanted, options.keep), options.keep), pool, options)
     return [run for number in numbers for run in runs.of_spec(store, number, repetitions)]
@@ -71,7 +71,7 @@ def complete(store: Store, wanted: Sequence[Run], options: Options) -> list[Run]
 
 
 def _bytes_needed(store: Store, spec: RunSpec, repetitions: int, options: Options) -> float:
-    number = runs.spec_number(store, spec) if store.exists() else None
+    number = stored_specs.spec_number(store, spec) if store.exists() else None
     begun = runs.of_spec(store, number, repetitions) if number else []
     for_new_runs = room.bytes_of_run(spec, options.keep or "pulls") * (repetitions - len(begun))
     return for_new_runs + _bytes_left(_batches(store, _incomplete(begun, options.keep), options.keep))
@@ -91,7 +91,7 @@ def _workers(options: Options) -> AbstractContextManager[workers.Workers]:
 
 def _batches(store: Store, wanted: Iterable[Run], keep: str | None) -> list[Batch]:
     groups = groupby(wanted, lambda run: (run.spec, keep or run.keep))
-    return [Batch(runs.stored_spec(store, spec), list(group), its_keep) for (spec, its_keep), group in groups]
+    return [Batch(stored_specs.stored_spec(store, spec), list(group), its_keep) for (spec, its_keep), group in groups]
 
 
 def _simulate(store: Store, batches: Sequence[Batch], pool: workers.Workers, options: Options) -> None:

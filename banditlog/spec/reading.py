@@ -3,9 +3,8 @@
 import math
 import os
 import re
-import tomllib
 from collections.abc import Collection, Mapping, Sequence
-from importlib import resources
+from importlib import import_module
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -108,7 +107,7 @@ class CheckedValue:
 
 def built_in(folder: str) -> dict[str, Path]:
     """The specs that ship with banditlog, by name. `folder` is "policies" or "experiments"."""
-    files = Path(str(resources.files("banditlog.specs") / folder)).glob("*.toml")
+    files = Path(import_module("banditlog.specs").__path__[0], folder).glob("*.toml")
     return {file.stem: file for file in sorted(files, key=lambda file: file.stem)}
 
 
@@ -126,6 +125,8 @@ def locate(name: str | PathLike[str], folder: str, beside: Path = Path()) -> Pat
 
 
 def read_toml(path: Path) -> CheckedValue:
+    import tomllib  # which a query should not wait for
+
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(limits.SPEC_BYTES + 1)

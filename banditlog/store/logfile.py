@@ -195,7 +195,8 @@ class LogFile:
 
     def outdated(self) -> bool:
         """Whether its names stand for other files than when it was opened, or a frozen log has got a writer."""
-        if self._in_wal_mode() != self.journaled or self._overwritten():
+        untouched = self._watch and self._watch.untouched()
+        if not untouched and (self._in_wal_mode() != self.journaled or self._overwritten()):
             return True
         # Looking at the journal makes Linux save its times with the next commit. So first look at its folder.
         try:

@@ -5,22 +5,15 @@ of the file without one is someone else's. https://sqlite.org/walformat.html has
 """
 
 import os
-from typing import NamedTuple
+import struct
+from typing import Any
 
 START_BYTES = 32_768  # with the header, and the first page of table runs
 INDEX_HEADER_BYTES = 136
 
-
-class Checkpoints(NamedTuple):
-    """What the index says of checkpoints. While one is under way, `done` is not yet `attempted`."""
-
-    journal_salt: bytes
-    done: bytes
-    attempted: bytes
-
-
-def checkpoints_in(index_header: bytes) -> Checkpoints:
-    return Checkpoints(index_header[32:40], index_header[96:100], index_header[128:132])
+# Of the index's header: the journal's salt, and the frames that checkpoints have done and have attempted. While a
+# checkpoint is under way, those two differ.
+CHECKPOINTS = struct.Struct("32x 8s 56x I 28x I 4x")
 
 
 class OverwriteWatch:
@@ -30,25 +23,31 @@ class OverwriteWatch:
 
     def _remember(self) -> None:
         self._checkpoints = self._checkpoints_now()
-        self._modified = os.fstat(self._log).st_mtime_ns
+        status = os.fstat(self._log)
+        self._modified = (status.st_mtime_ns, status.st_size)
         self._contents = self._contents_now()
 
     def after_commit(self, index_header: bytes) -> None:
-        if checkpoints_in(index_header) != self._checkpoints:
+        if CHECKPOINTS.unpack(index_header) != self._checkpoints:
             self._remember()
 
+    def untouched(self) -> bool:
+        status = os.fstat(self._log)
+        return (status.st_mtime_ns, status.st_size) == self._modified
+
     def has_fired(self) -> bool:
-        if os.fstat(self._log).st_mtime_ns == self._modified:
+        if self.untouched():
             return False
         changed = self._contents_now() != self._contents  # `touch` changes only the time
         checkpoints = self._checkpoints_now()
-        if changed and checkpoints == self._checkpoints and checkpoints.done == checkpoints.attempted:
+        _, done, attempted = checkpoints
+        if changed and checkpoints == self._checkpoints and done == attempted:
             return True
         self._remember()
         return False
 
-    def _checkpoints_now(self) -> Checkpoints:
-        return checkpoints_in(os.pread(self._index, INDEX_HEADER_BYTES, 0))
+    def _checkpoints_now(self) -> tuple[Any, ...]:
+        return CHECKPOINTS.unpack(os.pread(self._index, INDEX_HEADER_BYTES, 0))
 
     def _contents_now(self) -> tuple[int, bytes]:
         return os.fstat(self._log).st_size, os.pread(self._log, START_BYTES, 0)

@@ -10,7 +10,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import banditlog
-from banditlog.store import events, runs
+from banditlog.store import events, runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.digests import RunDigest
 from tests.samples import busy_live_run, experiment
@@ -206,7 +206,7 @@ def recompute_chain(path, tamper, run):
     with Store(path) as store:
         found = runs.find(store, run)
         try:
-            digest = RunDigest(store, found, runs.stored_spec(store, spec))
+            digest = RunDigest(store, found, stored_specs.stored_spec(store, spec))
         except banditlog.SpecError:
             return
         for piece in list(events.pieces(store, run, 0, length)):

@@ -109,15 +109,15 @@ def test_a_few_hashes_prove_that_one_decision_is_in_a_run(log, script):
     leaf, commitments, salts = blocks[block]
     groups = script["grouped"](commitments)
     leaves = [each for each, _, _ in blocks]
-    inner, outer = path_of(groups, place // 16, script["tree_root"]), path_of(leaves, block, script["tree_root"])
-    assert len(inner) + len(outer) == 8 + 3
+    inner, outer = path_of(groups, place // 64, script["tree_root"]), path_of(leaves, block, script["tree_root"])
+    assert len(inner) + len(outer) == 6 + 3
 
     time = log.events("shop", first=made.step, limit=1).time[0]
     for arm, holds in ((int(made.arm), True), (1 - int(made.arm), False)):
         numbers = struct.pack("<IIdq", made.step, arm, made.propensity, time)
         fields = [salts[16 * place : 16 * place + 16] + numbers, made.key.encode(), b"\xfe", b'{"n":13000}']
-        group = commitments[place - place % 16 :][:16]
-        group[place % 16] = hashlib.blake2s(b"\xff".join(fields)).digest()
+        group = commitments[place - place % 64 :][:64]
+        group[place % 64] = hashlib.blake2s(b"\xff".join(fields)).digest()
         assert (climb(leaf[:33] + climb(b"".join(group), inner), outer).hex() == log.find("shop").digest) == holds
 
 

@@ -20,7 +20,7 @@ _plain_notes = attrgetter(*PLAIN_NOTES)
 
 SEED_BYTES = 32
 SALT_BYTES = 16
-GROUP = 16  # commitments in one leaf of a block's own tree
+GROUP = 64  # commitments in one leaf of a block's own tree
 SEPARATOR, NULL = b"\xff", b"\xfe"  # neither occurs in UTF-8
 
 
