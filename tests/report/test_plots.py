@@ -156,7 +156,7 @@ def test_the_default_is_the_latest_experiment_or_else_the_latest_run(log):
 
 
 def test_memory_does_not_grow_with_the_length_of_a_run(log, monkeypatch):
-    monkeypatch.setattr("banditlog.history.reader.REMEMBERED", 0)
+    monkeypatch.setattr("banditlog.history.reader.MOST_KEPT", 0)
     peaks = []
     for horizon in (1000, 200_000, 1_000_000):  # the first one only loads the fonts
         [run] = log.run(experiment(policies=["uniform"], horizon=horizon), keep="digests", jobs=1)
