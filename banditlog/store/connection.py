@@ -144,9 +144,8 @@ class Store:
         def locked() -> Result:
             if self._writing:
                 raise BanditlogError(f"{self.path} is in the middle of another write by this thread")
-            log = self._open or self._retry_while_busy(
-                self._opened, limit
-            )  # refuses a foreign file before it gets a lock file
+            # Opening comes first, so that a foreign file is refused before it gets a lock file.
+            log = self._open or self._retry_while_busy(self._opened, limit)
             if log.format < migrations.FORMAT:
                 migrations.load()
             self._acquire(limit)

@@ -8,7 +8,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from banditlog.errors import DamagedError
+from banditlog.errors import BanditlogError, DamagedError
 
 APPLICATION_ID = int.from_bytes(b"BNDT")
 
@@ -223,12 +223,22 @@ def migrate(connection: sqlite3.Connection) -> None:
     """Inside a transaction, take the steps that the file lacks."""
     from sqlite_utils import Database, Migrations
 
+    _check_names_are_free(connection)
     migrations = Migrations("banditlog")
     for version in range(version_of(connection), FORMAT):
         migrations(name=f"format-{version + 1}")(partial(_run, STEPS[version]))  # type: ignore[type-var]
     migrations.apply(Database(connection, recursive_triggers=False, execute_plugins=False))
     if version_of(connection) != FORMAT:
         raise DamagedError("the log's format number is not that of its last migration; see 'banditlog audit'")
+
+
+def _check_names_are_free(connection: sqlite3.Connection) -> None:
+    """Users may add tables and views of their own to a log."""
+    if version_of(connection) == 1:
+        for (name,) in connection.execute("SELECT lower(name) FROM sqlite_schema").fetchall():
+            if name in ("changes", "details", "details_by_unit", "salts", "datasets", "drafts"):
+                message = f"the log has its own table or view {name}, and format 2 needs that name; rename or drop it"
+                raise BanditlogError(message, code="conflict")
 
 
 def _run(script: str, database: Any) -> None:

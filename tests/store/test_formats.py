@@ -165,6 +165,14 @@ def test_the_new_tables_add_nothing_unseen_to_old_runs(old, tamper, edit):
     assert not old.audit().ok
 
 
+def test_a_users_own_table_that_is_in_the_migrations_way_is_named_and_kept(small, tamper):
+    tamper(small.path, "CREATE TABLE Details AS SELECT 7 AS mine")
+    assert small.audit().ok
+    with pytest.raises(banditlog.BanditlogError, match="its own table or view details"):
+        migrate(small)
+    assert format_of(small) == 1 and small.sql("SELECT * FROM details") == [{"mine": 7}]
+
+
 MIGRATING = """
 import sys, sqlite_utils
 from pathlib import Path
