@@ -25,6 +25,9 @@ class Kind(IntEnum):
     DEFAULT = 4  # the reward given when the waiting time ran out
     LATE = 5  # a reward that came after the default: kept, but not folded
     CHANGE = 6  # of arms or policy
+    WITHDRAWN = 7  # takes a decision's reward back, because a further part or a correction has come
+    REVISED = 8  # follows that at once, with the new sum of the parts
+    CLOCK = 9  # the system's clock was found to have gone back
 
 
 # The numbers that every event has. A missing reward or propensity is NaN. A missing action is NO_ACTION: a change has
@@ -44,9 +47,11 @@ class Notes(NamedTuple):
     context: Sequence[str | None] | None = None  # a JSON object
     excluded: Sequence[str | None] | None = None  # a JSON list of the actions that were not on offer
     change: Sequence[str | None] | None = None  # JSON, as `Lineup.changed` reads it
-    # The log stores and hashes the rest, as docs/log.md describes them, but no command writes them.
     unit: Sequence[str | None] | None = None
-    part: Sequence[str | None] | None = None
+    part: Sequence[str | None] | None = None  # the name of the part that was reported
+    amount: Sequence[float | None] | None = None  # what was reported, if that is not the whole of the event's reward
+    outcome: Sequence[str | None] | None = None  # in an import, JSON of how and when a live run got the reward
+    # The log stores and hashes the rest, as docs/log.md describes them, but no command writes them.
     decisions: Sequence[int | None] | None = None
     weight: Sequence[float | None] | None = None
     offered: Sequence[str | None] | None = None

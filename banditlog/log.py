@@ -295,10 +295,12 @@ class Log:
         default_reward: float | None = None,
         seed: int | None = None,
         horizon: int | None = None,
+        history: RunLike | None = None,
     ) -> LiveRun:
         """Begin a live run, or open it if it was begun in just this way.
 
         A decision without a reward after `wait` seconds gets `default_reward`, 0 unless given; None waits for ever.
+        With `history`, it starts from what that run of this log has learnt of the arms with the same names.
         """
         from banditlog.live.starting import live_spec, start
 
@@ -312,7 +314,11 @@ class Log:
             seed=seed,
             horizon=horizon,
         )
-        return self.live(start(self._writer, spec, any_seed=seed is None).run)
+        if history is not None:
+            from banditlog.history.inheriting import with_history
+
+            spec = with_history(self._reader, spec, self.find(history))
+        return self.live(start(self._writer, spec).run)
 
     def live(self, run: RunLike) -> LiveRun:
         """Open a live run, from any process."""

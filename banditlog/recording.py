@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from functools import cache
 
+import attrs
 import numpy as np
 
 from banditlog.engine.cursor import RunCursor
 from banditlog.errors import TamperedError
-from banditlog.events import EVENT, Events, Kind
+from banditlog.events import EVENT, Events, Kind, Notes
 from banditlog.spec.catalogue import load_policy
+from banditlog.spec.policy import Policy
 from banditlog.spec.run import RunSpec
 from banditlog.store import events, formats, inserts, runs, seals, stored_specs
 from banditlog.store.connection import Store
@@ -31,17 +33,21 @@ def resume(store: Store, run: Run, seal: Seal | None) -> tuple[RunCursor, RunDig
 
 
 @cache
-def compile_fold() -> None:
-    """Compiling takes seconds, so it is done before the writer's lock is taken."""
+def compile_fold(waits: bool = False) -> None:
+    """Compiling takes seconds, so it is done before the writer's lock is taken. A waiting time has code of its own."""
     trial = Events(0, np.zeros(1, EVENT))
-    RunCursor(RunSpec("imported", "trial", ("a",), None)).fold(trial)
+    RunCursor(_trial_spec(waits, policy=None)).fold(attrs.evolve(trial, notes=Notes(time=[0])))
     formats.LATEST.open_block(DigestState(b""), 0).add(trial)
 
 
 @cache
-def compile_choice() -> None:
-    trial = Events(0, np.array([(Kind.DECISION, 0, 0, np.nan, np.nan)], EVENT))
-    RunCursor(RunSpec("live", "trial", ("a",), None, load_policy({"score": "0"}))).decide(trial)
+def compile_choice(waits: bool) -> None:
+    trial = Events(0, np.array([(Kind.DECISION, 0, 0, np.nan, np.nan)], EVENT), Notes(time=[0]))
+    RunCursor(_trial_spec(waits, load_policy({"score": "0"}))).decide(trial)
+
+
+def _trial_spec(waits: bool, policy: Policy | None) -> RunSpec:
+    return RunSpec("live", "trial", ("a",), None, policy, wait=1 if waits else None)
 
 
 class Recorder:

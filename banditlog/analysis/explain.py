@@ -12,6 +12,7 @@ from banditlog.events import Kind, excluded_actions
 from banditlog.history.reader import check_step, read_events
 from banditlog.history.states import position_at
 from banditlog.spec.policy import Policy
+from banditlog.store import stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -76,7 +77,12 @@ def explain(store: Store, run: Run, step: int, other: Policy | None = None) -> E
     chosen = cursor.lineup.arms[action]
     [excluded] = event.notes.excluded or [None]
     excluded_list = excluded_actions(excluded, len(cursor.lineup.arms))
-    beside = _by_policy(run, _standing_in(store, run, cursor, other), excluded_list) if other else None
+    beside = None
+    if other:
+        other.check_arms(stored_specs.arm_names(store, run))
+        standing_in = _standing_in(store, run, cursor, other)
+        standing_in.move_clock(event.notes.time[0] if event.notes.time else None)
+        beside = _by_policy(run, standing_in, excluded_list)
     if cursor.lineup.policy is None:
         return Explanation(
             run=run.run,
@@ -126,7 +132,7 @@ def _by_policy(run: Run, cursor: RunCursor, excluded: list[int]) -> Explanation:
     chosen = arms[choice.action]
     reason, sentence = _why(policy, arms, chosen, choice)
     variables = {name: value for name, value in choice.run_variables.items() if policy.reads(name)}
-    variables |= {name: param.default for name, param in policy.params.items()}
+    variables |= policy.run_params
     return Explanation(
         run=run.run,
         step=cursor.step,
@@ -177,6 +183,8 @@ def _why(policy: Policy, arms: list[ArmView], chosen: ArmView, choice: ChoiceDet
         return "awaiting", f"Explored: {arm} still awaited its first reward, which gave it {chance}."
     if policy.select == "softmax":
         return "sampled", f"Sampled in proportion to exp(score): {arm} had {chance}."
+    if policy.select == "weights":
+        return "sampled", f"Sampled in proportion to the scores: {arm} had {chance}."
     best = max(view.score for view in arms if view.score is not None)
     if chosen.score < best:
         share = choice.explore or 0

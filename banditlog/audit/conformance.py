@@ -34,6 +34,7 @@ def conformance(store: Store, which: Sequence[RunLike], policy: Policy, progress
 def _check_run(store: Store, run: Run, policy: Policy, findings: Findings) -> int:
     """Return how many decisions the policy does not allow."""
     spec = stored_specs.spec_of(store, run)
+    policy.check_arms(stored_specs.arm_names(store, run))
     cursor = RunCursor(spec, run.repetition, policy)
     foreign = spec.is_imported  # made by another program, with its own rounding and its own random numbers
     fit = FrequencyTest(spec.arms) if foreign and _is_random(policy) else None

@@ -3,11 +3,12 @@
 import numpy as np
 
 from banditlog.audit.findings import Findings
+from banditlog.audit.live_rules import check_live_rules
 from banditlog.audit.seals import compare_seals
 from banditlog.engine.cursor import RunCursor
 from banditlog.errors import FormulaError, TamperedError
 from banditlog.events import Events, Kind
-from banditlog.store import changes, events, live, seals
+from banditlog.store import changes, events, seals
 from banditlog.store.connection import Store
 from banditlog.store.digests import RunDigest
 from banditlog.store.formats import StoredSpec
@@ -38,8 +39,7 @@ class RecordedReplay:
         if (run.digest, run.pulls) != (self._digest.hex, self._step):
             self._add(None, "digest", "its digest or length is not that of its events")
         if not self._stored.spec.is_imported:
-            for breach in live.breaches(self._store, run, self._stored.spec):
-                self._add(breach.step, "reward", breach.problem)
+            check_live_rules(self._store, run, self._stored.spec, self._findings)
         return self._cursor.lineup.arms
 
     def _check_block(self, start: int, stop: int) -> None:

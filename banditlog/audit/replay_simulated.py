@@ -52,7 +52,7 @@ def _check_piece(store: Store, group: Sequence[Run], spec: RunSpec, piece: Piece
             stop = min(piece.stop, run.stored)
             derived = [seal for seal in piece.seals[index] if seal.events <= stop]
             compare_seals(run, seals.between(store, run.run, piece.start, stop), derived, findings)
-        if piece.stop == run.events and (piece.digests[index].hex(), piece.pulls) != (run.digest, run.pulls):
+        if piece.stop == run.events and (piece.digests[index].hex(), piece.pulls[index]) != (run.digest, run.pulls):
             findings.add(run.run, None, "digest", "its digest or length is not the one that its spec gives")
         if piece.results and stored_results.get(run.run) != piece.results[index]:
             findings.add(run.run, None, "results", "its stored regret, reward or curve is not that of its events")

@@ -69,6 +69,8 @@ def _as_flag(option: str, flags: dict[str, str]) -> str:
         return flags[name]
     if (name, written) == ("wait", "None"):
         return f"{flags[name]} never"
+    if written == "None":
+        return f"{flags[name]} none"
     return f"{flags[name]} {_as_argument(written)}"
 
 

@@ -24,6 +24,10 @@ def _seconds(ctx: click.Context, option: click.Parameter, text: str) -> float | 
     raise click.BadParameter("give seconds, a time such as 10m, 2h or 7d, or never")
 
 
+def _reward_range(ctx: click.Context, option: click.Parameter, text: str) -> list[float] | None:
+    return None if text.strip().lower() == "none" else options.Listed(click.FLOAT).convert(text, option, ctx)
+
+
 @click.command()
 @click.argument("name")
 @options.policy_option("The policy, such as thompson:explore=0.05.", required=True)
@@ -43,13 +47,14 @@ def _seconds(ctx: click.Context, option: click.Parameter, text: str) -> float | 
 )
 @click.option(
     "--reward-range",
-    type=options.Listed(click.FLOAT),
+    callback=_reward_range,
     default="0,1",
     metavar="LOW,HIGH",
     show_default=True,
-    help="What a reward can be.",
+    help="What a reward can be, or none.",
 )
-@click.option("--seed", type=int, help="[default: from the operating system]")
+@click.option("--history", metavar="RUN", help="Start from what this run has learnt of the same arms.")
+@click.option("--seed", type=int, help="Makes the draws repeatable, and so predictable.  [default: a secret]")
 @click.option("--horizon", type=int, help="For policies that read it.")
 @options.table_options
 def start(log: Log, name: str, **settings: Any) -> None:
@@ -73,6 +78,7 @@ def _show_one(kind: type, record: Any, brief: dict[str, Any]) -> None:
 @click.command()
 @options.run_argument
 @click.option("--key", multiple=True, help="Names the decision; the same key gives the same one. May be repeated.")
+@click.option("--unit", multiple=True, help="A visitor, who keeps one decision on every visit. May be repeated.")
 @click.option("--count", type=int, help="Make this many decisions in one commit, with new keys.")
 @options.arms_option("--exclude", "Arms that are not on offer this time.")
 @click.option("--context", metavar="JSON", help="An object to record with the decision.")
@@ -82,6 +88,7 @@ def decide(
     log: Log,
     run: str,
     key: tuple[str, ...],
+    unit: tuple[str, ...],
     count: int | None,
     exclude: list[str],
     context: str | None,
@@ -89,26 +96,29 @@ def decide(
 ) -> None:
     """Make a decision in a live run.
 
-    With --json, one decision is an object, and those of --count or of several keys are a list.
+    With --json, one decision is an object, and those of --count or of several keys or units are a list.
 
     \b
     Example:
       banditlog decide homepage --key req-81
+      banditlog decide homepage --unit visitor-7
       banditlog decide homepage --count 600 --csv
     """
-    if key and count is not None:
-        raise click.UsageError("give --key or --count, not both")
+    if (key or unit) and count is not None:
+        raise click.UsageError(f"give {'--key' if key else '--unit'} or --count, not both")
+    if key and unit and len(key) != len(unit):
+        raise click.UsageError("give one --key for each --unit, or none")
     try:
         table = None if context is None else json.loads(context)
     except (ValueError, RecursionError) as error:
         raise BanditlogError(f"--context: not valid JSON: {error}") from None
     live = log.live(run)
-    wanted = len(key) or (1 if count is None else count)
+    wanted = len(key or unit) or (1 if count is None else count)
     from banditlog.live.appending import Decision
 
     # A count past the limit is refused below. Until then it must not fill the memory with contexts.
     contexts = None if table is None else [table] * min(wanted, 2**21)
-    made = live.decide_many(key or wanted, exclude=exclude, contexts=contexts, force=force)
+    made = live.decide_many(key or wanted, units=unit or None, exclude=exclude, contexts=contexts, force=force)
     brief = output.fields("key", "arm", "propensity", "step")
     if count is None and wanted == 1:
         _show_one(Decision, made[0], brief)
@@ -119,20 +129,23 @@ def decide(
 @click.command(context_settings={"ignore_unknown_options": True})  # so that a reward can be negative
 @options.run_argument
 @click.argument("pairs", nargs=-1, metavar="KEY REWARD [KEY REWARD]...")
+@click.option("--part", metavar="NAME", help="This is one part of the reward, such as an order. The parts add up.")
+@click.option("--correct", is_flag=True, help="Replace what was reported before, as for a refund.")
 @options.table_options
-def reward(log: Log, run: str, pairs: tuple[str, ...]) -> None:
+def reward(log: Log, run: str, pairs: tuple[str, ...], part: str | None, correct: bool) -> None:
     """Report rewards to a live run, in one commit.
 
-    The outcome of each is recorded, repeated (and ignored), or late (kept, but the default stands).
+    The outcome of each is recorded, corrected, repeated (and ignored), or late (kept, but not learnt from).
 
     \b
     Example:
       banditlog reward homepage req-81 1
+      banditlog reward sales req-90 80 --part order-1
     """
     if not pairs or len(pairs) % 2 or any(word.startswith("--") for word in pairs):
         raise click.UsageError("give a key and a reward, as in: banditlog reward homepage req-81 1")
     given = [(key, _reward(key, value)) for key, value in zip(pairs[::2], pairs[1::2], strict=True)]
-    outcomes = log.live(run).reward_many(given)
+    outcomes = log.live(run).reward_many(given, parts=[part] * len(given), correct=correct)
     rows = [(key, value, outcome) for (key, value), outcome in zip(given, outcomes, strict=True)]
     output.show_rows(["key", "reward", "outcome"], rows)
 
@@ -151,7 +164,7 @@ def _reward(key: str, text: str) -> float:
 def expire(log: Log, run: str) -> None:
     """Give the default reward to decisions whose waiting time is over.
 
-    Every write does this too, so it matters only when a run has gone quiet.
+    Every write does this too, and every command but sql reads as if it had been done.
 
     \b
     Example:

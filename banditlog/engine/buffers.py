@@ -1,17 +1,17 @@
 """The arrays in which a choice is worked out. Compiled code cannot allocate, so they are made beforehand."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from banditlog.events import Array
-from banditlog.spec.formula import ARM_VARIABLES
 from banditlog.spec.policy import Policy
 
-# The rows of `variables`: whether each arm is scored, and then ARM_VARIABLES.
+# The rows of `variables`: whether each arm is scored, and then ARM_VARIABLES. The params that differ by arm follow.
 SCORED, N, TOTAL, MEAN, VARIANCE, WEIGHTED, PULLS = range(7)
-# The first cells of `scalars`, which are RUN_VARIABLES. The params follow.
+# The first cells of `scalars`, which are RUN_VARIABLES. The other params follow.
 T, STEP, K, HORIZON = range(4)
 # The last rows of `values`; the terms come before them. A posterior's two parameters take SCORE and SECOND,
 # and the draw from it takes DRAW, which is the one row that no formula fills.
@@ -27,6 +27,7 @@ STATUS = np.dtype(
         ("scored_share", "f8"),  # the share of the arms on offer that are scored
         ("uniform", "f8"),  # the draw that picked an arm from the probabilities
         ("failed_arm", "i8"),  # the arm whose score or draw was NaN
+        ("presumed", "f8"),  # how many pending decisions count as default rewards
         ("explaining", "?"),  # if set, the next choice takes no shortcut and is not folded
     ],
     align=True,
@@ -45,16 +46,22 @@ class ChoiceBuffers(NamedTuple):
     status: Array  # one record
 
 
-def buffers_for(policy: Policy | None, arms: int, horizon: int | None, padded: bool = False) -> ChoiceBuffers:
+def buffers_for(
+    policy: Policy | None, names: Sequence[str], horizon: int | None, padded: bool = False
+) -> ChoiceBuffers:
     """If `padded`, the tables get spare columns, so that vector instructions can take every arm."""
+    arms = len(names)
     width = _padded_width(policy, arms) if padded else arms
-    params, rows = [], 0
+    params, arm_params, rows = [], [], 0
     if policy:
-        params = [param.default for param in policy.params.values()]
+        params, arm_params = list(policy.run_params.values()), list(policy.arm_params.values())
         rows = len(policy.terms) + (4 if policy.select == "sample" else 3)
+    variables = np.zeros((PULLS + 1 + len(arm_params), width))
+    for row, param in enumerate(arm_params, PULLS + 1):
+        variables[row, :arms] = param.of_each(names)
     return ChoiceBuffers(
         offered=np.ones(arms, bool),
-        variables=np.zeros((1 + len(ARM_VARIABLES), width)),
+        variables=variables,
         scalars=np.array([0, 0, 0, horizon or math.nan, *params], float),
         values=np.zeros((rows, width)),
         weights=np.zeros(width),

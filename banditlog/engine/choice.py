@@ -6,7 +6,7 @@ from banditlog.compiling.decorators import call, inlined
 from banditlog.engine.arithmetic import exp, minimum
 from banditlog.engine.buffers import DRAW, EXPLORE, NO_WARMUP, SCORE, SCORED, SECOND, STEP, ChoiceBuffers, K, T
 from banditlog.engine.fold import update_variables
-from banditlog.engine.policy import BETA, NORMAL, SOFTMAX, CompiledPolicy
+from banditlog.engine.policy import BETA, NORMAL, SOFTMAX, WEIGHTS, CompiledPolicy
 from banditlog.engine.state import StateArrays
 from banditlog.engine.streams import Stream, beta, draw, normal, uniform
 from banditlog.events import Array
@@ -16,9 +16,10 @@ LEAST_BETA = 0.499  # the quadrature is accurate for Beta parameters down to 0.5
 
 
 @inlined
-def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, choices: Stream) -> int:
+def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, stream: Stream) -> int:
     """Fill in the probabilities of the next decision, and return the arm drawn or FAILED. The state is only read.
 
+    `stream` is this decision's own.
     Under a posterior, these are the probabilities once its draws are known. `quadrature` finds those before the draws.
     """
     status = buffers.status[0]
@@ -27,7 +28,6 @@ def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, c
     if status.warmup_arm != NO_WARMUP:
         return _certain(buffers, status.warmup_arm)
 
-    stream = draw(choices, state.clock[0].step)
     _evaluate_formulas(policy, buffers, state)
     explore = buffers.values[EXPLORE, 0]
     if status.offered == 0 or not 0 <= explore <= 1:
@@ -40,10 +40,17 @@ def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, c
     if math.isnan(best):
         status.failed_arm = leader
         return FAILED
-    if alone and policy.select != SOFTMAX and explore == 0 and not status.awaiting and not status.explaining:
+    winner_takes_all = policy.select != SOFTMAX and policy.select != WEIGHTS
+    if alone and winner_takes_all and explore == 0 and not status.awaiting and not status.explaining:
         return _certain(buffers, leader)  # a shortcut: the lines below would give the same
 
-    fill_probabilities(buffers, _fill_weights(policy, buffers, scores, best))
+    if policy.select == WEIGHTS:
+        total_weight = _take_as_weights(buffers, scores)
+        if status.awaiting < status.offered and not 0 < total_weight < math.inf:
+            return FAILED
+    else:
+        total_weight = _fill_weights(policy, buffers, scores, best)
+    fill_probabilities(buffers, total_weight)
     u = uniform(draw(stream, 0))
     status.uniform = u
     return _pick(buffers, u)
@@ -65,7 +72,7 @@ def _check_arms(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArra
     status.offered = status.awaiting = 0
     for action in range(len(state.arms)):
         arm, offered = state.arms[action], buffers.offered[action]
-        awaiting = offered and policy.warmup > 0 and arm.lifetime.n == 0
+        awaiting = offered and policy.warmup > 0 and arm.lifetime.n < 1
         buffers.variables[SCORED, action] = offered and not awaiting
         status.offered += offered
         status.awaiting += awaiting
@@ -78,7 +85,7 @@ def _check_arms(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArra
 @inlined
 def _evaluate_formulas(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays) -> None:
     clock, variables, scalars = state.clock[0], buffers.variables, buffers.scalars
-    scalars[T] = clock.t
+    scalars[T] = clock.t + buffers.status[0].presumed
     scalars[STEP] = clock.step
     scalars[K] = buffers.status[0].offered
     call(policy.formulas, variables.ctypes.data, scalars.ctypes.data, buffers.values.ctypes.data, variables.shape[1])
@@ -137,6 +144,20 @@ def _fill_weights(policy: CompiledPolicy, buffers: ChoiceBuffers, scores: Array,
     total = 0.0
     for action in range(len(buffers.offered)):
         total += weights[action]
+    return total
+
+
+@inlined
+def _take_as_weights(buffers: ChoiceBuffers, scores: Array) -> float:
+    """Return the sum of the scores, or NaN if one is negative or infinite."""
+    total = 0.0
+    for action in range(len(buffers.offered)):
+        weight = scores[action] if buffers.variables[SCORED, action] else 0.0
+        if not 0 <= weight < math.inf:
+            buffers.status[0].failed_arm = action
+            return math.nan
+        buffers.weights[action] = weight
+        total += weight
     return total
 
 

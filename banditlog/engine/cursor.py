@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -9,16 +10,17 @@ import attrs
 import numpy as np
 
 from banditlog.compiling.decorators import SameTypes
-from banditlog.engine import calls
+from banditlog.engine import calls, pending
 from banditlog.engine.buffers import ChoiceBuffers, buffers_for
 from banditlog.engine.choice import FAILED
 from banditlog.engine.details import ChoiceDetails, details_of, failure
 from banditlog.engine.fold import DECISION
-from banditlog.engine.loops import VERDICT, Derivation, derive_events, fold_events
-from banditlog.engine.moments import variances
+from banditlog.engine.loops import VERDICT, Derivation, derive_events, fold_events, presume_at
+from banditlog.engine.moments import add_to_each, variances
 from banditlog.engine.policy import compile_policy
 from banditlog.engine.quadrature import Quadrature, quadrature_for
-from banditlog.engine.state import StateArrays, blank_state, carried_over, restored_state
+from banditlog.engine.state import StateArrays, carried_over, first_state, forgets, forgets_alike, restored_state
+from banditlog.engine.streams import secret_streams
 from banditlog.errors import SpecError, TamperedError
 from banditlog.events import EVENT, Array, Events, excluded_actions
 from banditlog.spec.lineup import Lineup
@@ -34,12 +36,13 @@ class Derived(NamedTuple):
     probabilities: Array
 
 
-# For live calls, which mostly have one event. The cursor makes all the other arguments, always of the same types.
-_fold_one, _derive_one = SameTypes(fold_events), SameTypes(derive_events)
+NO_TIMES, NO_STREAMS = np.zeros(0, np.int64), np.zeros(0, np.uint64)
 
 
-def _is_one_event(events: Array) -> bool:
-    return len(events) == 1 and events.dtype is EVENT
+@cache
+def _for_one_event(loop: Callable[..., int], has_pending: bool) -> SameTypes:
+    """For live calls, which mostly have one event. The cursor makes all other arguments, always of the same types."""
+    return SameTypes(loop)
 
 
 def precompile(policy: Policy) -> None:
@@ -53,6 +56,7 @@ class RunCursor:
     lineup: Lineup
     choices_per_call: int  # how many decisions one compiled call may derive
     _folds_per_call: int
+    _forgets: bool
     _excluded: str | None  # the exclusions that the buffers have now, as an event gives them
 
     def __init__(self, spec: RunSpec, repetition: int = 0, stand_in: Policy | None = None) -> None:
@@ -61,9 +65,10 @@ class RunCursor:
         self._stand_in = stand_in
         self._seed, self._repetition = np.uint64(spec.seed), repetition
         self._deciding = Derivation(self._seed, repetition, adopt=True)
-        self._first_lineup = Lineup(spec.arms, stand_in or spec.policy)
+        self._first_lineup = self._under_stand_in(spec.lineup)
         self._set_lineup(self._first_lineup)
-        self._state = blank_state(self.lineup.policy, len(spec.arms))
+        self._state = first_state(spec, self.lineup.policy)
+        self._pending = self._blank_pending()
 
     @property
     def step(self) -> int:
@@ -85,18 +90,32 @@ class RunCursor:
         """The mean squared deviation of each arm's rewards, and 0 for an arm that has none."""
         return variances(self._state.arms["lifetime"])
 
+    def moments(self, whole: bool = False) -> Array:
+        """The MOMENTS of each arm's rewards, with the defaults that are presumed for it, rounded if `whole`."""
+        moments = np.array(self._state.arms["lifetime"])
+        if self._pending:
+            self.move_clock(self._pending.ages["time"].item())
+            presumed = self._pending.seen["lifetime"]["n"] - moments["n"]
+            add_to_each(moments, self._pending.default, presumed.round() if whole else presumed)
+        return moments
+
+    def move_clock(self, time: int | None) -> None:
+        """Let a live run's pending decisions grow older, as an event at this time would."""
+        if self._pending and isinstance(time, int):
+            presume_at(self._policy, self._state, self._pending, time)
+
     def fold(self, events: Events) -> None:
         """Take the events into the state."""
 
-        def fold_part(part: Array) -> int:
-            loop = _fold_one if _is_one_event(part) else fold_events
-            return loop(self._policy, self._buffers.variables, self._state, part)
+        def fold_part(part: Array, times: Array) -> int:
+            loop = self._entry(fold_events, part)
+            return loop(self._policy, self._buffers.variables, self._state, self._pending, part, times)
 
         self._walk(events, fold_part, choosing=False)
 
     def decide(self, events: Events) -> None:
         """Fold the events, and on the way fill in the action and propensity of each decision."""
-        self._walk(events, lambda part: self._derive(part, self._deciding), choosing=True)
+        self._walk(events, lambda part, times: self._derive(part, times, self._deciding), choosing=True)
 
     def derive(self, events: Events, arms: int = 0) -> Derived:
         """Fold the events, and say what the policy makes of each decision.
@@ -106,12 +125,12 @@ class RunCursor:
         verdicts = np.zeros(len(events), VERDICT)
         probabilities = np.zeros((len(events) if arms else 0, arms))
 
-        def derive_part(part: Array) -> int:
+        def derive_part(part: Array, times: Array) -> int:
             if 0 < arms < len(self.lineup.arms):
                 raise TamperedError("the run has more arms than its table of arms lists", self.seq)
             at = self.seq - events.start
             asked = Derivation(self._seed, self._repetition, verdicts=verdicts[at:], probabilities=probabilities[at:])
-            return self._derive(part, asked)
+            return self._derive(part, times, asked)
 
         self._walk(events, derive_part, choosing=True)
         return Derived(verdicts, probabilities)
@@ -122,10 +141,10 @@ class RunCursor:
         marked = np.flatnonzero(wanted)
         verdicts["propensity"][marked] = np.nan
 
-        def derive_part(part: Array) -> int:
+        def derive_part(part: Array, times: Array) -> int:
             at = self.seq - events.start
             asked = Derivation(self._seed, self._repetition, wanted=wanted[at:], verdicts=verdicts[at:])
-            return self._derive(part, asked)
+            return self._derive(part, times, asked)
 
         # The events between the marked ones are only folded, so it is the marked ones that limit a call.
         cuts = events.start + marked[self.choices_per_call :: self.choices_per_call]
@@ -142,7 +161,7 @@ class RunCursor:
         """
         policy = self.lineup.policy
         assert policy
-        buffers = buffers_for(policy, len(self.lineup.arms), self.spec.horizon)
+        buffers = buffers_for(policy, self.lineup.arms, self.spec.horizon)
         buffers.status["explaining"] = True
         self._offer(buffers, excluded)
         asked = Derivation(
@@ -152,7 +171,11 @@ class RunCursor:
         )
         event = np.array([(DECISION, 0, self.step, np.nan, np.nan)], EVENT)
         # With a quadrature of its own too, any number of threads can ask one cursor at once.
-        done = derive_events(self._policy, buffers, self._state, self._new_quadrature(), event, asked)
+        quadrature, times = self._new_quadrature(), np.array(self._pending.ages["time"]) if self._pending else NO_TIMES
+        streams = self._streams(1)
+        done = derive_events(
+            self._policy, buffers, self._state, self._pending, quadrature, event, times, streams, asked
+        )
         if done == FAILED:
             raise failure(policy, self._policy, buffers, self.lineup.arms)
         return details_of(int(event["action"][0]), policy, buffers, self._state, self.spec.horizon)
@@ -161,6 +184,7 @@ class RunCursor:
         """A cursor at the same place that shares nothing that changes, under another policy if one is given."""
         twin = copy(self)
         twin._state = StateArrays(*map(np.copy, self._state))
+        twin._pending = pending.copied(self._pending)
         twin._buffers = ChoiceBuffers(*map(np.copy, self._buffers))
         twin._quadrature = Quadrature(*map(np.copy, self._quadrature))
         if stand_in:
@@ -171,7 +195,10 @@ class RunCursor:
     def snapshot(self) -> Snapshot:
         lineup = None if self.lineup == self._first_lineup else self.lineup
         clock, arms, window = map(np.copy, self._state)
-        return Snapshot(lineup=lineup, clock=clock, arms=arms, window=window)
+        saved = None
+        if own := self._pending:
+            saved = pending.snapshot_of(own.ages, own.arms, own.queue, self.step)
+        return Snapshot(lineup=lineup, clock=clock, arms=arms, window=window, pending=saved)
 
     def restore(self, seq: int, snapshot: Snapshot) -> Self:
         """Jump to a snapshot that was taken after `seq` events."""
@@ -183,10 +210,15 @@ class RunCursor:
             except SpecError:
                 raise TamperedError("a snapshot is not a state of this run", seq) from None
         self._state, self.seq = state, seq
+        self._pending = self._blank_pending()
+        if self._pending and snapshot.pending:
+            self._pending = pending.restored_pending(snapshot.pending, self._pending, self.step, self._forgets, seq)
+        elif self._pending or snapshot.pending:
+            raise TamperedError("a snapshot is not a state of this run", seq)
         return self
 
-    def _walk(self, events: Events, loop: Callable[[Array], int], choosing: bool) -> None:
-        """Call `loop` with each part of the events that has one lineup and one offer, and is short enough."""
+    def _walk(self, events: Events, loop: Callable[[Array, Array], int], choosing: bool) -> None:
+        """Call `loop` with each part of the events that has one lineup and one offer and is short, and its times."""
         for start, stop, excluded, change in events.offers():
             if change is not None:
                 self._apply_change(change)
@@ -196,14 +228,37 @@ class RunCursor:
             size = self.choices_per_call if choosing else self._folds_per_call
             while start < stop:
                 end = min(start + size, stop)
-                self.seq += loop(events.numbers[start:end])
+                if self._pending and self._forgets:
+                    self._pending = pending.with_room(self._pending, self.step, end - start)
+                self.seq += loop(events.numbers[start:end], self._times(events, start, end))
                 if self.seq != events.start + end:
                     raise TamperedError(f"event {self.seq} cannot follow the events before it", self.seq)
                 start = end
 
-    def _derive(self, events: Array, asked: Derivation) -> int:
-        loop = _derive_one if asked is self._deciding and _is_one_event(events) else derive_events
-        done = loop(self._policy, self._buffers, self._state, self._quadrature, events, asked)
+    def _times(self, events: Events, start: int, stop: int) -> Array:
+        if not self._pending or self._pending.batch:
+            return NO_TIMES
+        try:
+            return np.array(events.notes.time[start:stop], np.int64)  # type: ignore[index]
+        except (TypeError, ValueError, OverflowError):
+            raise TamperedError(f"an event from {self.seq} on has no time", self.seq) from None
+
+    def _streams(self, count: int) -> Array:
+        """For the next decisions, unless they come from the seed."""
+        secret = self.lineup.secret or self.spec.secret
+        if not secret:
+            return NO_STREAMS
+        step = self.step
+        return secret_streams(secret, range(step, step + count))
+
+    def _entry(self, loop: Callable[..., int], events: Array) -> Callable[..., int]:
+        is_one_event = len(events) == 1 and events.dtype is EVENT
+        return _for_one_event(loop, self._pending is not None) if is_one_event else loop
+
+    def _derive(self, events: Array, times: Array, asked: Derivation) -> int:
+        loop = self._entry(derive_events, events) if asked is self._deciding else derive_events
+        state, streams = self._state, self._streams(len(events))
+        done = loop(self._policy, self._buffers, state, self._pending, self._quadrature, events, times, streams, asked)
         if done == FAILED:
             assert self.lineup.policy
             raise failure(self.lineup.policy, self._policy, self._buffers, self.lineup.arms)
@@ -222,9 +277,16 @@ class RunCursor:
 
     def _move_to(self, lineup: Lineup) -> None:
         """Go on under another lineup, with what has been learnt so far."""
-        old_policy = self.lineup.policy
+        old_policy, old_pending = self.lineup.policy, self._pending
         self._set_lineup(self._under_stand_in(lineup))
         self._state = carried_over(self._state, old_policy, self.lineup)
+        self._pending = self._blank_pending()
+        if old_pending and self._pending:
+            keeps_queue = forgets_alike(old_policy, self.lineup.policy)
+            self._pending = pending.carried_over(old_pending, self._pending, keeps_queue)
+
+    def _blank_pending(self) -> pending.Pending | None:
+        return None if self.spec.is_outdated(self.lineup) else pending.blank_pending(self.spec, self._state)
 
     def _under_stand_in(self, lineup: Lineup) -> Lineup:
         return attrs.evolve(lineup, policy=self._stand_in) if self._stand_in else lineup
@@ -235,14 +297,15 @@ class RunCursor:
         if policy:
             self.spec.check_fits(policy)
         self._policy = compile_policy(policy, self.spec.reward_range)
-        self.lineup = lineup
-        self._buffers = buffers_for(policy, arms, self.spec.horizon)
+        self.lineup, self._forgets = lineup, forgets(policy)
+        self._buffers = buffers_for(policy, lineup.arms, self.spec.horizon)
         self._quadrature = self._new_quadrature()
         self._active = np.array([arm not in lineup.retired for arm in lineup.arms])
         self._excluded = None
         self._offer(self._buffers, ())
         self.choices_per_call = calls.events_per_call(arms * calls.choice_time(policy, with_propensities=True))
-        arms_per_fold = arms if self._policy.discount < 1 else 1  # only a discount touches every arm
+        touches_every_arm = self._policy.discount < 1 or self.spec.waits
+        arms_per_fold = arms if touches_every_arm else 1
         self._folds_per_call = calls.events_per_call(arms_per_fold * calls.UPDATE_TIME)
 
     def _new_quadrature(self) -> Quadrature:

@@ -52,8 +52,9 @@ def details_of(
         scores = np.full(len(scored), np.nan)
         posterior = (buffers.values[SCORE], buffers.values[SECOND])
         draws = np.where(scored, buffers.values[DRAW], np.nan)
-    arm_variables = dict(zip(ARM_VARIABLES, buffers.variables[SCORED + 1 :], strict=True))
-    run_variables = {"t": clock["t"], "step": clock["step"], "k": status["offered"], "horizon": horizon or 0}
+    arm_variables = dict(zip([*ARM_VARIABLES, *policy.arm_params], buffers.variables[SCORED + 1 :], strict=True))
+    rewards = clock["t"] + status["presumed"]
+    run_variables = {"t": rewards, "step": clock["step"], "k": status["offered"], "horizon": horizon or 0}
     return ChoiceDetails(
         action=action,
         probabilities=buffers.probabilities,
@@ -79,11 +80,17 @@ def failure(policy: Policy, compiled: CompiledPolicy, buffers: ChoiceBuffers, ar
     explore = buffers.values[EXPLORE, 0]
     if not 0 <= explore <= 1:
         return FormulaError(f"{place}: explore = {policy.explore!r} gives {explore:g}, not a share from 0 to 1")
+    if policy.select == "weights" and not buffers.values[SCORE][buffers.variables[SCORED] != 0].any():
+        message = f"{place}: every arm that is on offer has a weight of 0"
+        return FormulaError(message, code="no-arm-available")
     arm = int(buffers.status[0]["failed_arm"])
     seen = f"for arm {arms[arm]!r} (n = {buffers.variables[N, arm]:g}, mean = {buffers.variables[MEAN, arm]:g})"
     for name, values in _terms(policy, buffers).items():
         if math.isnan(values[arm]):
             return FormulaError(f"{place}: term {name} = {policy.terms[name]!r} is NaN {seen}")
+    if policy.select == "weights":
+        got = f"{buffers.values[SCORE, arm]:g} {seen}"
+        return FormulaError(f"{place}: score = {policy.score!r} gives {got}; a weight is finite and at least 0")
     if policy.select != "sample":
         return FormulaError(f"{place}: score = {policy.score!r} is NaN {seen}")
     needs = "finite parameters of at least 0.5" if compiled.select == BETA else "a finite mean and a finite sd above 0"

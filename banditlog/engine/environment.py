@@ -30,6 +30,9 @@ class CompiledEnvironment(NamedTuple):
     changes: Array
     walk: float
     delay: int
+    mean_delay: float
+    wait: int  # 0 for none
+    only_successes: bool
     batch: int
 
 
@@ -50,6 +53,9 @@ def compile_environment(environment: Environment, seed: int) -> CompiledEnvironm
         changes=np.array([(change.at, change.gradual) for change in environment.changes], CHANGE),
         walk=environment.walk,
         delay=environment.delay,
+        mean_delay=environment.mean_delay,
+        wait=environment.wait or 0,
+        only_successes=environment.report == "successes",
         batch=environment.batch,
     )
 
@@ -113,14 +119,6 @@ def draw_reward(environment: CompiledEnvironment, rewards: Stream, action: Any, 
     if environment.trials:
         return binomial(stream, environment.trials, mean)
     return mean + environment.sd[action] * normal(stream) + 0.0  # adding 0 turns -0.0, which SQLite loses, into 0.0
-
-
-@inlined
-def rewards_due(environment: CompiledEnvironment, steps: int, horizon: int) -> int:
-    """How many rewards have arrived once `steps` decisions are made. At the horizon all the rest arrive."""
-    if steps == horizon:
-        return steps
-    return steps - steps % environment.batch - environment.delay
 
 
 def true_means(environment: Environment, seed: int, repetition: int, start: int, stop: int) -> Array:

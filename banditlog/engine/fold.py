@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from banditlog.compiling.decorators import Record, inlined
+from banditlog.engine.ageing import note_amount, note_decision, note_outcome
 from banditlog.engine.buffers import MEAN, PULLS, TOTAL, VARIANCE, WEIGHTED, N
 from banditlog.engine.moments import add_reward, scale, variance
+from banditlog.engine.pending import Pending
 from banditlog.engine.policy import CompiledPolicy
 from banditlog.engine.state import StateArrays
 from banditlog.events import NO_ACTION, Array, Kind
@@ -19,31 +21,99 @@ REWARD = int(Kind.REWARD)
 DEFAULT = int(Kind.DEFAULT)
 LATE = int(Kind.LATE)
 CHANGE = int(Kind.CHANGE)
+WITHDRAWN = int(Kind.WITHDRAWN)
+REVISED = int(Kind.REVISED)
+CLOCK = int(Kind.CLOCK)
 
 
 @inlined
-def fold(policy: CompiledPolicy, variables: Array, state: StateArrays, event: Record) -> None:
-    """Take one event into the state, and update `variables`, the table that the policy's formulas read."""
+def fold(policy: CompiledPolicy, variables: Array, state: StateArrays, pending: Pending | None, event: Record) -> None:
+    """Take one event into the state, and update `variables`, the table that the policy's formulas read.
+
+    Where `pending` is None, numba leaves out all that concerns it.
+    """
     kind, action, clock = event.kind, np.int64(event.action), state.clock[0]
     is_step = kind <= OVERRIDE
     is_own_decision = kind <= DECISION
-    has_reward = kind == PULL or REWARD <= kind <= DEFAULT
+    is_first_reward = kind == PULL or REWARD <= kind <= DEFAULT
+    is_revision = WITHDRAWN <= kind <= REVISED
+    queued = False
+    if pending is not None:
+        queued = _fold_pending(state, pending, event)
     if is_step:
         clock.step += 1
     if is_own_decision:
         state.arms[action].pulls += 1
         variables[PULLS, action] = state.arms[action].pulls
-    if has_reward and action != NO_ACTION:
-        arm = state.arms[action]
-        add_reward(arm.lifetime, event.reward, 1.0)
+    if (is_first_reward or is_revision) and action != NO_ACTION:
+        arm, sign = state.arms[action], -1.0 if kind == WITHDRAWN else 1.0
+        add_reward(arm.lifetime, event.reward, sign)
         if event.propensity > 0 and (event.reward != 0 or policy.low != 0):
-            arm.weighted += event.reward / event.propensity
-            arm.weighted_low += policy.low / event.propensity
-        if _forgets(policy, state):
-            _forget(policy, variables, state, action, event.reward)
-            add_reward(arm.recent, event.reward, 1.0)
-        clock.t += 1
+            arm.weighted += sign * event.reward / event.propensity
+            arm.weighted_low += sign * policy.low / event.propensity
+        if is_first_reward and _forgets(policy, state) and not queued:
+            _add_to_recent(policy, variables, state, action, event.reward, clock.t - _held(pending))
+        clock.t += is_first_reward
         update_variables(policy, variables, state, action)
+    if pending is not None and queued:
+        _release_settled(policy, variables, state, pending)
+
+
+@inlined
+def _fold_pending(state: StateArrays, pending: Pending, event: Record) -> bool:
+    """Keep the ages up to date, and say whether the event went into the queue."""
+    kind, step = event.kind, state.clock[0].step
+    counts = event.action != NO_ACTION and kind != PULL and kind != LATE
+    if not counts:
+        return False
+    if kind == DECISION:
+        note_decision(pending, event)
+    elif REWARD <= kind <= DEFAULT:
+        note_outcome(pending, step, event, kind == REWARD)
+    elif WITHDRAWN <= kind <= REVISED:
+        note_amount(pending, event, -1.0 if kind == WITHDRAWN else 1.0)
+    if not len(pending.queue) or event.step < pending.ages[0].oldest:
+        return False
+    _enqueue(pending, event)
+    return True
+
+
+@inlined
+def _enqueue(pending: Pending, event: Record) -> None:
+    """Forgetting goes by the order of rewards. Those that come soonest are no fair sample, so they await their turn."""
+    kind, slot, arm = event.kind, pending.queue[event.step % len(pending.queue)], pending.arms[event.action]
+    if kind <= OVERRIDE:
+        slot.action = event.action if kind == DECISION else NO_ACTION
+        slot.settled, slot.reward = kind == OVERRIDE, 0.0
+        arm.queued += kind == DECISION
+        return
+    add_reward(arm.held, event.reward, -1.0 if kind == WITHDRAWN else 1.0)
+    slot.settled, slot.reward = kind != WITHDRAWN, event.reward
+    if kind <= DEFAULT:
+        arm.queued -= 1
+        pending.ages[0].held += 1
+
+
+@inlined
+def _release_settled(policy: CompiledPolicy, variables: Array, state: StateArrays, pending: Pending) -> None:
+    """Pass rewards on from the queue, in the order of their decisions, up to the first that is still pending."""
+    ages, clock = pending.ages[0], state.clock[0]
+    while ages.oldest < clock.step and pending.queue[ages.oldest % len(pending.queue)].settled:
+        slot = pending.queue[ages.oldest % len(pending.queue)]
+        ages.oldest += 1
+        if slot.action != NO_ACTION:
+            action = np.int64(slot.action)
+            _add_to_recent(policy, variables, state, action, slot.reward, clock.t - ages.held)
+            add_reward(pending.arms[action].held, slot.reward, -1.0)
+            scale(pending.arms[action].held, 1.0)  # clears rounding errors if that was the last
+            ages.held -= 1
+
+
+@inlined
+def _held(pending: Pending | None) -> Any:
+    if pending is None:
+        return 0
+    return pending.ages[0].held
 
 
 @inlined
@@ -52,10 +122,12 @@ def _forgets(policy: CompiledPolicy, state: StateArrays) -> bool:
 
 
 @inlined
-def _forget(policy: CompiledPolicy, variables: Array, state: StateArrays, action: Any, reward: float) -> None:
-    """Make room for a reward: it replaces the oldest in the window, or else all earlier ones are discounted."""
+def _add_to_recent(
+    policy: CompiledPolicy, variables: Array, state: StateArrays, action: Any, reward: float, earlier: int
+) -> None:
+    """A reward replaces the oldest in the window, or else all the `earlier` ones are discounted."""
     if len(state.window):
-        slot = state.window[state.clock[0].t % len(state.window)]
+        slot = state.window[earlier % len(state.window)]
         if slot.action != NO_ACTION:
             oldest = np.int64(slot.action)
             add_reward(state.arms[oldest].recent, slot.reward, -1.0)
@@ -66,6 +138,7 @@ def _forget(policy: CompiledPolicy, variables: Array, state: StateArrays, action
         for each in range(len(state.arms)):
             scale(state.arms[each].recent, policy.discount)
             update_variables(policy, variables, state, each)
+    add_reward(state.arms[action].recent, reward, 1.0)
 
 
 @inlined

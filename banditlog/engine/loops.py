@@ -8,29 +8,39 @@
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from banditlog.compiling.decorators import Record, compiled, inlined
+from banditlog.engine.ageing import move_clock, presume
+from banditlog.engine.arrivals import next_arrival, send
 from banditlog.engine.buffers import NO_WARMUP, SCORE, SCORED, SECOND, ChoiceBuffers
 from banditlog.engine.choice import FAILED, choose, fill_probabilities, prepare
-from banditlog.engine.environment import CompiledEnvironment, draw_reward, means_move, rewards_due, update_means
-from banditlog.engine.fold import CHANGE, DECISION, LATE, OVERRIDE, PULL, REWARD, fold
+from banditlog.engine.environment import CompiledEnvironment, draw_reward, means_move, update_means
+from banditlog.engine.fold import CHANGE, CLOCK, DECISION, OVERRIDE, PULL, fold
+from banditlog.engine.pending import Pending
 from banditlog.engine.policy import BETA, CompiledPolicy
 from banditlog.engine.quadrature import Quadrature, best_probabilities
 from banditlog.engine.state import StateArrays
-from banditlog.engine.streams import CHOICES, REPLAY, REWARDS, Stream, draw, stream_of, uniform
+from banditlog.engine.streams import CHOICES, DELAYS, REPLAY, REWARDS, Stream, draw, stream_of, uniform
 from banditlog.events import NO_ACTION, Array
 
 
 @compiled
-def fold_events(policy: CompiledPolicy, variables: Array, state: StateArrays, events: Array) -> int:
-    """Fold the events up to the first that cannot follow those before it, and return how many that were."""
+def fold_events(
+    policy: CompiledPolicy, variables: Array, state: StateArrays, pending: Pending | None, events: Array, times: Array
+) -> int:
+    """Fold the events up to the first that cannot follow those before it, and return how many that were.
+
+    Only a live run with a waiting time needs `times`.
+    """
     for index in range(len(events)):
         if not _can_follow(state, events[index]):
             return index
-        fold(policy, variables, state, events[index])
+        if pending is not None:
+            move_clock(pending, state.clock[0].step, times[index] if len(times) else 0)
+        fold(policy, variables, state, pending, events[index])
     return len(events)
 
 
@@ -40,10 +50,30 @@ def _can_follow(state: StateArrays, event: Record) -> bool:
     if event.kind <= OVERRIDE:
         reward_fits = math.isfinite(event.reward) if event.kind == PULL else math.isnan(event.reward)
         return bool(reward_fits and event.action < len(state.arms) and event.step == state.clock[0].step)
-    if event.kind <= LATE:
-        action_fits = event.action < len(state.arms) or event.action == NO_ACTION
-        return bool(action_fits and math.isfinite(event.reward) and event.step < state.clock[0].step)
-    return bool(event.kind == CHANGE)
+    if event.kind == CHANGE or event.kind >= CLOCK:
+        return bool(event.kind <= CLOCK and event.action == NO_ACTION)
+    action_fits = event.action < len(state.arms) or event.action == NO_ACTION
+    return bool(action_fits and math.isfinite(event.reward) and event.step < state.clock[0].step)
+
+
+@compiled
+def presume_at(policy: CompiledPolicy, state: StateArrays, pending: Pending, time: int) -> None:
+    """Go on to this time, and fill in `pending.seen`."""
+    move_clock(pending, state.clock[0].step, time)
+    presume(policy, state, pending)
+
+
+@inlined
+def _as_seen(
+    policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, pending: Pending | None
+) -> StateArrays:
+    """The state from which the next choice is made."""
+    if pending is None:
+        return state
+    buffers.status[0].presumed = presume(policy, state, pending)
+    seen = StateArrays(state.clock, pending.seen, state.window)
+    prepare(policy, buffers, seen)
+    return seen
 
 
 # What the policy makes of one logged decision.
@@ -76,21 +106,31 @@ def derive_events(
     policy: CompiledPolicy,
     buffers: ChoiceBuffers,
     state: StateArrays,
+    pending: Pending | None,
     quadrature: Quadrature,
     events: Array,
+    times: Array,
+    streams: Array,
     asked: Derivation,
 ) -> int:
-    """Like `fold_events`, with a choice before each of the policy's decisions. Returns FAILED if a choice fails."""
-    choices = stream_of(asked.seed, asked.repetition, CHOICES)
+    """Like `fold_events`, with a choice before each of the policy's decisions. Returns FAILED if a choice fails.
+
+    `streams` has one for each step from the state's on, or is empty if they come from the seed.
+    """
+    choices, first_step = stream_of(asked.seed, asked.repetition, CHOICES), state.clock[0].step
     derives_all = len(asked.wanted) == 0
     prepare(policy, buffers, state)
     for index in range(len(events)):
-        event = events[index]
+        event, step = events[index], state.clock[0].step
         if not _can_follow(state, event):
             return index
+        if pending is not None:
+            move_clock(pending, step, times[index] if len(times) else 0)
         borrows_propensity = False
         if event.kind <= DECISION and (derives_all or asked.wanted[index]):
-            action = _choose_with_propensities(policy, buffers, state, quadrature, choices)
+            stream = streams[step - first_step] if len(streams) else draw(choices, step)
+            seen = _as_seen(policy, buffers, state, pending)
+            action = _choose_with_propensities(policy, buffers, seen, quadrature, stream)
             if action == FAILED:
                 return FAILED
             if asked.adopt:
@@ -107,7 +147,7 @@ def derive_events(
         logged_propensity = event.propensity
         if borrows_propensity:
             event.propensity = buffers.probabilities[event.action]
-        fold(policy, buffers.variables, state, event)
+        fold(policy, buffers.variables, state, pending, event)
         if borrows_propensity:
             event.propensity = logged_propensity
     return len(events)
@@ -115,10 +155,10 @@ def derive_events(
 
 @inlined
 def _choose_with_propensities(
-    policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, quadrature: Quadrature, choices: Stream
+    policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, quadrature: Quadrature, stream: Stream
 ) -> int:
     """Choose, and under a posterior replace the probabilities by those that the arms had before its draws."""
-    action = choose(policy, buffers, state, choices)
+    action = choose(policy, buffers, state, stream)
     status = buffers.status[0]
     any_scored = status.warmup_arm == NO_WARMUP and status.awaiting < status.offered
     if policy.select >= BETA and action != FAILED and any_scored:
@@ -148,7 +188,7 @@ class SimulatorState(NamedTuple):
 
     repetitions: Array
     true_means: Array
-    queue: Array  # rewards on their way, in a ring; it has no columns if rewards come at once
+    calendar: Array  # rewards on their way; it has no columns if they come at once
     sums: Array  # of reward, regret and so on, up to now
     curves: Array  # those sums as they were at each of `curve_steps`
     curve_steps: Array  # the last is the horizon
@@ -159,26 +199,32 @@ def simulate(
     policy: CompiledPolicy,
     buffers: ChoiceBuffers,
     states: StateArrays,
+    pendings: Pending | None,
     environment: CompiledEnvironment,
     simulator: SimulatorState,
     events: Array,
     span: tuple[int, int],
 ) -> bool:
     """Fill in a span of each run's row of `events`, and return whether every choice could be made."""
+    horizon = simulator.curve_steps[-1]
     for run in range(len(events)):
         state = StateArrays(states.clock[run], states.arms[run], states.window[run])
+        pending = _pending_of(pendings, run)
         clock, repetition = state.clock[0], simulator.repetitions[run]
-        true_means, queue, sums = simulator.true_means[run], simulator.queue[run], simulator.sums[run]
+        true_means, calendar, sums = simulator.true_means[run], simulator.calendar[run], simulator.sums[run]
         choices = stream_of(environment.seed, repetition, CHOICES)
         rewards = stream_of(environment.seed, repetition, REWARDS)
+        delays = stream_of(environment.seed, repetition, DELAYS)
         prepare(policy, buffers, state)
         for index in range(span[0], span[1]):
             event, step = events[run, index], clock.step
-            if len(queue) and clock.t < rewards_due(environment, step, simulator.curve_steps[-1]):
-                events[run, index] = queue[clock.t % len(queue)]
-                event.kind = REWARD
+            if pendings is not None:
+                move_clock(pending, step, 0)
+            arrival = next_arrival(environment, calendar, sums, step, horizon) if len(calendar) else -1
+            if arrival >= 0:
+                events[run, index] = calendar[arrival].event
             else:
-                chosen = choose(policy, buffers, state, choices)
+                chosen = choose(policy, buffers, _as_seen(policy, buffers, state, pending), draw(choices, step))
                 if chosen == FAILED:
                     return False
                 if step == 0 or means_move(environment):
@@ -188,12 +234,31 @@ def simulate(
                 mean = true_means[action].mean
                 event.propensity = math.nan if policy.select >= BETA else buffers.probabilities[action]
                 event.reward = draw_reward(environment, rewards, action, int(state.arms[action].pulls), mean)
+                if len(calendar):
+                    send(environment, calendar, delays, event, horizon)
                 _add_pull(sums, event, mean, max(environment.trials, 1), simulator.curve_steps, simulator.curves[run])
-                if len(queue):
-                    queue[step % len(queue)] = event
+                if len(calendar):
                     event.kind, event.reward = DECISION, math.nan
-            fold(policy, buffers.variables, state, event)
+            fold(policy, buffers.variables, state, pending, event)
     return True
+
+
+@inlined
+def _pending_of(every: Pending | None, run: int) -> Any:
+    if every is None:
+        return None
+    return Pending(
+        ages=every.ages[run],
+        arms=every.arms[run],
+        queue=every.queue[run],
+        cohort=every.cohort,
+        batch=every.batch,
+        default=every.default,
+        version=every.version[run],
+        ripeness=every.ripeness,
+        unripe=every.unripe[run],
+        seen=every.seen,
+    )
 
 
 @inlined
@@ -257,12 +322,12 @@ def replay_learner(
             for each in range(len(state.arms)):
                 buffers.offered[each] = logged.offers[prepared_offer, each]
             prepare(policy, buffers, state)
-        action = choose(policy, buffers, state, draw(stream, 1))
+        action = choose(policy, buffers, state, draw(draw(stream, 1), state.clock[0].step))
         if action == FAILED:
             return FAILED
         if action == logged.action[row]:
             event.action, event.reward, event.propensity = action, logged.reward[row], buffers.probabilities[action]
-            fold(policy, buffers.variables, state, event)
+            fold(policy, buffers.variables, state, None, event)
             if state.clock[0].step == episodes.horizon:
                 means[ended] = _restart(state, episodes.blank) / episodes.horizon
                 ended += 1

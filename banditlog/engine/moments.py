@@ -14,15 +14,23 @@ SPLITTER = 2.0**27 + 1  # cuts a double into two halves whose products are exact
 
 
 @inlined
-def add_reward(moments: Record, reward: float, sign: float) -> None:
-    """Add a reward, or with a sign of -1, take it out again."""
-    moments.n += sign
+def add_reward(moments: Record, reward: float, times: float) -> None:
+    """Add a reward so many times. With -1, take it out again."""
+    moments.n += times
     if reward == 0:
         return
     square, square_rest = _product(reward, reward)
-    moments.total, moments.total_rest = _sum(moments.total, moments.total_rest, sign * reward)
-    squares_rest = moments.squares_rest + sign * square_rest
-    moments.squares, moments.squares_rest = _sum(moments.squares, squares_rest, sign * square)
+    moments.total, moments.total_rest = _sum(moments.total, moments.total_rest, times * reward)
+    squares_rest = moments.squares_rest + times * square_rest
+    moments.squares, moments.squares_rest = _sum(moments.squares, squares_rest, times * square)
+
+
+@inlined
+def add_moments(moments: Record, other: Record) -> None:
+    moments.n += other.n
+    moments.total, moments.total_rest = _sum(moments.total, moments.total_rest + other.total_rest, other.total)
+    squares_rest = moments.squares_rest + other.squares_rest
+    moments.squares, moments.squares_rest = _sum(moments.squares, squares_rest, other.squares)
 
 
 @inlined
@@ -44,6 +52,12 @@ def variance(moments: Record) -> float:
     second, second_rest = _product(total, total)
     rest = (first_rest - second_rest) + (n * moments.squares_rest - 2 * total * moments.total_rest)
     return max(0.0, ((first - second) + rest) / n / n) if n > 0 else 0.0
+
+
+@compiled
+def add_to_each(moments: Array, reward: float, times: Array) -> None:
+    for index in range(len(moments)):
+        add_reward(moments[index], reward, times[index])
 
 
 def variances(moments: Array) -> Array:

@@ -8,7 +8,7 @@ from banditlog.spec.formula import ARM_VARIABLES, RUN_VARIABLES
 from banditlog.spec.policy import Policy
 
 # How a choice is made from the values of the formulas. Those from BETA on draw from a posterior.
-ARGMAX, SOFTMAX, BETA, NORMAL = range(4)
+ARGMAX, SOFTMAX, WEIGHTS, BETA, NORMAL = range(5)
 
 
 class CompiledPolicy(NamedTuple):
@@ -38,10 +38,11 @@ def compile_policy(policy: Policy | None, reward_range: tuple[float, float] | No
         first, second = score.args
         formulas += [("", second), ("", first)]
     else:
-        select = SOFTMAX if policy.select == "softmax" else ARGMAX
+        select = {"argmax": ARGMAX, "softmax": SOFTMAX, "weights": WEIGHTS}[policy.select]
         formulas.append(("score", score))
     formulas.append(("explore", explore))
-    source = codegen.source(formulas, rows=ARM_VARIABLES, scalars=[*RUN_VARIABLES, *policy.params])
+    rows, scalars = [*ARM_VARIABLES, *policy.arm_params], [*RUN_VARIABLES, *policy.run_params]
+    source = codegen.source(formulas, rows=rows, scalars=scalars)
     low, high = reward_range or (0.0, 1.0)
     return CompiledPolicy(
         formulas=codegen.address_of(source),

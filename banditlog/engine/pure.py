@@ -78,9 +78,9 @@ def initial_state(
     bounds = range_from(CheckedValue(reward_range, "", "reward_range")) if reward_range else None
     steps = None if horizon is None else CheckedValue(horizon, "", "horizon").whole(1, limits.STEPS)
     names = arms_from(CheckedValue(arms, "", "arms"))
-    spec = RunSpec(
-        source="live", name="state", arms=names, reward_range=bounds, policy=load_policy(policy), horizon=steps
-    )
+    loaded = load_policy(policy)
+    spec = RunSpec(source="live", name="state", arms=names, reward_range=bounds, policy=loaded, horizon=steps)
+    loaded.check_arms(names)
     return State(RunCursor(spec))
 
 
@@ -128,9 +128,11 @@ def probabilities(state: State, *, exclude: Iterable[int] = ()) -> Array:
 
 
 def check_policy(policy: PolicyLike) -> Policy:
-    """Load a policy and try it for 1,000 pulls on three Bernoulli arms, which brings out most NaN scores."""
-    environment = {"kind": "bernoulli", "probabilities": [0, 0.5, 1]}
+    """Load a policy and try it for 1,000 pulls on three Bernoulli arms, or those that it names, to find NaN scores."""
     loaded = load_policy(policy)
+    named = [arm for param in loaded.arm_params.values() for arm in param.arms or ()]
+    arms = list(dict.fromkeys(named)) or ["0", "1", "2"]
+    environment = {"kind": "bernoulli", "arms": arms, "probabilities": np.linspace(0, 1, len(arms))}
     [spec] = load_experiment({"horizon": 1000, "environment": environment}, policies=[loaded]).run_specs()
     Simulation(spec, [0]).advance(1000)
     return loaded

@@ -29,7 +29,7 @@ class RejectionReplay:
         self._policy, self._arms = policy, arms
         self._horizon, self._seed, self._repetition = horizon, np.uint64(seed), repetition
         self._compiled = compile_policy(policy, reward_range)
-        self._buffers = buffers_for(policy, len(arms), horizon)
+        self._buffers = buffers_for(policy, arms, horizon)
         self._state = blank_state(policy, len(arms))
         self._row_time = len(arms) * calls.choice_time(policy, with_propensities=False)
 

@@ -1,5 +1,6 @@
 """The arrays that hold a run's state, and the ways to get them other than by folding."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,10 @@ import numpy as np
 from banditlog.engine.moments import MOMENTS
 from banditlog.errors import TamperedError
 from banditlog.events import NO_ACTION, Array
+from banditlog.spec.history import Sums
 from banditlog.spec.lineup import Lineup
 from banditlog.spec.policy import Policy
+from banditlog.spec.run import RunSpec
 from banditlog.spec.snapshot import Snapshot
 
 CLOCK = np.dtype([("step", "<i8"), ("t", "<i8")])  # decisions made, and rewards folded
@@ -40,15 +43,43 @@ def blank_state(policy: Policy | None, arms: int, runs: int | None = None) -> St
     return StateArrays(clock=np.zeros((*stack, 1), CLOCK), arms=np.zeros((*stack, arms), ARM), window=window)
 
 
+def first_state(spec: RunSpec, policy: Policy | None) -> StateArrays:
+    """The state before any event of a run: blank, or that of its history. A discount starts from all of that."""
+    state = blank_state(policy, len(spec.arms))
+    if not spec.history:
+        return state
+    nothing = Sums(0, 0, 0, 0, 0)
+    moments = np.array([spec.history.arms.get(arm, nothing) for arm in spec.arms], MOMENTS)
+    rewards = math.fsum(moments["n"])
+    state.clock["t"] = rewards
+    state.arms["lifetime"], state.arms["pulls"] = moments, moments["n"]
+    if "discount" in _forgetting(policy):
+        state.arms["recent"] = moments
+    # The earlier run's propensities may be unknown, so `weighted` starts at what it would be on average.
+    means = np.full(len(moments), math.fsum(moments["total"]) / max(rewards, 1))
+    np.divide(moments["total"], moments["n"], out=means, where=moments["n"] > 0)
+    state.arms["weighted"] = rewards * means
+    state.arms["weighted_low"] = rewards * (spec.reward_range or (0, 1))[0]
+    return state
+
+
+def forgets(policy: Policy | None) -> bool:
+    forgetting = _forgetting(policy)
+    return "window" in forgetting or forgetting.get("discount", 1) < 1
+
+
+def forgets_alike(first: Policy | None, second: Policy | None) -> bool:
+    return _forgetting(first) == _forgetting(second)
+
+
 def carried_over(old: StateArrays, old_policy: Policy | None, lineup: Lineup) -> StateArrays:
     """The state under a new lineup. A new discount starts from all rewards so far, and a new window from none."""
     new = blank_state(lineup.policy, len(lineup.arms))
     new.clock[:] = old.clock
     new.arms[: len(old.arms)] = old.arms
-    forgetting = _forgetting(lineup.policy)
-    if forgetting == _forgetting(old_policy):
+    if forgets_alike(lineup.policy, old_policy):
         new.window[:] = old.window
-    elif "discount" in forgetting:
+    elif "discount" in _forgetting(lineup.policy):
         new.arms["recent"] = new.arms["lifetime"]
     else:
         new.arms["recent"] = 0
@@ -65,18 +96,18 @@ def restored_state(snapshot: Snapshot, lineup: Lineup, seq: int) -> StateArrays:
     if not (sizes_fit and actions_fit):
         raise TamperedError("a snapshot is not a state of this run", seq)
     for saved, blank in pairs:
-        _copy_by_name(saved, blank)
+        copy_by_name(saved, blank)
     return state
 
 
-def _copy_by_name(source: Array, target: Array) -> None:
+def copy_by_name(source: Array, target: Array) -> None:
     """NumPy alone would match the fields of two structured arrays by their position."""
     if source.dtype == target.dtype or not target.dtype.names:
         target[...] = source
         return
     for name in source.dtype.names or ():
         if name in target.dtype.names:
-            _copy_by_name(source[name], target[name])
+            copy_by_name(source[name], target[name])
 
 
 def _forgetting(policy: Policy | None) -> dict[str, float]:

@@ -5,6 +5,7 @@ A stream is a 64-bit word. Its i-th draw is SplitMix64's (Steele, Lea and Flood 
 
 import math
 from decimal import Context, Decimal, localcontext
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from banditlog.events import Array
 Stream = Any  # numpy.uint64
 
 # The streams of a repetition.
-CHOICES, REWARDS, MEANS, WALK = range(4)
+CHOICES, REWARDS, MEANS, WALK, DELAYS = range(5)
 REPLAY = 100  # for replaying a learner on a log; no run uses it
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -36,6 +37,13 @@ def draw(stream: Stream, index: int) -> Stream:
 @inlined
 def stream_of(seed: Stream, repetition: int, purpose: int) -> Stream:
     return draw(draw(draw(seed, 0), repetition), purpose)
+
+
+def secret_streams(secret: str, steps: range) -> Array:
+    """The stream of each of these decisions, from a keyed hash of its step. No stream tells anything of another."""
+    key, groups = bytes.fromhex(secret), range(steps.start // 8, (steps.stop + 7) // 8)  # a hash has eight words
+    words = bytearray().join([blake2b(group.to_bytes(8, "little"), key=key).digest() for group in groups])
+    return np.frombuffer(words, "<u8", len(steps), offset=steps.start % 8 * 8)
 
 
 @inlined

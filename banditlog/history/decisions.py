@@ -10,8 +10,10 @@ import numpy as np
 from banditlog.errors import TamperedError
 from banditlog.events import EVENT, Array, Events, Kind, decisions
 from banditlog.history.reader import read_events, seq_of
-from banditlog.store import events, stored_specs
+from banditlog.live.clock import RunClock, system_time
+from banditlog.store import stored_specs
 from banditlog.store.connection import Store
+from banditlog.store.outcomes import outcomes_of
 from banditlog.store.runs import Run
 
 
@@ -23,7 +25,8 @@ class Decisions:
     rows: Array
     reward: Array
     defaulted: Array  # the reward is the default, given when the waiting time ran out
-    late_reward: Array  # what came after that
+    late_reward: Array  # what the reward would be with all that was reported after the waiting time
+    reward_time: Array  # of the caller's first report, in time or not, as a float
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -45,16 +48,16 @@ class Decisions:
         part = self.events.between(start, stop)
         offset = part.start - self.events.start
         kept = slice(*np.searchsorted(self.rows, [offset, offset + len(part)]))
-        return Decisions(
-            part, self.rows[kept] - offset, self.reward[kept], self.defaulted[kept], self.late_reward[kept]
-        )
+        outcomes = {name: getattr(self, name)[kept] for name in ("reward", "defaulted", "late_reward", "reward_time")}
+        return Decisions(part, self.rows[kept] - offset, **outcomes)
 
 
 def own_rewards(part: Events) -> Decisions:
     """The decisions with only those rewards that are in their own events."""
     rows = np.flatnonzero(decisions(part.numbers))
     reward = part.numbers["reward"][rows]
-    return Decisions(part, rows, reward, defaulted=np.zeros(len(rows), bool), late_reward=np.full(len(rows), np.nan))
+    late_reward, reward_time = np.full((2, len(rows)), np.nan)
+    return Decisions(part, rows, reward, np.zeros(len(rows), bool), late_reward, reward_time)
 
 
 def read_decisions(
@@ -73,27 +76,42 @@ def read_decisions(
 
 
 def _joined(store: Store, run: Run, start: int, stop: int, brief: bool) -> Iterator[Decisions]:
+    if run.source == "live":
+        return _live_decisions(store, run, read_events(store, run, start, stop, brief))
     if run.events == run.pulls:
         return map(own_rewards, read_events(store, run, start, stop, brief))
-    if stored_specs.spec_of(store, run).is_simulated:
-        return ReadAhead(read_events(store, run, start)).until(stop)
-    return (_looked_up(store, run, own_rewards(part)) for part in read_events(store, run, start, stop, brief))
+    return ReadAhead(read_events(store, run, start)).until(stop)
 
 
-def _looked_up(store: Store, run: Run, found: Decisions) -> Decisions:
-    """Rewards that may come at any time and in any order are found through the log's index."""
-    if len(found):
-        first = int(found.column("step")[0])
-        step, kind, reward = events.rewards_of(store, run.run, range(first, first + len(found)), before=run.events)
-        row, late = step - first, kind == Kind.LATE
-        found.reward[row[~late]] = reward[~late]
-        found.late_reward[row[late]] = reward[late]
-        found.defaulted[row[kind == Kind.DEFAULT]] = True
-    return found
+def _live_decisions(store: Store, run: Run, parts: Iterator[Events]) -> Iterator[Decisions]:
+    """A decision whose waiting time is over has the default, whether or not a write has put that into the log yet."""
+    spec = stored_specs.spec_of(store, run)
+    clock = RunClock(store, run.run, spec, run.events)
+    clock.tick(run.events, system_time())
+    first_waiting = clock.first_waiting(run.events)
+    for found in map(own_rewards, parts):
+        if len(found):
+            _look_up_rewards(store, run, found)
+            overdue = np.isnan(found.reward) & (found.events.start + found.rows < first_waiting)
+            found.reward[overdue], found.defaulted[overdue] = spec.default_reward, True
+        yield found
+
+
+def _look_up_rewards(store: Store, run: Run, found: Decisions) -> None:
+    """Rewards may come at any time and in any order, so they are found through the log's index."""
+    first = int(found.column("step")[0])
+    outcomes = outcomes_of(store, run.run, range(first, first + len(found)), before=run.events)
+    row, kind = outcomes["step"].astype(int) - first, outcomes["kind"]
+    late, reported = kind == Kind.LATE, kind != Kind.DEFAULT
+    # Where a row is set more than once, NumPy keeps the last value.
+    found.reward[row[~late]] = outcomes["reward"][~late]
+    found.late_reward[row[late]] = outcomes["reward"][late]
+    found.reward_time[row[reported][::-1]] = outcomes["time"][reported][::-1]
+    found.defaulted[row[~reported]] = True
 
 
 class ReadAhead:
-    """A simulation's rewards come in the order of their decisions, and may not be stored, so they are read ahead."""
+    """A simulation's rewards come soon after their decisions, and may not be stored, so they are read ahead."""
 
     def __init__(self, reading: Iterator[Events]) -> None:
         self._reading = reading
@@ -105,8 +123,10 @@ class ReadAhead:
         while (self._unused or self._read()) and self._unused[0].start < stop:
             found = own_rewards(self._unused.popleft().between(0, stop))
             if len(found):
-                rewards = self._rewards_for(int(found.column("step")[0]), len(found))
-                found.reward[: len(rewards)] = rewards
+                first = int(found.column("step")[0])
+                rewards = self._rewards_for(range(first, first + len(found)))
+                found.reward[rewards["step"] - first] = rewards["reward"]
+                found.defaulted[rewards["step"] - first] = rewards["kind"] == Kind.DEFAULT
             yield found
 
     def _read(self) -> bool:
@@ -117,10 +137,11 @@ class ReadAhead:
         self._rewards = np.concatenate([self._rewards, part.numbers[~decisions(part.numbers)]])
         return True
 
-    def _rewards_for(self, first: int, count: int) -> Array:
-        """Of the steps from `first` on, as many of `count` as have come."""
-        while not (len(self._rewards) and self._rewards["step"][-1] >= first + count - 1):
-            if not self._read():
-                break
-        self._rewards = self._rewards[np.searchsorted(self._rewards["step"], first) :]
-        return self._rewards["reward"][:count]
+    def _rewards_for(self, steps: range) -> Array:
+        """Those reward events of these steps that have come."""
+        while True:
+            step = self._rewards["step"]
+            own = (step >= steps.start) & (step < steps.stop)
+            if np.count_nonzero(own) >= len(steps) or not self._read():
+                found, self._rewards = self._rewards[own], self._rewards[step >= steps.stop]
+                return found

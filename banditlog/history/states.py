@@ -3,9 +3,14 @@
 from typing import NamedTuple
 
 from banditlog.engine.cursor import RunCursor
+from banditlog.events import Array, Events, Kind, Notes
 from banditlog.history.reader import read_events, seq_of
+from banditlog.live.clock import RunClock, system_time
+from banditlog.live.rewards import default_events
+from banditlog.live.rules import stepless_event
 from banditlog.recording import resume
-from banditlog.store import seals
+from banditlog.spec.lineup import new_secret
+from banditlog.store import formats, seals
 from banditlog.store.connection import Store
 from banditlog.store.formats.interface import BLOCK
 from banditlog.store.runs import Run
@@ -16,6 +21,26 @@ class Position(NamedTuple):
 
     cursor: RunCursor
     sealed: bool
+
+
+def position_now(store: Store, run: Run, now: int | None = None) -> Position:
+    """The end of a run. For a live run that is what a write would find now, or at the time `now`."""
+    cursor, sealed = position_at(store, run, run.pulls)
+    spec = cursor.spec
+    if spec.wait is None or not sealed:
+        return Position(cursor, sealed)
+    clock = RunClock(store, run.run, spec, run.events)
+    clock.tick(run.events, system_time() if now is None else now)
+
+    def fold(numbers: Array, change: list[str] | None = None) -> None:
+        cursor.fold(Events(cursor.seq, numbers, Notes(time=[clock.now] * len(numbers), change=change)))
+
+    if spec.is_outdated(cursor.lineup):
+        fold(stepless_event(Kind.CHANGE), change=[formats.LATEST.change_text(secret=new_secret())])
+    for overdue in clock.overdue(run.events):
+        fold(default_events(overdue, spec.default_reward or 0.0))
+    cursor.move_clock(clock.now)
+    return Position(cursor, sealed)
 
 
 def position_at(store: Store, run: Run, step: int) -> Position:
@@ -30,6 +55,8 @@ def position_at(store: Store, run: Run, step: int) -> Position:
     for part in read_events(store, run, cursor.seq, end):
         if part.start < seq:
             cursor.fold(part.between(0, seq))
+        if part.start <= seq < part.stop and part.notes.time:
+            cursor.move_clock(part.notes.time[seq - part.start])
         digest.add(part)
     if end == run.events:
         return Position(cursor, sealed=digest.hex == run.digest)

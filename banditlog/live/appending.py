@@ -1,34 +1,43 @@
 """Carrying out requests at the end of a live run, inside a transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import repeat
+from typing import Any
 
 import attrs
+import numpy as np
 
 from banditlog.engine.cursor import RunCursor
 from banditlog.errors import RefusedError
-from banditlog.events import Array, Events, Notes
+from banditlog.events import EVENT, Array, Events, Kind, Notes
 from banditlog.live import requests, rules
-from banditlog.live.clock import RunClock
+from banditlog.live.clock import RunClock, system_time
+from banditlog.live.matching import Matcher, Request
+from banditlog.live.requests import Reports
+from banditlog.live.rewards import RewardEvents, default_events
 from banditlog.live.rules import Constraints
 from banditlog.recording import Recorder
-from banditlog.spec.lineup import Lineup
-from banditlog.store import live, stored_specs
+from banditlog.spec.lineup import Lineup, new_secret
+from banditlog.spec.policy import Policy
+from banditlog.store import formats, live, stored_specs
 from banditlog.store.connection import Store
-from banditlog.store.live import Rewardable
+from banditlog.store.live import Logged, Reported, Rewardable
 from banditlog.store.runs import Head, Run
 
 MOST_REMEMBERED = 100_000  # open decisions
 
+Texts = Sequence[str | None]
+
 
 @attrs.frozen
 class Decision:
-    """Report its reward under `key`. An override has no propensity."""
+    """Report its reward under `key`. `action` is the arm's number. An override has no propensity."""
 
     key: str
     arm: str
     propensity: float | None
     step: int
+    action: int
 
 
 class RunEnd:
@@ -37,8 +46,8 @@ class RunEnd:
     def __init__(self, store: Store, run: Run) -> None:
         self._store, self._run = store, run
         self._recorder = Recorder(store, run)
-        self._clock = RunClock(store, run.run, self._recorder.cursor.spec)
-        self._clock.follow(self.length, new_events=self.length)
+        self._spec = self._recorder.cursor.spec
+        self._clock = RunClock(store, run.run, self._spec, self.length)
         self._open: dict[str, Rewardable] = {}  # this handle's own decisions, whose rewards then need no lookup
         self.appended = False
         self.expired = 0  # in this transaction
@@ -46,6 +55,10 @@ class RunEnd:
     @property
     def length(self) -> int:
         return self._recorder.cursor.seq
+
+    @property
+    def _lineup(self) -> Lineup:
+        return self._recorder.cursor.lineup
 
     def catch_up(self, head: Head) -> None:
         """Take in what others have written."""
@@ -55,48 +68,55 @@ class RunEnd:
             self._open.clear()
             self._clock.follow(self.length, new_events)
 
-    def expire(self) -> None:
-        """Set the time of this transaction, and give the default reward where the waiting time is over."""
-        if self._clock.tick():
-            for overdue in self._clock.overdue(self.length):
-                self._append(rules.default_events(overdue, self._recorder.cursor.spec.default_reward or 0.0))
-                self.expired += len(overdue)
-                self._open.clear()
+    def bring_up_to_date(self) -> None:
+        """Set the time of this transaction, take up today's rules, and give the default rewards that are due."""
+        if self._clock.tick(self.length, system_time()):
+            self._append(rules.stepless_event(Kind.CLOCK))
+        if self._spec.is_outdated(self._lineup):
+            self._append(rules.stepless_event(Kind.CHANGE), change=[formats.LATEST.change_text(secret=new_secret())])
+        for overdue in self._clock.overdue(self.length):
+            self._append(default_events(overdue, self._spec.default_reward or 0.0))
+            self.expired += len(overdue)
 
-    def decide(self, keys: list[str] | None, contexts: list[str | None], asked: Constraints) -> list[Decision]:
-        """A decision for each context. Without keys, new ones are made."""
-        if keys is None:
-            return self._decide_anew(requests.fresh_keys(self._recorder.cursor.step, len(contexts)), contexts, asked)
-        earlier = live.logged(self._store, self._run.run, keys)
-        answers: dict[str, Decision] = {}
-        new: dict[str, str | None] = {}
-        for key, context in zip(keys, contexts, strict=True):
-            if logged := earlier.get(key):
-                arm = self._recorder.cursor.lineup.arms[logged.action]
-                rules.check_retry(logged, arm, context, asked)
-                answers[key] = Decision(key, arm, logged.propensity, logged.step)
-            elif key not in new:
-                new[key] = context
-            elif new[key] != context:
-                raise RefusedError(f"key {key!r} is in the batch twice, with another context")
-        answers.update(zip(new, self._decide_anew(list(new), list(new.values()), asked), strict=True))
-        return [answers[key] for key in keys]
+    def decide(self, keys: Texts | None, units: Texts | None, contexts: Texts, asked: Constraints) -> list[Decision]:
+        """A decision for each context. A new one that has no key is given one."""
+        if keys is None and units is None:
+            return self._decide_anew(None, None, contexts, asked)
+        store, run = self._store, self._run.run
+        by_key = live.logged(store, run, keys) if keys else {}
+        by_unit = live.latest_of_units(store, run, units) if units else {}
+        if by_unit:
+            rules.check_constraints(self._lineup, asked)
+        matcher = Matcher(self._lineup, asked, by_key, by_unit)
+        matches = list(map(matcher.match, map(Request, keys or repeat(None), units or repeat(None), contexts)))
+        made = []
+        if matcher.new:
+            new_keys, new_units, new_contexts = zip(*matcher.new, strict=True)
+            made = self._decide_anew(new_keys if keys else None, new_units if units else None, new_contexts, asked)
+        return [made[match] if isinstance(match, int) else self._as_answered(match) for match in matches]
 
-    def _decide_anew(self, keys: list[str], contexts: list[str | None], asked: Constraints) -> list[Decision]:
-        if not keys:
+    def _as_answered(self, logged: Logged) -> Decision:
+        return Decision(logged.key, self._lineup.arms[logged.action], logged.propensity, logged.step, logged.action)
+
+    def _decide_anew(
+        self, keys: Sequence[str] | None, units: Texts | None, contexts: Texts, asked: Constraints
+    ) -> list[Decision]:
+        cursor, count, now = self._recorder.cursor, len(contexts), self._clock.now
+        if not count:
             return []
-        cursor, count = self._recorder.cursor, len(keys)
-        first = cursor.step
+        first, seq = cursor.step, cursor.seq
         steps = range(first, first + count)
+        keys = keys or requests.fresh_keys(first, count)
         numbers, excluded = rules.decision_events(cursor.lineup, steps, asked)
         notes = Notes(
-            time=[self._clock.now] * count,
+            time=[now] * count,
             key=keys,
+            unit=units,
             context=contexts if any(contexts) else None,
             excluded=[excluded] * count if excluded else None,
         )
-        self.appended = True
-        self._recorder.append(Events(cursor.seq, numbers, notes), RunCursor.decide)
+        self.appended, self._clock.last = True, now
+        self._recorder.append(Events(seq, numbers, notes), RunCursor.decide)
         actions = numbers["action"].tolist()
         if asked.force is None:
             kind, propensities = rules.DECISION, numbers["propensity"].tolist()
@@ -104,11 +124,24 @@ class RunEnd:
             kind, propensities = rules.OVERRIDE, [None] * count
         if len(self._open) > MOST_REMEMBERED:
             self._open.clear()
-        self._open.update(zip(keys, map(Rewardable, repeat(kind), actions, steps, propensities), strict=True))
-        return list(map(Decision, keys, map(cursor.lineup.arms.__getitem__, actions), propensities, steps))
+        opened = map(Rewardable, repeat(kind), actions, steps, propensities, range(seq, seq + count), repeat(now))
+        self._open.update(zip(keys, opened, strict=True))
+        return list(map(Decision, keys, map(cursor.lineup.arms.__getitem__, actions), propensities, steps, actions))
 
-    def reward(self, keys: list[str], rewards: list[float]) -> list[str]:
+    def reward(self, reports: Reports) -> list[str]:
         """The outcome of each."""
+        decisions, is_over = self._rewardable(reports.keys), self._clock.is_over
+        events = RewardEvents(self._spec.reward_range)
+        outcomes = []
+        for key, amount, part, correct in zip(*reports, strict=True):
+            decision = decisions[key]
+            outcomes.append(events.add(key, decision, Reported(part, amount), correct, late=is_over(decision)))
+        if count := len(events.rows):
+            notes = {"part": _column(events.parts, count), "amount": _column(events.amounts, count)}
+            self._append(np.array(events.rows, EVENT), **notes)
+        return outcomes
+
+    def _rewardable(self, keys: list[str]) -> dict[str, Rewardable]:
         decisions = {key: decision for key in keys if (decision := self._open.pop(key, None))}
         if len(decisions) < len(keys):
             decisions |= live.rewardable(self._store, self._run.run, list(set(keys) - decisions.keys()))
@@ -116,21 +149,25 @@ class RunEnd:
                 if key not in decisions:
                     message = f"key {key!r} is unknown: run {self._run.name!r} made no decision with it"
                     raise RefusedError(message, code="unknown-key")
-        numbers, outcomes = rules.reward_events(keys, rewards, decisions)
-        if len(numbers):
-            self._append(numbers)
-        return outcomes
+        return decisions
 
-    def change(self, change: str) -> Lineup:
-        before = self._recorder.cursor.lineup
+    def change(self, add: Sequence[str], retire: Sequence[str], policy: Policy | None) -> Lineup:
+        change = formats.LATEST.change_text(add, retire, policy)
+        before = self._lineup
         after = before.changed(change)
+        if policy:
+            policy.check_arms(after.arms)
         if after != before:
-            self._append(rules.change_event(), change=[change])
+            self._append(rules.stepless_event(Kind.CHANGE), change=[change])
             stored_specs.add_arms(self._store, self._run.spec, after.arms, start=len(before.arms))
             self._recorder.cursor.choice()  # a policy that cannot decide from here is refused now
         return after
 
-    def _append(self, numbers: Array, change: Sequence[str] | None = None) -> None:
-        self.appended = True
-        notes = Notes(time=[self._clock.now] * len(numbers), change=change)
-        self._recorder.append(Events(self.length, numbers, notes))
+    def _append(self, numbers: Array, **notes: Any) -> None:
+        now = self._clock.now
+        self.appended, self._clock.last = True, now
+        self._recorder.append(Events(self.length, numbers, Notes(time=[now] * len(numbers), **notes)))
+
+
+def _column(by_row: Mapping[int, Any], rows: int) -> list[Any] | None:
+    return [by_row.get(row) for row in range(rows)] if by_row else None

@@ -29,7 +29,7 @@ class Committer:
 
     def commit(self, request: Callable[[RunEnd], Result]) -> Result:
         """Carry out a request as the only writer. Its events are durable on return, and gone if it raises."""
-        compile_fold()
+        compile_fold(self._spec.waits)
         wait = self._store.wait()
         return self._store.in_turn(wait, lambda: self._commit(request, wait))
 
@@ -64,7 +64,7 @@ class Committer:
                 if head.events > end.length and changes.brings_policy(self._store, self._run, end.length):
                     raise _Outdated
                 end.catch_up(head)
-            end.expire()
+            end.bring_up_to_date()
             return request(end)
 
         end.appended, end.expired = False, 0

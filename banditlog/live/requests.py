@@ -4,13 +4,16 @@ import json
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
+from decimal import Decimal
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from banditlog.errors import BanditlogError, brief
 from banditlog.spec import limits
 from banditlog.spec.reading import CheckedValue
+
+ANY_AMOUNT = (-limits.MAGNITUDE, limits.MAGNITUDE)
 
 
 def _plain(value: Any) -> Any:
@@ -25,14 +28,36 @@ def _plain(value: Any) -> Any:
 _encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True, allow_nan=False, default=_plain).encode
 
 
-def checked_keys(keys: Iterable[str]) -> list[str]:
-    """Keys as text; a whole number or a UUID stands for its digits."""
-    if isinstance(keys, str) or not isinstance(keys, Iterable):
-        raise BanditlogError(f"keys: must be a list of keys, not {brief(keys)}")
-    listed = list(keys)
+class Reports(NamedTuple):
+    """Reports of rewards, as columns."""
+
+    keys: list[str]
+    amounts: list[float]
+    parts: list[str | None]
+    correct: list[bool]
+
+
+def checked_names(names: Iterable[str], what: str) -> list[str]:
+    """Keys, units or parts as text; a whole number or a UUID stands for its digits."""
+    listed = _listed(names, what)
+    return listed if _are_plain_names(listed) else [_checked_name(name, what) for name in listed]
+
+
+def optional_names(names: Iterable[str | None], what: str) -> list[str | None]:
+    """The same, where None stands for no name."""
+    listed = _listed(names, what)
+    if _are_plain_names(listed):
+        return listed
+    return [None if name is None else _checked_name(name, what) for name in listed]
+
+
+def _listed(names: Iterable[Any], what: str) -> list[Any]:
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise BanditlogError(f"{what}s: must be a list of {what}s, not {brief(names)}")
+    listed = list(names)
     if len(listed) > limits.BATCH:
         raise BanditlogError(f"a batch may have at most {limits.BATCH:,} entries", code="too-large")
-    return listed if _are_plain_names(listed) else list(map(_checked_key, listed))
+    return listed
 
 
 def _are_plain_names(keys: list[Any]) -> bool:
@@ -42,27 +67,47 @@ def _are_plain_names(keys: list[Any]) -> bool:
     return max(map(len, keys)) <= limits.NAME_LENGTH and "".join(keys).isprintable()
 
 
-def _checked_key(key: Any) -> str:
-    return str(key if isinstance(key, Integral | UUID) else CheckedValue(key, "", "key").name())
+def _checked_name(name: Any, what: str) -> str:
+    return str(name if isinstance(name, Integral | UUID) else CheckedValue(name, "", what).name())
 
 
-def checked_rewards(
-    keys: Sequence[str], rewards: Sequence[Any], reward_range: tuple[float, float] | None
-) -> list[float]:
-    low, high = reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
-    checked = []
-    for key, reward in zip(keys, rewards, strict=True):
-        if type(reward) in (float, int, bool) and low <= reward <= high:
-            checked.append(reward + 0.0)
+def checked_reports(
+    pairs: Sequence[tuple[str, Any]],
+    parts: Iterable[str | None] | None,
+    correct: bool | Iterable[bool],
+    reward_range: tuple[float, float] | None,
+) -> Reports:
+    """A part may be any number, because it is the sum of the parts that the range bounds."""
+    keys = checked_names([key for key, _ in pairs], "key")
+    names = [None] * len(keys) if parts is None else optional_names(parts, "part")
+    if isinstance(correct, bool):
+        flags = [correct] * len(keys)
+    else:
+        flags = [CheckedValue(_plain_value(flag), "", "correct").flag() for flag in _listed(correct, "flag")]
+    for what, column in (("parts", names), ("flags in correct", flags)):
+        if len(column) != len(keys):
+            raise BanditlogError(f"there are {len(keys)} rewards, but {len(column)} {what}")
+    amounts = []
+    for key, (_, amount), part in zip(keys, pairs, names, strict=True):
+        low, high = reward_range if reward_range and part is None else ANY_AMOUNT
+        if type(amount) in (float, int, bool) and low <= amount <= high:
+            amounts.append(amount + 0.0)
         else:
-            checked.append(_unusual_reward(key, reward, low, high))
-    return checked
+            amounts.append(_unusual_amount(key, amount, low, high))
+    return Reports(keys, amounts, list(names), flags)
 
 
-def _unusual_reward(key: str, reward: Any, low: float, high: float) -> float:
-    """A NumPy number, or else one to refuse."""
-    plain = reward.item() if getattr(reward, "shape", None) == () else reward
-    return CheckedValue(int(plain) if isinstance(plain, bool) else plain, f"key {key!r}", "reward").number(low, high)
+def _unusual_amount(key: str, amount: Any, low: float, high: float) -> float:
+    """A NumPy number or a Decimal, or else one to refuse."""
+    plain = _plain_value(amount)
+    if isinstance(plain, bool) or (isinstance(plain, Decimal) and plain.is_finite()):
+        plain = float(plain)
+    bounds = () if (low, high) == ANY_AMOUNT else (low, high)
+    return CheckedValue(plain, f"key {key!r}", "reward").number(*bounds)
+
+
+def _plain_value(value: Any) -> Any:
+    return value.item() if getattr(value, "shape", None) == () else value
 
 
 def context_text(context: Mapping[str, Any] | None) -> str | None:

@@ -1,8 +1,7 @@
-"""What a live run allows, and which events a request gives. Nothing here reads the log or the clock."""
+"""Which decisions a live run allows, and the events that they give. Nothing here reads the log or the clock."""
 
 import json
 import math
-from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +9,10 @@ import numpy as np
 from banditlog.errors import RefusedError, unknown
 from banditlog.events import EVENT, NO_ACTION, Array, Kind
 from banditlog.spec.lineup import Lineup
-from banditlog.store.live import Logged, Rewardable
+from banditlog.store.live import Logged
 
 # Plain numbers, which NumPy and SQLite take faster than members of Kind.
-DECISION, OVERRIDE, REWARD = int(Kind.DECISION), int(Kind.OVERRIDE), int(Kind.REWARD)
-DEFAULT, LATE, CHANGE = int(Kind.DEFAULT), int(Kind.LATE), int(Kind.CHANGE)
+DECISION, OVERRIDE = int(Kind.DECISION), int(Kind.OVERRIDE)
 
 
 class Constraints(NamedTuple):
@@ -28,7 +26,7 @@ def decision_events(lineup: Lineup, steps: range, asked: Constraints) -> tuple[A
     """The events, for the policy to fill in unless they are forced, and the excluded actions as they are stored."""
     kind, action, excluded = DECISION, 0, None
     if asked.exclude or asked.force is not None:
-        actions = _check_constraints(lineup, asked)
+        actions = check_constraints(lineup, asked)
         if asked.exclude:
             excluded = json.dumps(sorted({actions[arm] for arm in asked.exclude}), separators=(",", ":"))
         if asked.force is not None:
@@ -40,7 +38,7 @@ def decision_events(lineup: Lineup, steps: range, asked: Constraints) -> tuple[A
     return numbers, excluded
 
 
-def _check_constraints(lineup: Lineup, asked: Constraints) -> dict[str, int]:
+def check_constraints(lineup: Lineup, asked: Constraints) -> dict[str, int]:
     """Return the action of each arm."""
     actions = {arm: action for action, arm in enumerate(lineup.arms)}
     for arm in [*asked.exclude, asked.force]:
@@ -57,49 +55,22 @@ def _check_constraints(lineup: Lineup, asked: Constraints) -> dict[str, int]:
 def check_retry(logged: Logged, arm: str, context: str | None, asked: Constraints) -> None:
     """A retry may leave things out, but may not contradict the decision that its key has."""
     if context not in (None, logged.context):
-        field = "context"
-    elif arm in asked.exclude:
-        field = "exclude"
-    elif asked.force not in (None, arm):
-        field = "force"
-    else:
-        return
-    raise RefusedError(
-        f"key {logged.key!r} was given arm {arm!r} already, and this retry conflicts with that in {field}"
-    )
+        raise conflict(logged.key, arm, "context")
+    if arm in asked.exclude:
+        raise conflict(logged.key, arm, "exclude")
+    if asked.force not in (None, arm):
+        raise conflict(logged.key, arm, "force")
 
 
-def reward_events(
-    keys: Sequence[str], rewards: Sequence[float], decisions: Mapping[str, Rewardable]
-) -> tuple[Array, list[str]]:
-    """The events for those rewards that are new, and the outcome of each reward."""
-    reported: dict[str, float] = {}
-    events, outcomes = [], []
-    for key, reward in zip(keys, rewards, strict=True):
-        decision = decisions[key]
-        late = decision.reward_kind == DEFAULT
-        earlier = reported.get(key, None if late else decision.reward)
-        if earlier is None:
-            reported[key] = reward
-            events.append(_reward_event(LATE if late else REWARD, reward, decision))
-            outcomes.append("late" if late else "recorded")
-        elif earlier == reward:
-            outcomes.append("repeated")
-        else:
-            raise RefusedError(f"key {key!r} has reward {earlier!r} already, so reward {reward!r} is refused")
-    return np.array(events, EVENT), outcomes
+def conflict(key: str, arm: str, field: str) -> RefusedError:
+    return RefusedError(f"key {key!r} was given arm {arm!r} already, and this retry conflicts with that in {field}")
 
 
-def default_events(overdue: Sequence[Rewardable], default_reward: float) -> Array:
-    return np.array([_reward_event(DEFAULT, default_reward, decision) for decision in overdue], EVENT)
+def unit_keeps(arm: str, lineup: Lineup, asked: Constraints) -> bool:
+    """Whether a unit that has this arm stays on it."""
+    return arm not in lineup.retired and arm not in asked.exclude and asked.force in (None, arm)
 
 
-def _reward_event(kind: int, reward: float, decision: Rewardable) -> tuple[int, int, int, float, float | None]:
-    """The reward of an override counts for no arm."""
-    if decision.kind == OVERRIDE:
-        return kind, NO_ACTION, decision.step, reward, math.nan
-    return kind, decision.action, decision.step, reward, decision.propensity
-
-
-def change_event() -> Array:
-    return np.array([(CHANGE, NO_ACTION, 0, math.nan, math.nan)], EVENT)
+def stepless_event(kind: Kind) -> Array:
+    """A change of the lineup, or of the clock."""
+    return np.array([(int(kind), NO_ACTION, 0, math.nan, math.nan)], EVENT)

@@ -6,7 +6,7 @@ from typing import Any
 from banditlog.engine.cursor import precompile
 from banditlog.errors import BanditlogError
 from banditlog.live import requests
-from banditlog.live.appending import Decision
+from banditlog.live.appending import Decision, Texts
 from banditlog.live.commits import Committer
 from banditlog.live.rules import Constraints
 from banditlog.recording import compile_choice
@@ -15,7 +15,6 @@ from banditlog.spec.catalogue import PolicyLike, load_policy
 from banditlog.spec.lineup import Lineup
 from banditlog.spec.reading import CheckedValue
 from banditlog.spec.run import RunSpec
-from banditlog.store import formats
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -38,50 +37,71 @@ class LiveRun:
         self,
         key: str | None = None,
         *,
+        unit: str | None = None,
         exclude: Iterable[str] = (),
         context: Context | None = None,
         force: str | None = None,
     ) -> Decision:
-        """Choose an arm. A repeated key gives the same decision; without a key, one is made."""
-        keys = None if key is None else requests.checked_keys([key])
-        return self._decide(keys, [requests.context_text(context)], exclude, force)[0]
+        """Choose an arm. A repeated key gives the same decision; without a key, one is made.
+
+        A `unit`, such as a visitor, gets the same decision on every visit for as long as that arm is on offer.
+        """
+        keys = None if key is None else requests.checked_names([key], "key")
+        units = None if unit is None else requests.checked_names([unit], "unit")
+        return self._decide(keys, units, [requests.context_text(context)], exclude, force)[0]
 
     def decide_many(
         self,
-        keys: int | Iterable[str],
+        keys: int | Iterable[str] | None = None,
         *,
+        units: Iterable[str | None] | None = None,
         exclude: Iterable[str] = (),
         contexts: Sequence[Context | None] | None = None,
         force: str | None = None,
     ) -> list[Decision]:
-        """Make a number of decisions, or one for each key, in one commit."""
-        if hasattr(keys, "__index__") and not hasattr(keys, "__len__"):
-            given, count = None, CheckedValue(keys, "", "count").whole(0, limits.BATCH)
+        """Make a number of decisions, or one for each key or each unit, in one commit."""
+        given, visitors = None, None if units is None else requests.optional_names(units, "unit")
+        if keys is None and visitors is not None:
+            count = len(visitors)
+        elif hasattr(keys, "__index__") and not hasattr(keys, "__len__"):
+            count = CheckedValue(keys, "", "count").whole(0, limits.BATCH)
         else:
-            given = requests.checked_keys(keys)  # type: ignore[arg-type]
+            given = requests.checked_names(keys, "key")  # type: ignore[arg-type]
             count = len(given)
         texts: list[str | None] = [None] * count if contexts is None else list(map(requests.context_text, contexts))
-        if len(texts) != count:
-            raise BanditlogError(f"there are {count} decisions, but {len(texts)} contexts")
-        return self._decide(given, texts, exclude, force)
+        for what, column in (("contexts", texts), ("units", visitors)):
+            if column is not None and len(column) != count:
+                raise BanditlogError(f"there are {count} decisions, but {len(column)} {what}")
+        return self._decide(given, visitors, texts, exclude, force)
 
     def _decide(
-        self, keys: list[str] | None, contexts: list[str | None], exclude: Iterable[str], force: str | None
+        self, keys: Texts | None, units: Texts | None, contexts: Texts, exclude: Iterable[str], force: str | None
     ) -> list[Decision]:
         asked = Constraints(requests.names(exclude), None if force is None else str(force))
-        compile_choice()
-        return self._committer.commit(lambda end: end.decide(keys, contexts, asked))
+        compile_choice(self._spec.waits)
+        return self._committer.commit(lambda end: end.decide(keys, units, contexts, asked))
 
-    def reward(self, key: str, reward: float) -> str:
-        """Report a reward. Returns "recorded", "repeated" (and ignored), or "late" (kept, but not learnt from)."""
-        return self.reward_many([(key, reward)])[0]
+    def reward(self, key: str, reward: float, *, part: str | None = None, correct: bool = False) -> str:
+        """Report a reward, or a named `part` of it. With `correct`, it replaces what was reported before.
 
-    def reward_many(self, rewards: Mapping[str, float] | Iterable[tuple[str, float]]) -> list[str]:
-        """Report rewards by key in one commit. If one is refused, none is recorded."""
+        Returns "recorded", "corrected", "repeated" (and ignored), or "late" (kept, but not learnt from).
+        """
+        return self.reward_many([(key, reward)], parts=None if part is None else [part], correct=bool(correct))[0]
+
+    def reward_many(
+        self,
+        rewards: Mapping[str, float] | Iterable[tuple[str, float]],
+        *,
+        parts: Iterable[str | None] | None = None,
+        correct: bool | Iterable[bool] = False,
+    ) -> list[str]:
+        """Report rewards by key in one commit. If one is refused, none is recorded.
+
+        `parts` has a name or None for each reward, and `correct` holds for all or has a flag for each.
+        """
         pairs = list(rewards.items() if hasattr(rewards, "items") else rewards)
-        keys = requests.checked_keys([key for key, _ in pairs])
-        values = requests.checked_rewards(keys, [value for _, value in pairs], self._spec.reward_range)
-        return self._committer.commit(lambda end: end.reward(keys, values))
+        reports = requests.checked_reports(pairs, parts, correct, self._spec.reward_range)
+        return self._committer.commit(lambda end: end.reward(reports))
 
     def expire(self) -> int:
         """Give the default reward to each decision whose waiting time is over, as any write does. Returns how many."""
@@ -95,6 +115,6 @@ class LiveRun:
         if loaded:
             self._spec.check_fits(loaded)
             precompile(loaded)
-        compile_choice()
-        change = formats.LATEST.change_text(requests.names(add), requests.names(retire), loaded)
-        return self._committer.commit(lambda end: end.change(change))
+        compile_choice(self._spec.waits)
+        added, retired = requests.names(add), requests.names(retire)
+        return self._committer.commit(lambda end: end.change(added, retired, loaded))

@@ -1,6 +1,5 @@
 """Beginning a live run. Doing so again in the same way, as every worker of a service may, changes nothing."""
 
-import secrets
 from collections.abc import Sequence
 
 import attrs
@@ -10,9 +9,10 @@ from banditlog.errors import BanditlogError
 from banditlog.spec import limits
 from banditlog.spec.catalogue import PolicyLike, load_policy
 from banditlog.spec.environment import arms_from
+from banditlog.spec.lineup import new_secret
 from banditlog.spec.policy import Policy
 from banditlog.spec.reading import CheckedValue
-from banditlog.spec.run import MAX_SEED, RunSpec, range_from
+from banditlog.spec.run import MAX_SEED, RULES, RunSpec, range_from
 from banditlog.store import changes, runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
@@ -39,9 +39,12 @@ def live_spec(
         reward_range=bounds,
         policy=(loaded := load_policy(policy)),
         horizon=None if horizon is None else CheckedValue(horizon, name, "horizon").whole(1, limits.STEPS),
-        seed=secrets.randbits(64) if seed is None else CheckedValue(seed, name, "seed").whole(0, MAX_SEED),
+        seed=CheckedValue(seed, name, "seed").otherwise(0).whole(0, MAX_SEED),
+        secret=new_secret() if seed is None else None,
+        rules=RULES,
     )
     spec.check_fits(loaded)
+    loaded.check_arms(spec.arms)
     if wait is None:
         return spec
     default = CheckedValue(default_reward, name, "default_reward").otherwise(0).number(*bounds or ())
@@ -49,12 +52,12 @@ def live_spec(
     return attrs.evolve(spec, wait=seconds, default_reward=default)
 
 
-def start(store: Store, spec: RunSpec, *, any_seed: bool) -> Run:
+def start(store: Store, spec: RunSpec) -> Run:
     RunCursor(spec).choice()  # a formula that cannot make a first decision fails before the log is touched
 
     def register() -> Run:
         if existing := runs.named(store, spec.name):
-            _check_same(store, existing[0], spec, any_seed)
+            _check_same(store, existing[0], spec)
             return existing[0]
         return runs.of_spec(store, stored_specs.register(store, spec))[0]
 
@@ -62,10 +65,16 @@ def start(store: Store, spec: RunSpec, *, any_seed: bool) -> Run:
     return store.transact(register, store.wait())
 
 
-def _check_same(store: Store, run: Run, asked: RunSpec, any_seed: bool) -> None:
+def _check_same(store: Store, run: Run, asked: RunSpec) -> None:
     """The arms and the policy may be any that the run has had, since workers are updated before or after a change."""
     stored = stored_specs.spec_of(store, run)
-    excused = {"engine", "seed"} if any_seed else {"engine"}
+    excused = {"engine", "rules", "secret"}
+    if asked.secret:  # no seed was given
+        excused.add("seed")
+    elif stored.secret:
+        raise _differs(run, "seed")
+    if asked.history and stored.history and asked.history.run == stored.history.run:  # read at another time
+        excused.add("history")
     for _, lineup in changes.lineups(store, run, stored):
         in_use = tuple(arm for arm in lineup.arms if arm not in lineup.retired)
         if asked.arms in (lineup.arms, in_use):
@@ -74,10 +83,12 @@ def _check_same(store: Store, run: Run, asked: RunSpec, any_seed: bool) -> None:
             excused.add("policy")
     for field in attrs.fields_dict(RunSpec):
         if field not in excused and getattr(asked, field) != getattr(stored, field):
-            raise BanditlogError(
-                f"run {run.run} is called {asked.name!r} already, and differs in {field}; open it, or rename this one",
-                code="conflict",
-            )
+            raise _differs(run, field)
+
+
+def _differs(run: Run, field: str) -> BanditlogError:
+    message = f"run {run.run} is called {run.name!r} already, and differs in {field}; open it, or rename this one"
+    return BanditlogError(message, code="conflict")
 
 
 def _unlabelled(policy: Policy | None) -> Policy | None:

@@ -9,6 +9,7 @@ from banditlog.analysis.compare import Standing
 from banditlog.analysis.compare import standings as standings_of
 from banditlog.errors import BanditlogError, SpecError, TamperedError
 from banditlog.history.contexts import MissingColumnError
+from banditlog.history.states import position_now
 from banditlog.progress import Progress
 from banditlog.report.series import Series, truth_of
 from banditlog.report.subject import Subject
@@ -48,12 +49,12 @@ def arms(series: Series, subject: Subject) -> dict[str, Any] | None:
     state, truth = series.state(group), truth_of(group)
     by_rewards = sorted(range(len(state)), key=lambda arm: -state[arm].n)
     kept = sorted(by_rewards[:ROWS])
-    rewards = sum(arm.n for arm in state)
+    rewards, moments = sum(arm.n for arm in state), position_now(series.store, group.first).cursor.moments()
     return {
         "listed": [(state[arm], None if truth is None else float(truth[arm])) for arm in kept],
         "count": len(state),
         "rewards": rewards,
-        "reward": sum(arm.n * (arm.mean or 0) for arm in state) / rewards if rewards else None,
+        "reward": float(moments["total"].sum() / moments["n"].sum()) if rewards else None,
         "pending": sum(arm.pending for arm in state),
     }
 
@@ -66,6 +67,8 @@ def changes(store: Store, subject: Subject) -> list[dict[str, Any]]:
     except SpecError:  # its message quotes the event, which may be a decision with its context
         raise TamperedError(f"run {group.first.run} has a change that is not valid") from None
     for (_, before), (step, after) in pairwise(lineups):
+        if before.secret != after.secret:  # the run took up today's rules
+            continue
         added = [*after.arms[len(before.arms) :], *sorted(before.retired - after.retired)]
         policy = after.policy if after.policy != before.policy else None
         found.append(

@@ -11,9 +11,11 @@ from banditlog.engine.environment import true_means
 from banditlog.errors import BanditlogError, TamperedError
 from banditlog.events import NO_ACTION, Array, Kind, decisions
 from banditlog.history.reader import read_events
+from banditlog.history.states import position_now
 from banditlog.progress import Progress
 from banditlog.report.subject import Group
 from banditlog.spec.environment import Draw
+from banditlog.spec.run import RunSpec
 from banditlog.stats.student import student
 from banditlog.store import stored_specs
 from banditlog.store.connection import Store
@@ -24,7 +26,7 @@ WINDOWS = 60  # stretches of a run in which the arms' shares are counted
 READ = 4_000_000  # pulls that one picture reads for finer detail than the log stores
 REPETITIONS = 100  # of one policy that are read for shares
 BATCH = 500_000  # stored numbers in memory at a time
-IGNORED = (Kind.OVERRIDE, Kind.LATE, Kind.CHANGE)
+IGNORED = (Kind.OVERRIDE, Kind.LATE)
 
 
 @attrs.frozen(eq=False)
@@ -156,7 +158,7 @@ def _read(store: Store, run: Run, arms: int, edges: Array, truth: Array | None, 
         raise BanditlogError(f"run {run.run} has made no decision yet, so there is nothing to draw")
     spaced = (np.linspace(1, run.pulls, POINTS), np.geomspace(1, run.pulls, POINTS // 2))
     steps = np.unique(np.concatenate(spaced).round().astype(int))
-    reward, rewards, regret, best = np.zeros((4, len(steps)))
+    reward, rewards, pulls, regret, best = np.zeros((5, len(steps)))
     windows = np.zeros((len(edges) - 1, arms), np.uint32)
 
     def summed(events: Array, values: Array | None = None) -> Array:
@@ -169,16 +171,28 @@ def _read(store: Store, run: Run, arms: int, edges: Array, truth: Array | None, 
             raise TamperedError(f"run {run.run} has an event outside its arms or steps; see 'banditlog audit'")
         pulled, paid = events[decisions(events)], events[np.isfinite(events["reward"])]
         np.add.at(windows, (np.searchsorted(edges, pulled["step"], "right") - 1, pulled["action"]), np.uint32(1))
-        reward += summed(paid, paid["reward"])
-        rewards += summed(paid)
+        sign = np.where(paid["kind"] == Kind.WITHDRAWN, -1, 1)
+        reward += summed(paid, sign * paid["reward"])
+        rewards += summed(paid, sign)
+        pulls += summed(pulled)
         if truth is not None:
             gaps = (truth.max() - truth)[pulled["action"]]
             regret += summed(pulled, gaps)
             best += summed(pulled, gaps == 0)
         if progress:
             progress(part.stop, run.events)
+    spec = stored_specs.spec_of(store, run)
+    if spec.waits:
+        defaults = np.minimum(pulls - rewards, _unlogged_defaults(store, run, spec, logged=rewards[-1]))
+        reward, rewards = reward + defaults * (spec.default_reward or 0), rewards + defaults
     lines = {"reward": Line(steps, reward / np.where(rewards, rewards, np.nan))}
     if truth is not None:
         known = {"regret": regret, "best": best / steps, "ceiling": np.full(len(steps), truth.max())}
         lines |= {kind: Line(steps, value) for kind, value in known.items()}
     return Reading(lines, windows.sum(axis=0), edges, windows)
+
+
+def _unlogged_defaults(store: Store, run: Run, spec: RunSpec, logged: float) -> float:
+    """How many pending decisions `state` counts as defaults, overdue or presumed. A curve gives them to the oldest."""
+    inherited = spec.history.rewards if spec.history else 0
+    return float(position_now(store, run).cursor.moments()["n"].sum() - inherited - logged)

@@ -47,7 +47,7 @@ class Piece:
     runs: Sequence[int]
     start: int
     stop: int
-    pulls: int = 0
+    pulls: Sequence[int] = ()
     digests: Sequence[bytes] = ()
     events: Array | None = None
     seals: Sequence[Sequence[Seal]] = ()
@@ -96,14 +96,15 @@ def advance(task: Task, cancelled: Event | None = None) -> tuple[Piece, Task | N
         if task.with_events:
             parts.append(events)
         if task.with_events and events.shape[1] == BLOCK:
+            steps = simulation.steps
             for index, digest_state in enumerate(digest_states):
                 state = simulation.snapshot(index)
-                seals[index].append(formats.seal_of(format, start + BLOCK, simulation.step, digest_state, state))
+                seals[index].append(formats.seal_of(format, start + BLOCK, steps[index], digest_state, state))
     piece = Piece(
         runs=task.runs,
         start=task.start,
         stop=stop,
-        pulls=simulation.step,
+        pulls=simulation.steps,
         digests=[digest_state.digest for digest_state in digest_states],
         events=np.hstack(parts) if parts else None,
         seals=seals,
@@ -115,7 +116,7 @@ def advance(task: Task, cancelled: Event | None = None) -> tuple[Piece, Task | N
 
 
 def _results(runs: Sequence[int], simulation: Simulation, format: Format) -> list[Result]:
-    curves, steps = simulation.curves(), simulation.step
+    curves, steps = simulation.curves(), simulation.spec.horizon
     last = curves[:, -1]
     reward, regret, best = (last["reward"] / steps).tolist(), last["regret"].tolist(), (last["best"] / steps).tolist()
     return list(map(Result, runs, reward, regret, best, *format.result_blobs(curves, simulation.tallies())))

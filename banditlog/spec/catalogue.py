@@ -14,8 +14,9 @@ import attrs
 
 from banditlog.errors import SpecError, brief, unknown
 from banditlog.spec import formula, limits
-from banditlog.spec.policy import KEYS, TABLES, Policy, number_text, policy_from
+from banditlog.spec.policy import KEYS, TABLES, Param, Policy, is_by_arm, number_text, policy_from
 from banditlog.spec.reading import CheckedValue, built_in, locate, read_toml
+from banditlog.spec.splits import is_split, split_policy
 
 PolicyLike = str | PathLike[str] | Mapping[str, Any] | Policy
 SETTINGS = ("explore", "warmup", "initial")
@@ -58,7 +59,7 @@ def policy_table(policy: PolicyLike) -> CheckedValue:
         CheckedValue(policy, "policy").expected("a name, a path or a table")
     # A name and its settings. What follows a colon in a path is not taken for settings.
     match = re.fullmatch(r"(.+?):([^/\\]*=[^/\\]*|[^/\\.]*|[-\d.,]+)", str(policy))
-    if not match:
+    if not match or is_split(policy):
         return CheckedValue({"use": policy}, "")
     table: dict[str, Any] = {"use": match[1], "params": {}}
     for pair in match[2].split(","):
@@ -96,8 +97,10 @@ def expand(given: CheckedValue, beside: Path = Path()) -> list[Policy]:
     for point in product(*grid.values()):
         params = table["params"] | dict(zip(grid, point, strict=True))
         for name, bounds in base.get("params", {}).items():
-            if not isinstance(params[name], Mapping):
-                params[name] = bounds | {"default": params[name]}
+            if is_by_arm(params[name]):
+                params[name] = bounds | {"arms": params[name]}
+            elif not isinstance(params[name], Mapping):
+                params[name] = bounds | {"default": params[name], "arms": None}
         policy = policy_from(attrs.evolve(given, value={"name": "policy"} | table | {"params": params}))
         label = _label(policy, None if "name" in own else used, grid)
         found.append(attrs.evolve(policy, name=label, about=_about(policy, None if "about" in own else used)))
@@ -117,6 +120,8 @@ def _check_additions(policy: Policy, base: Mapping[str, Any], given: CheckedValu
 
 def _used(given: CheckedValue, beside: Path) -> Policy:
     try:
+        if is_split(given.value):
+            return split_policy(given.value)
         path = locate(given.value if isinstance(given.value, PathLike) else given.text(), "policies", beside)
     except SpecError as error:
         if not given.file or not isinstance(given.value, str):
@@ -145,13 +150,19 @@ def _label(policy: Policy, base: Policy | None, grid: Mapping[str, Any]) -> str:
     changes = _rule_changes(policy, base)
     shown: dict[str, float | str] = {}
     for name, param in policy.params.items():
-        differs = param.default != base.params[name].default if name in base.params else bool(changes)
+        differs = _value(param) != _value(base.params[name]) if name in base.params else bool(changes)
         if differs or name in grid:
-            shown[name] = param.default
+            shown[name] = _value(param)
     shown |= {key: getattr(policy, key) for key in SETTINGS if getattr(policy, key) != getattr(base, key)}
     shown |= changes
     label = ",".join(f"{key}={value if isinstance(value, str) else number_text(value)}" for key, value in shown.items())
     return f"{policy.name}:{label}"[: limits.NAME_LENGTH] if label else policy.name
+
+
+def _value(param: Param) -> float | str:
+    if not param.arms:
+        return param.default
+    return "{" + ",".join(f"{arm}={number_text(value)}" for arm, value in param.arms.items()) + "}"
 
 
 def _about(policy: Policy, base: Policy | None) -> str:

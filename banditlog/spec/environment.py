@@ -1,5 +1,6 @@
 """A simulated environment: what each arm pays, how that changes, and when rewards arrive."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -10,6 +11,7 @@ from banditlog.spec.reading import CheckedValue
 
 MEANS_KEY = {"bernoulli": "probabilities", "binomial": "probabilities", "gaussian": "means"}
 OWN_KEYS = {"bernoulli": (), "binomial": ("trials",), "gaussian": ("sd",)}
+MOST_MEAN_DELAYS = 20  # a drawn delay is cut off at this many times its mean, which 2 in a billion reach
 
 
 @attrs.frozen
@@ -42,6 +44,9 @@ class Environment:
     walk: float = 0.0
     delay: int = 0
     batch: int = 1
+    mean_delay: float = 0.0  # if above 0, each delay is drawn from an exponential distribution
+    wait: int | None = None  # steps until a decision gets the default reward, which is 0
+    report: str = "all"  # with "successes", a reward of 0 is never reported
 
     @property
     def reward_range(self) -> tuple[float, float] | None:
@@ -50,7 +55,15 @@ class Environment:
     @property
     def late(self) -> bool:
         """Whether rewards are events of their own."""
-        return self.delay > 0 or self.batch > 1
+        return self.delay > 0 or self.batch > 1 or self.mean_delay > 0 or self.wait is not None
+
+    @property
+    def longest_delay(self) -> int:
+        """The most decisions that are made before one gets its reward or the default, batches aside."""
+        if self.report == "successes":
+            return self.wait or 0
+        longest = self.delay + math.ceil(MOST_MEAN_DELAYS * self.mean_delay)
+        return min(longest, self.wait or longest)
 
     @property
     def stationary(self) -> bool:
@@ -63,8 +76,10 @@ class Environment:
         optional = {
             "changes": [{"at": each.at, key: each.means, "gradual": each.gradual} for each in self.changes],
             "walk": self.walk,
-            "delay": self.delay,
+            "delay": {"exponential": self.mean_delay} if self.mean_delay else self.delay,
             "batch": self.batch if self.batch > 1 else None,
+            "wait": self.wait,
+            "report": self.report if self.report != "all" else None,
         }
         table = {"kind": self.kind, "arms": self.arms, key: means}
         table |= {name: getattr(self, name) for name in OWN_KEYS[self.kind]}
@@ -73,7 +88,7 @@ class Environment:
 
 def environment_from(given: CheckedValue) -> Environment:
     """Check an [environment] table."""
-    shared = ("kind", "arms", "changes", "walk", "delay", "batch")
+    shared = ("kind", "arms", "changes", "walk", "delay", "batch", "wait", "report")
     given.table((*shared, "probabilities", "means", "trials", "sd"))
     if str(given["kind"].value).lower() == "normal":
         given["kind"].refuse("normal rewards are called 'gaussian' here")
@@ -86,6 +101,7 @@ def environment_from(given: CheckedValue) -> Environment:
     arms = arms_from(given["arms"] if isinstance(means, Draw) else given["arms"].otherwise(len(means)))
     if not isinstance(means, Draw) and len(arms) != len(means):
         given["arms"].refuse(f"names {len(arms)} arms, but there are {len(means)} {key}")
+    drawn = isinstance(given["delay"].value, dict)
     return Environment(
         kind=kind,
         arms=arms,
@@ -94,9 +110,24 @@ def environment_from(given: CheckedValue) -> Environment:
         sd=_sd(given["sd"].otherwise(1), len(arms)) if kind == "gaussian" else (),
         changes=_changes(given["changes"], kind, len(arms)) if given["changes"].value else (),
         walk=given["walk"].otherwise(0).number(0, 1e50),
-        delay=given["delay"].otherwise(0).whole(0, limits.WINDOW),
+        delay=0 if drawn else given["delay"].otherwise(0).whole(0, limits.WINDOW),
         batch=given["batch"].otherwise(1).whole(1, limits.WINDOW),
+        mean_delay=_mean_delay(given["delay"]) if drawn else 0.0,
+        wait=given["wait"].whole(1, limits.WINDOW) if given["wait"] else None,
+        report=_report(given),
     )
+
+
+def _mean_delay(given: CheckedValue) -> float:
+    given.table(("exponential",))
+    return given["exponential"].number(0, limits.MEAN_DELAY)
+
+
+def _report(given: CheckedValue) -> str:
+    report = given["report"].otherwise("all").choice(("all", "successes"))
+    if report == "successes" and not given["wait"]:
+        given["report"].refuse("needs a wait, after which a decision that was not reported counts as 0")
+    return report
 
 
 def arms_from(given: CheckedValue) -> tuple[str, ...]:

@@ -88,6 +88,7 @@ def load_experiment(
         given.refuse(f"arms times policies may be at most {limits.ARMS_BY_POLICIES:,}", "too-large")
     for spec, policy in zip(loaded.run_specs(), loaded.policies, strict=True):
         attrs.evolve(spec, name=given.file).check_fits(policy)
+        policy.check_arms(spec.arms)
     return loaded
 
 

@@ -4,28 +4,34 @@ import ast
 import keyword
 import math
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import attrs
 
-from banditlog.errors import SpecError, unknown
+from banditlog.errors import SpecError, brief, unknown
 from banditlog.spec import formula, limits
 from banditlog.spec.reading import CheckedValue
 
 KEYS = ("name", "about", "select", "score", "posterior", "explore", "warmup", "initial", "rewards")
 TABLES = ("params", "terms", "fold")
+PARAM_KEYS = ("default", "min", "max", "above")
 
 
 @attrs.frozen
 class Param:
-    """A named number, and the values that it may take."""
+    """A named number, and the values that it may take. With `arms`, each arm that is named there has its own."""
 
     default: float
     min: float | None = None
     max: float | None = None
     above: float | None = None
+    arms: Mapping[str, float] | None = None
+
+    def of_each(self, arms: Sequence[str]) -> list[float]:
+        own = self.arms or {}
+        return [own.get(arm, self.default) for arm in arms]
 
 
 @attrs.frozen
@@ -53,6 +59,23 @@ class Policy:
         return self.params[value].default if isinstance(value, str) else value
 
     @property
+    def run_params(self) -> dict[str, float]:
+        """The params that are one number for all arms."""
+        return {name: param.default for name, param in self.params.items() if not param.arms}
+
+    @property
+    def arm_params(self) -> dict[str, Param]:
+        return {name: param for name, param in self.params.items() if param.arms}
+
+    def check_arms(self, arms: Collection[str]) -> None:
+        """Refuse a param that names an arm which is not among these."""
+        known = dict.fromkeys(arms)
+        for param in self.params.values():
+            for arm in param.arms or ():
+                if arm not in known:
+                    raise SpecError(f"policy {brief(self.name)}: {unknown('arm', arm, known)}", code="unknown-arm")
+
+    @property
     def formula(self) -> str:
         """The score, or the posterior that it is drawn from."""
         return self.score or self.posterior or ""
@@ -75,9 +98,9 @@ def policy_from(given: CheckedValue) -> Policy:
     """Check a table of policy keys."""
     given.table(KEYS + TABLES)
     select = given["select"].otherwise("sample" if given["posterior"] else "argmax")
-    sampled = select.choice(("argmax", "softmax", "sample")) == "sample"
+    sampled = select.choice(("argmax", "softmax", "weights", "sample")) == "sample"
     if stray := given["score" if sampled else "posterior"]:
-        stray.refuse('select = "sample" goes with a posterior, and "argmax" and "softmax" with a score')
+        stray.refuse('select = "sample" goes with a posterior, and any other with a score')
     params = {name: _param(each) for name, each in _named(given["params"], ()).items()}
     terms = _named(given["terms"], params)
     names = [*formula.ARM_VARIABLES, *formula.RUN_VARIABLES, *params, *terms]
@@ -118,16 +141,39 @@ def _named(given: CheckedValue, taken: Collection[str]) -> dict[str, CheckedValu
     return entries
 
 
+def is_by_arm(value: object) -> bool:
+    """Whether a param is written as a bare table by arm name, which is short for `{ arms = { ... } }`."""
+    if not isinstance(value, Mapping) or isinstance(value.get("arms"), Mapping):
+        return False
+    return bool(value) and not any(key in value for key in PARAM_KEYS)
+
+
 def _param(given: CheckedValue) -> Param:
     if not isinstance(given.value, Mapping):
         return Param(given.number())
-    given.table(("default", "min", "max", "above"))
+    if is_by_arm(given.value):
+        return Param(0.0, arms=_by_arm(given, Param(0.0)))
+    given.table((*PARAM_KEYS, "arms"))
     low, high, above = (given[key].number() if given[key] else None for key in ("min", "max", "above"))
-    value = attrs.evolve(given, value=given["default"].value)
-    if above is not None and value.number() <= above:
-        value.expected(f"above {above:g}")
-    default = value.number(-math.inf if low is None else low, math.inf if high is None else high)
-    return Param(default=default, min=low, max=high, above=above)
+    bounds = Param(0.0, min=low, max=high, above=above)
+    default = given["default"].otherwise(0) if given["arms"] else given["default"]
+    return attrs.evolve(
+        bounds,
+        default=_within(attrs.evolve(given, value=default.value), bounds),
+        arms=_by_arm(given["arms"], bounds) if given["arms"] else None,
+    )
+
+
+def _by_arm(given: CheckedValue, bounds: Param) -> dict[str, float]:
+    if not 0 < len(given.table()) <= limits.ARMS:
+        given.expected(f"a table of 1 to {limits.ARMS:,} arms")
+    return {str(arm): _within(each, bounds) for arm, each in given.entries().items()}
+
+
+def _within(given: CheckedValue, bounds: Param) -> float:
+    if bounds.above is not None and given.number() <= bounds.above:
+        given.expected(f"above {bounds.above:g}")
+    return given.number(-math.inf if bounds.min is None else bounds.min, math.inf if bounds.max is None else bounds.max)
 
 
 def _formula(given: CheckedValue, names: Collection[str], posterior: bool = False) -> str:
@@ -157,6 +203,8 @@ def _setting(
     name = given.value if isinstance(given.value, str) else None
     if name is not None and name not in params:
         given.refuse(unknown("param", name, params))
+    if name is not None and params[name].arms:
+        given.refuse(f"is one number for all arms, but param {name} has one for each")
     value = given if name is None else CheckedValue(params[name].default, given.file, f"{given.key} (params.{name})")
     number = value.whole(int(low), int(high)) if whole else value.number(low, high)
     return name or number
@@ -180,7 +228,7 @@ def _check_together(policy: Policy, given: CheckedValue) -> None:
     if sum(map(formula.size, trees.values())) > limits.POLICY_NODES:
         problem = f"the formulas of a policy may have at most {limits.POLICY_NODES:,} numbers, names and operations"
         given.refuse(problem, "too-large")
-    per_arm = set(formula.ARM_VARIABLES)
+    per_arm = {*formula.ARM_VARIABLES, *policy.arm_params}
     for name, tree in trees.items():
         if formula.names_in(tree, reduced=False) & per_arm:
             per_arm.add(name)

@@ -8,6 +8,8 @@ import attrs
 from banditlog.errors import SpecError
 from banditlog.spec import limits
 from banditlog.spec.environment import Environment, arms_from, environment_from
+from banditlog.spec.history import History, history_from
+from banditlog.spec.lineup import Lineup, secret_from
 from banditlog.spec.policy import Policy, policy_from
 from banditlog.spec.reading import CheckedValue
 
@@ -15,6 +17,8 @@ from banditlog.spec.reading import CheckedValue
 # number, and the old engine stays for the runs that name it.
 ENGINE = 1
 MAX_SEED = 2**64 - 1
+# The rules of new live runs. Under rules 1, a decision counted for nothing until it had a reward or the default.
+RULES = 2
 
 
 @attrs.frozen
@@ -33,6 +37,18 @@ class RunSpec:
     default_reward: float | None = None
     origin: Mapping[str, Any] | None = None  # where an import came from
     engine: int = ENGINE
+    rules: int | None = None  # that a live run began under
+    secret: str | None = attrs.field(default=None, repr=False)  # if there is one, the draws come from it, not the seed
+    history: History | None = None
+
+    @property
+    def lineup(self) -> Lineup:
+        """The one that the run begins with."""
+        return Lineup(self.arms, self.policy)
+
+    def is_outdated(self, lineup: Lineup) -> bool:
+        """Whether a live run that has come to this lineup is still under the rules of 0.1.0."""
+        return self.rules == 1 and lineup.secret is None
 
     @property
     def is_simulated(self) -> bool:
@@ -48,6 +64,11 @@ class RunSpec:
         return (self.horizon or 0) * (2 if self.environment and self.environment.late else 1)
 
     @property
+    def waits(self) -> bool:
+        """Whether a decision that has no reward after some time gets the default."""
+        return bool(self.environment.wait if self.environment else self.wait)
+
+    @property
     def wait_microseconds(self) -> int:
         return max(1, round((self.wait or 0) * 1e6))
 
@@ -61,7 +82,7 @@ class RunSpec:
         if policy.rewards == "unit" and not self.reward_range:
             raise SpecError(
                 f'{self.name}: policy {policy.name!r} assumes bounded rewards (rewards = "unit"), but these have no '
-                'declared range; use a policy such as ucb or gaussian-thompson, or override rewards = "any"'
+                'declared range; use a policy such as scale-free-thompson or ucb, or override rewards = "any"'
             )
         if self.horizon is None and policy.reads("horizon"):
             raise SpecError(f"{self.name}: policy {policy.name!r} reads horizon, but this run has none")
@@ -83,12 +104,14 @@ def run_spec_from(entry: CheckedValue) -> RunSpec:
     if not entry["seed"].is_number() or not 0 <= entry["seed"].value <= MAX_SEED:
         entry["seed"].refuse("is not a seed")  # and is not quoted, because that of a live run is secret
     source = entry["source"].choice(("simulated", "live", "imported"))
+    is_live = source == "live"
     environment = environment_from(entry["environment"]) if source == "simulated" else None
     declared = range_from(entry["reward_range"]) if entry["reward_range"] else None
+    arms = environment.arms if environment else arms_from(entry["arms"])
     spec = RunSpec(
         source=source,
         name=entry["name"].name(),
-        arms=environment.arms if environment else arms_from(entry["arms"]),
+        arms=arms,
         reward_range=environment.reward_range if environment else declared,
         policy=policy_from(entry["policy"]) if source != "imported" else None,
         horizon=entry["horizon"].whole(1, limits.STEPS) if environment or entry["horizon"] else None,
@@ -98,6 +121,9 @@ def run_spec_from(entry: CheckedValue) -> RunSpec:
         default_reward=entry["default_reward"].number() if entry["wait"] else None,
         origin=entry["origin"].table() if entry["origin"] else None,
         engine=engine,
+        rules=entry["rules"].otherwise(1).whole(1, RULES) if is_live else None,
+        secret=secret_from(entry["secret"]) if is_live else None,
+        history=history_from(entry["history"], arms) if is_live and entry["history"] else None,
     )
     if spec.policy:
         spec.check_fits(spec.policy)

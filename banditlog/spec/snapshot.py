@@ -8,6 +8,15 @@ from banditlog.spec.lineup import Lineup
 
 
 @attrs.frozen
+class PendingSnapshot:
+    """The structured arrays of `engine.pending.Pending`. `queue` has only the decisions in it, the oldest first."""
+
+    ages: Array = attrs.field(eq=np.ndarray.tobytes)
+    arms: Array = attrs.field(eq=np.ndarray.tobytes)
+    queue: Array = attrs.field(eq=np.ndarray.tobytes)
+
+
+@attrs.frozen
 class Snapshot:
     """`lineup` is None while the arms and policy are the spec's. The rest are the structured arrays of the state.
 
@@ -18,3 +27,4 @@ class Snapshot:
     clock: Array = attrs.field(eq=np.ndarray.tobytes)
     arms: Array = attrs.field(eq=np.ndarray.tobytes)
     window: Array = attrs.field(eq=np.ndarray.tobytes)
+    pending: PendingSnapshot | None = None  # of a run with a waiting time

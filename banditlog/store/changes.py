@@ -19,7 +19,7 @@ class Period(NamedTuple):
 
 def lineups(store: Store, run: Run, spec: RunSpec) -> Iterator[Period]:
     """The first lineup, and the one after each change."""
-    lineup = Lineup(spec.arms, spec.policy)
+    lineup = spec.lineup
     yield Period(0, lineup)
     sql = "SELECT seq, json FROM changes WHERE run = ? AND seq < ? ORDER BY seq"
     for seq, change in store.rows(sql, (run.run, run.events)):

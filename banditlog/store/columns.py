@@ -4,7 +4,10 @@ NUMBERS = ("kind", "action", "step", "reward", "propensity")
 
 # Notes in table events. Each column there costs every pull a byte, so the rarer notes are in table details.
 COMMON_NOTES = ("time", "key", "context", "excluded")
-DETAILS = ("unit", "part", "decisions", "weight", "offered", "features", "probabilities", "commitment")
+DETAILS = (
+    *("unit", "part", "amount", "outcome"),
+    *("decisions", "weight", "offered", "features", "probabilities", "commitment"),
+)
 # A `change` is in table changes.
 
 EVENT_COLUMNS = ("seq", *NUMBERS, *COMMON_NOTES)

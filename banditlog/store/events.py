@@ -13,7 +13,7 @@ from banditlog.errors import TamperedError
 from banditlog.events import EVENT, NO_ACTION, Array, Events, Kind, Notes
 from banditlog.store.columns import COMMON_NOTES, DETAILS, EVENT_COLUMNS, NUMBERS
 from banditlog.store.connection import Row, Store
-from banditlog.store.kinds import IS_REWARD, STEPLESS
+from banditlog.store.kinds import STEPLESS
 
 PIECE_EVENTS = 16_384  # read at a time
 PIECE_BYTES = 4_000_000  # of notes in those; the event that reaches this is the last of its piece
@@ -34,15 +34,19 @@ SHORT = 64  # notes up to this length are not counted, since a piece of them is 
 Span = tuple[int, int, int]  # a run, the first seq, and the seq after the last
 
 
-def pieces(store: Store, run: int, start: int, stop: int, brief: bool = False) -> Iterator[Events]:
+def pieces(store: Store, run: int, start: int, stop: int, brief: bool = False, timed: bool = False) -> Iterator[Events]:
     """The events with start <= seq < stop, in pieces that are bounded by count and by bytes.
 
     A row that is missing, or that no event would be stored as, is refused. With `brief`, a time, key or context is sure
-    to be there only if its event excludes arms or its context has a name that starts with _.
+    to be there only if its event excludes arms or its context has a name that starts with _. With `timed`
+    too, every time is there.
     """
     while start < stop:
         end = min(stop, start - start % PIECE_EVENTS + PIECE_EVENTS)
         piece = _first_piece(store, run, start, end, brief)
+        if brief and timed:
+            times = store.value(f"SELECT json_group_array(time) FROM events {IN_RANGE}", (run, start, piece.stop))
+            piece = Events(start, piece.numbers, piece.notes._replace(time=json.loads(times)))
         yield piece
         start = piece.stop
 
@@ -132,7 +136,7 @@ def _pulls(store: Store, span: Span, condition: str) -> Array | None:
     _, start, stop = span
     if not store.value(f"SELECT {condition} FROM events {IN_RANGE} LIMIT 1", span):
         return None
-    floats = store.fetch(f"SELECT action, reward, propensity FROM events {IN_RANGE} AND {condition}", span, _floats)
+    floats = store.fetch(f"SELECT action, reward, propensity FROM events {IN_RANGE} AND {condition}", span, floats_of)
     actions = floats[::3]
     if not ((actions >= 0) & (actions < NO_ACTION)).all():
         return None
@@ -145,14 +149,14 @@ def _numbers(store: Store, span: Span) -> Array:
     """The numbers of events of any kind."""
     run, start, stop = span
     numbers = np.zeros(stop - start, EVENT)
-    if _fill(numbers, NUMBERS, store.fetch(f"SELECT {READ_AS} FROM events {IN_RANGE} AND {IS_SOUND}", span, _floats)):
+    if _fill(numbers, NUMBERS, store.fetch(f"SELECT {READ_AS} FROM events {IN_RANGE} AND {IS_SOUND}", span, floats_of)):
         return numbers
     sound = store.fetch(f"SELECT seq, {IS_SOUND} FROM events {IN_RANGE}", span, dict)
     seq = next((seq for seq in range(start, stop) if not sound.get(seq)), start)
     raise TamperedError(f"event {seq} of run {run} is {'malformed' if seq in sound else 'missing'}", seq)
 
 
-def _floats(cursor: Cursor) -> Array:
+def floats_of(cursor: Cursor) -> Array:
     try:
         return np.fromiter(chain.from_iterable(cursor), float)
     except (TypeError, ValueError):  # text in a column of numbers, under a schema that was edited
@@ -173,13 +177,3 @@ def raw_rows(store: Store, run: int, start: int, stop: int) -> list[dict[str, An
     blanked = ", ".join(f"iif(typeof({name}) IN ('text', 'blob'), '', {name})" for name in EVENT_COLUMNS)
     rows = store.rows(f"SELECT {blanked} FROM events {IN_RANGE} ORDER BY seq", (run, start, stop))
     return [dict(zip(EVENT_COLUMNS, row, strict=True)) for row in rows]
-
-
-def rewards_of(store: Store, run: int, steps: range, before: int) -> tuple[Array, Array, Array]:
-    """The step, kind and reward of the reward events for these steps, among the first `before` events."""
-    sql = (
-        "SELECT step, kind, reward FROM main.events INDEXED BY rewards_by_step "
-        f"WHERE run = ? AND {IS_REWARD} AND step >= ? AND step < ? AND seq < ?"
-    )
-    step, kind, reward = store.fetch(sql, (run, steps.start, steps.stop, before), _floats).reshape(-1, 3).T
-    return step.astype(int), kind, reward

@@ -17,6 +17,8 @@ ROWS = 128  # in one INSERT; longer statements gain nothing
 ONE_EVENT = f"INSERT OR FAIL INTO events (run, {', '.join(EVENT_COLUMNS)}) VALUES (?{', ?' * len(EVENT_COLUMNS)})"
 ONE_DETAIL = f"INSERT OR FAIL INTO details (run, seq, {', '.join(DETAILS)}) VALUES (?, ?{', ?' * len(DETAILS)})"
 
+IS_STEPLESS = np.array([kind in STEPLESS for kind in Kind])
+
 _common_notes, _details = attrgetter(*COMMON_NOTES), attrgetter(*DETAILS)
 
 
@@ -77,7 +79,7 @@ def _columns(events: Events) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
     arrays = {name: numbers[name] for name in ("action", "reward", "propensity")}
     if kind.any():
         arrays["kind"] = kind
-        arrays["step"] = np.where((kind == Kind.PULL.value) | (kind == Kind.CHANGE.value), np.nan, numbers["step"])
+        arrays["step"] = np.where(IS_STEPLESS[kind], np.nan, numbers["step"])
         arrays["action"] = np.where(numbers["action"] == NO_ACTION, np.nan, numbers["action"])
     shared: dict[str, Any] = {}
     varying: dict[str, Sequence[Any]] = {}

@@ -1,18 +1,15 @@
 """What a live run asks of table events."""
 
 import json
-from bisect import bisect_right
-from collections.abc import Sequence
-from itertools import starmap
+from collections.abc import Callable, Sequence
+from sqlite3 import Cursor
 from typing import NamedTuple
 
 import attrs
 
 from banditlog.events import Kind
-from banditlog.spec.run import RunSpec
 from banditlog.store.connection import Store
 from banditlog.store.kinds import IS_DECISION, IS_NO_DECISION
-from banditlog.store.runs import Run
 
 # In these, d is a decision and r is one of its rewards.
 BY_KEY = (
@@ -20,85 +17,89 @@ BY_KEY = (
 )
 REWARDS = "main.events AS r INDEXED BY rewards_by_step"
 REWARD_OF_DECISION = f"r.run = d.run AND r.step = d.step AND r.{IS_NO_DECISION}"
+LOGGED = "d.key, d.action, d.propensity, d.step, d.context, details.unit"
+IS_REPORT = f"r.kind IN ({Kind.REWARD:d}, {Kind.LATE:d}, {Kind.REVISED:d})"  # an event that the caller's report gave
 
 
 class Logged(NamedTuple):
-    """A decision as it was answered, for a retry."""
+    """A decision as it was answered, for a retry or a returning unit."""
 
     key: str
     action: int
     propensity: float | None
     step: int
     context: str | None
+    unit: str | None
+
+
+class Reported(NamedTuple):
+    """One thing that the caller has said of a decision's reward. A part's name is None unless one was given."""
+
+    part: str | None
+    amount: float
 
 
 @attrs.define  # quicker to make than a frozen class or a named tuple
 class Rewardable:
-    """What a reward repeats of its decision, and the last reward that the decision has had."""
+    """What a reward repeats of its decision, where and when that was made, and what has been reported of it."""
 
     kind: int
     action: int
     step: int
     propensity: float | None
-    reward_kind: int | None = None
-    reward: float | None = None
+    seq: int
+    time: int
+    reports: tuple[Reported, ...] = ()
 
 
-class Breach(NamedTuple):
-    step: int
-    problem: str
-
-
-def logged(store: Store, run: int, keys: Sequence[str]) -> dict[str, Logged]:
+def logged(store: Store, run: int, keys: Sequence[str | None]) -> dict[str, Logged]:
     """The decisions that have these keys."""
-    rows = store.rows(f"SELECT d.key, d.action, d.propensity, d.step, d.context {BY_KEY}", (json.dumps(keys), run))
-    return {decision.key: decision for decision in map(Logged._make, rows)}
+    sql = f"SELECT {LOGGED} {BY_KEY} LEFT JOIN details ON details.run = d.run AND details.seq = d.seq"
+    return {decision.key: decision for decision in map(Logged._make, store.rows(sql, (json.dumps(keys), run)))}
+
+
+def latest_of_units(store: Store, run: int, units: Sequence[str | None]) -> dict[str | None, Logged]:
+    """The last decision of each of these units that has one."""
+    sql = f"""SELECT {LOGGED} FROM json_each(?) AS units
+        CROSS JOIN details ON details.run = ? AND details.seq = (
+            SELECT max(seq) FROM details AS own INDEXED BY details_by_unit WHERE own.run = ? AND own.unit = units.value
+        ) CROSS JOIN events AS d ON d.run = details.run AND d.seq = details.seq"""
+    return {decision.unit: decision for decision in map(Logged._make, store.rows(sql, (json.dumps(units), run, run)))}
 
 
 def rewardable(store: Store, run: int, keys: Sequence[str]) -> dict[str, Rewardable]:
-    """The same for their rewards. The index gives a late reward after the default, so it is the one that is kept."""
-    sql = f"SELECT d.key, d.kind, d.action, d.step, d.propensity, r.kind, r.reward {BY_KEY} "
-    rows = store.rows(f"{sql} LEFT JOIN {REWARDS} ON {REWARD_OF_DECISION}", (json.dumps(keys), run))
-    return {row[0]: Rewardable(*row[1:]) for row in rows}
+    """The decisions that have these keys, with their reports."""
+    sql = f"""SELECT d.key, d.kind, d.action, d.step, d.propensity, d.seq, d.time, part, ifnull(amount, r.reward)
+        {BY_KEY} LEFT JOIN {REWARDS} ON {REWARD_OF_DECISION} AND +{IS_REPORT}
+        LEFT JOIN details ON details.run = r.run AND details.seq = r.seq ORDER BY r.seq"""
+    found: dict[str, Rewardable] = {}
+    for key, *decision, part, amount in store.rows(sql, (json.dumps(keys), run)):
+        if key not in found:
+            found[key] = Rewardable(*decision)
+        if amount is not None:
+            found[key].reports += (Reported(part, amount),)
+    return found
 
 
-def still_open(store: Store, run: int, start: int, stop: int) -> list[Rewardable]:
-    """The decisions with start <= seq < stop that have no reward."""
-    sql = f"""SELECT kind, action, step, propensity FROM events AS d
+def overdue(
+    store: Store, run: int, seqs: range, length: int, is_over: Callable[[Rewardable], bool]
+) -> tuple[list[Rewardable], Rewardable | None]:
+    """Of the decisions among these events that have no reward, those whose wait is over, and the first that waits on.
+
+    Only the first `length` events count, since a reader may find that others have written more.
+    """
+
+    def until_one_waits(rows: Cursor) -> tuple[list[Rewardable], Rewardable | None]:
+        found: list[Rewardable] = []
+        for row in rows:
+            decision = Rewardable(*row)
+            if not is_over(decision):
+                rows.close()
+                return found, decision
+            found.append(decision)
+        return found, None
+
+    sql = f"""SELECT kind, action, step, propensity, seq, ifnull(time, 0) FROM events AS d
         WHERE run = ? AND seq >= ? AND seq < ? AND {IS_DECISION}
-        AND NOT EXISTS (SELECT 1 FROM {REWARDS} WHERE {REWARD_OF_DECISION})"""
-    return list(starmap(Rewardable, store.rows(sql, (run, start, stop))))
-
-
-def time_of(store: Store, run: int, seq: int) -> int:
-    return store.value("SELECT time FROM events WHERE run = ? AND seq = ?", (run, seq)) or 0
-
-
-def first_after(store: Store, run: int, time: int, start: int, stop: int) -> int:
-    """The first seq from `start` on whose event is later than `time`. A run's times never go back."""
-    reach = 1
-    while start + reach < stop and time_of(store, run, start + reach) <= time:
-        reach *= 8
-    return bisect_right(range(stop), time, start, min(start + reach, stop), key=lambda seq: time_of(store, run, seq))
-
-
-def breaches(store: Store, run: Run, spec: RunSpec) -> list[Breach]:
-    """The rewards that do not fit their decision or the waiting time."""
-    wait = "NULL" if spec.wait is None else spec.wait_microseconds
-    first_kind = f"(SELECT min(kind) FROM {REWARDS} WHERE {REWARD_OF_DECISION})"
-    rows = store.rows(
-        f"""SELECT d.step, CASE
-            WHEN r.kind IS NULL THEN iif(d.time + {wait} <= ?, 'its waiting time ran out, but it got no default', NULL)
-            WHEN r.action IS NOT iif(d.kind = {Kind.OVERRIDE:d}, NULL, d.action) OR r.propensity IS NOT d.propensity
-                THEN 'its reward is credited to another arm or propensity'
-            WHEN iif(r.time >= d.time + {wait}, r.kind = {Kind.REWARD:d}, r.kind != {Kind.REWARD:d})
-                THEN 'its reward is on the wrong side of the waiting time'
-            WHEN r.kind = {Kind.DEFAULT:d} AND r.reward != ? THEN 'its default reward is not the declared one'
-            WHEN r.kind > {Kind.REWARD:d} AND {first_kind} != {Kind.DEFAULT:d}
-                THEN 'it has two rewards, or a late one but no default'
-        END AS problem
-        FROM events AS d LEFT JOIN {REWARDS} ON {REWARD_OF_DECISION} AND r.seq < ?
-        WHERE d.run = ? AND d.seq < ? AND d.{IS_DECISION} AND problem IS NOT NULL LIMIT 100""",
-        (time_of(store, run.run, run.events - 1), spec.default_reward, run.events, run.run, run.events),
-    )
-    return list(map(Breach._make, rows))
+        AND NOT EXISTS (SELECT 1 FROM {REWARDS} WHERE {REWARD_OF_DECISION} AND r.seq < ?) ORDER BY seq"""
+    return store.fetch(sql, (run, seqs.start, seqs.stop, length), until_one_waits)

@@ -3,6 +3,7 @@
 A step that is released never changes, because the audit compares a log's schema with what these steps make.
 """
 
+import re
 import sqlite3
 from functools import partial
 from importlib import import_module
@@ -106,6 +107,8 @@ CREATE TABLE details (
     seq INTEGER NOT NULL,
     unit TEXT,
     part TEXT,
+    amount REAL,
+    outcome TEXT,
     decisions INTEGER,
     weight REAL,
     offered TEXT,
@@ -137,13 +140,14 @@ CREATE TABLE drafts (
 
 ALTER TABLE seals ADD COLUMN tree BLOB;
 
-CREATE UNIQUE INDEX rewards_by_step ON events (run, step, kind, iif(kind > 6, seq, 0)) WHERE kind > 2;
+CREATE UNIQUE INDEX rewards_by_step ON events (run, step, kind, iif(kind > 4, seq, 0)) WHERE kind > 2;
 
 CREATE VIEW pulls (run, step, action, arm, reward, propensity, time, key, context) AS
 SELECT e.run, coalesce(e.step, e.seq), e.action, arms.name,
     coalesce(e.reward, (
         SELECT r.reward FROM events AS r INDEXED BY rewards_by_step
-        WHERE r.run = e.run AND r.step = e.step AND r.kind > 2 AND r.kind < 5
+        WHERE r.run = e.run AND r.step = e.step AND r.kind > 2 AND +r.kind IN (3, 4, 8)
+        ORDER BY r.kind DESC, iif(r.kind > 4, r.seq, 0) DESC
     )),
     e.propensity, e.time, e.key, e.context
 FROM events AS e
@@ -166,8 +170,9 @@ FORMAT_1_VIEWS = {
     "changes": f"SELECT run, seq, context AS json {CHANGES_IN_FORMAT_1}",
     "events": """SELECT run, seq, action, reward, propensity, kind, step, time, key,
         iif(kind = 6, NULL, context) AS context, excluded FROM main.events""",
-    "details": """SELECT 0 AS run, 0 AS seq, NULL AS unit, NULL AS part, NULL AS decisions, NULL AS weight,
-        NULL AS offered, NULL AS features, NULL AS probabilities, NULL AS commitment WHERE 0""",
+    "details": """SELECT 0 AS run, 0 AS seq, NULL AS unit, NULL AS part, NULL AS amount, NULL AS outcome,
+        NULL AS decisions, NULL AS weight, NULL AS offered, NULL AS features, NULL AS probabilities,
+        NULL AS commitment WHERE 0""",
     "salts": "SELECT 0 AS run, 0 AS seq, NULL AS salts WHERE 0",
     "datasets": "SELECT NULL AS digest WHERE 0",
     "drafts": "SELECT 0 AS run WHERE 0",
@@ -235,10 +240,15 @@ def migrate(connection: sqlite3.Connection) -> None:
 def _check_names_are_free(connection: sqlite3.Connection) -> None:
     """Users may add tables and views of their own to a log."""
     if version_of(connection) == 1:
+        needed = _names_made_by(FORMAT_2) - _names_made_by(FORMAT_1)
         for (name,) in connection.execute("SELECT lower(name) FROM sqlite_schema").fetchall():
-            if name in ("changes", "details", "details_by_unit", "salts", "datasets", "drafts"):
+            if name in needed:
                 message = f"the log has its own table or view {name}, and format 2 needs that name; rename or drop it"
                 raise BanditlogError(message, code="conflict")
+
+
+def _names_made_by(script: str) -> set[str]:
+    return set(re.findall(r"CREATE (?:UNIQUE )?(?:TABLE|INDEX|VIEW) (\w+)", script))
 
 
 def _run(script: str, database: Any) -> None:

@@ -131,14 +131,14 @@ def move_head(store: Store, run: int, pulls: int, events: int, digest: str) -> N
 
 
 def move_heads(
-    store: Store, digests: Iterable[tuple[str, int]], *, pulls: int, events: int, stored: int, finished: bool
+    store: Store, heads: Iterable[tuple[str, int, int]], *, events: int, stored: int, finished: bool
 ) -> None:
-    """The same for simulated runs, each given as its digest and number. Another process may be further."""
+    """The same for simulated runs, each given as its digest, pulls and number. Another process may be further."""
     store.many(
-        f"""UPDATE runs SET digest = iif({events:d} > events, ?, digest), pulls = max(pulls, {pulls:d}),
+        f"""UPDATE runs SET digest = iif({events:d} > events, ?, digest), pulls = max(pulls, ?),
             events = max(events, {events:d}), stored = max(stored, {stored:d}),
             keep = iif(max(stored, {stored:d}) = max(events, {events:d}), 'pulls', 'digests'),
             status = iif({finished:d}, 'finished', status)
         WHERE run = ?""",
-        digests,
+        heads,
     )

@@ -107,7 +107,7 @@ def snapshot_bytes(snapshot: Snapshot) -> bytes:
     if lineup:
         policy = policy_table(lineup.policy) if lineup.policy else None
         line = json.dumps({"add": lineup.arms, "retire": sorted(lineup.retired), "policy": policy})
-    parts = (_laid_out(snapshot.clock, CLOCK), _laid_out(snapshot.arms, ARM), _laid_out(snapshot.window, SLOT))
+    parts = (laid_out(snapshot.clock, CLOCK), laid_out(snapshot.arms, ARM), laid_out(snapshot.window, SLOT))
     return b"".join([line.encode(), b"\n", *(part.tobytes() for part in parts)])
 
 
@@ -129,7 +129,7 @@ def seal_over(digest: bytes, snapshot: bytes) -> bytes:
 
 def result_blobs(curves: Array, tallies: Array) -> tuple[list[bytes], list[bytes]]:
     """The columns `curve` and `tallies` of table results, from arrays with a row for each run."""
-    return _row_bytes(_laid_out(curves, POINT)), _row_bytes(_laid_out(tallies, TALLY))
+    return _row_bytes(laid_out(curves, POINT)), _row_bytes(laid_out(tallies, TALLY))
 
 
 def _row_bytes(table: Array) -> list[bytes]:
@@ -137,13 +137,13 @@ def _row_bytes(table: Array) -> list[bytes]:
     return rows
 
 
-def _laid_out(records: Array, layout: np.dtype[Any]) -> Array:
+def laid_out(records: Array, layout: np.dtype[Any]) -> Array:
     """Just the fields that the layout names, in its order."""
     if records.dtype == layout or layout.names is None:
         return records
     chosen = np.zeros(records.shape, layout)
     for name in layout.names:
-        chosen[name] = _laid_out(records[name], layout[name])
+        chosen[name] = laid_out(records[name], layout[name])
     return chosen
 
 
@@ -165,7 +165,7 @@ class Block:
         self._numbers, self._notes = sha256(before.digest), sha256()
 
     def add(self, events: Events) -> None:
-        self._numbers.update(_laid_out(events.numbers, EVENT).tobytes())
+        self._numbers.update(laid_out(events.numbers, EVENT).tobytes())
         notes = events.notes
         columns = (notes.time, notes.key, _contexts_and_changes(events), notes.excluded)
         if any(columns):

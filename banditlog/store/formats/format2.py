@@ -1,10 +1,9 @@
 """The bytes of format 2. docs/digest.md has the recipe of its digest as a script.
 
-Specs, snapshots and results are laid out as in format 1. The digest is new: it is the root of a Merkle tree of blocks,
-and it covers each key, unit and context only through a salted commitment, which can outlive them.
+Results are laid out as in format 1, and specs and snapshots much so. The digest is new: it is the root of a Merkle tree
+of blocks, and it covers each key, unit and context only through a salted commitment, which can outlive them.
 """
 
-import json
 from collections.abc import Sequence
 from hashlib import sha256
 from importlib import import_module
@@ -12,9 +11,8 @@ from typing import Any
 
 from banditlog.errors import TamperedError
 from banditlog.events import Array, Events
-from banditlog.spec.policy import Policy
 from banditlog.spec.run import RunSpec
-from banditlog.store.formats import format1, merkle
+from banditlog.store.formats import format1, format2_snapshots, format2_specs, merkle
 from banditlog.store.formats.format1 import compact_json
 from banditlog.store.formats.format2_notes import PLAIN_NOTES, NoteHashes
 from banditlog.store.formats.interface import BLOCK, DigestState
@@ -25,18 +23,14 @@ NOTES: tuple[str, ...] = ("time", "key", "unit", "context", "commitment", *PLAIN
 BARE_LEAF, SALTED_LEAF = b"\x00\x00", b"\x00\x01"  # the mark of a leaf in RFC 9162, and then which sort it is
 
 
-snapshot_bytes = format1.snapshot_bytes
-snapshot_from = format1.snapshot_from
+snapshot_bytes = format2_snapshots.snapshot_bytes
+snapshot_from = format2_snapshots.snapshot_from
+change_text = format2_specs.change_text
 result_blobs = format1.result_blobs
 
 
 def spec_text(spec: RunSpec) -> str:
-    return compact_json({"format": NUMBER, **format1.spec_table(spec)})
-
-
-def change_text(add: Sequence[str], retire: Sequence[str], policy: Policy | None) -> str:
-    change = {"add": add, "retire": retire, "policy": format1.policy_table(policy) if policy else None}
-    return json.dumps({key: value for key, value in change.items() if value})
+    return compact_json({"format": NUMBER, **format2_specs.spec_table(spec)})
 
 
 def seal_over(digest: bytes, snapshot: bytes) -> bytes:

@@ -15,7 +15,10 @@ from banditlog.store.formats.format1 import compact_json
 from banditlog.store.formats.interface import BLOCK
 
 # Hashed as JSON, each with its seq and its name, so a field that is added here changes no digest of events without it.
-PLAIN_NOTES = ("change", "decisions", "excluded", "features", "offered", "part", "probabilities", "weight")
+PLAIN_NOTES = (
+    *("amount", "change", "decisions", "excluded", "features"),
+    *("offered", "outcome", "part", "probabilities", "weight"),
+)
 _plain_notes = attrgetter(*PLAIN_NOTES)
 
 SEED_BYTES = 32

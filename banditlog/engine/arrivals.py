@@ -1,0 +1,59 @@
+"""Simulated rewards on their way to the policy."""
+
+from typing import Any
+
+import numpy as np
+
+from banditlog.compiling.decorators import Record, inlined
+from banditlog.engine.arithmetic import log
+from banditlog.engine.environment import CompiledEnvironment
+from banditlog.engine.fold import DEFAULT, REWARD
+from banditlog.engine.streams import Stream, draw, uniform
+from banditlog.events import EVENT, Array
+from banditlog.spec.environment import MOST_MEAN_DELAYS, Environment
+
+# The calendar is a ring by step. Its row for a step holds that decision's reward event, and also the two ends of the
+# list of the rewards that are due once so many decisions are made. A link is a row plus 1, and 0 ends a list.
+CALENDAR = np.dtype([("event", EVENT), ("next", "i4"), ("first", "i4"), ("last", "i4")], align=True)
+
+
+def calendar_length(environment: Environment, horizon: int) -> int:
+    return min(environment.longest_delay + environment.batch, horizon) + 1 if environment.late else 0
+
+
+@inlined
+def send(environment: CompiledEnvironment, calendar: Array, delays: Stream, pull: Record, horizon: int) -> None:
+    """Put a pull's reward on its way. If it would not be reported within the wait, the pull gets the default."""
+    kind, step, delay = REWARD, int(pull.step), environment.delay
+    if environment.mean_delay:
+        means = min(-log(1 - uniform(draw(delays, step))), MOST_MEAN_DELAYS)
+        delay = int(means * environment.mean_delay + 0.5)
+    is_unreported = environment.only_successes and pull.reward == 0
+    if environment.wait and (is_unreported or delay >= environment.wait):
+        kind, delay, pull.reward = DEFAULT, environment.wait, 0.0
+    row = step % len(calendar)
+    calendar[row].event = pull
+    calendar[row].event.kind, calendar[row].next = kind, 0
+    due = calendar[min(step + 1 + delay, horizon) % len(calendar)]
+    if due.first:
+        calendar[due.last - 1].next = row + 1
+    else:
+        due.first = row + 1
+    due.last = row + 1
+
+
+@inlined
+def next_arrival(environment: CompiledEnvironment, calendar: Array, sums: Record, steps: int, horizon: int) -> Any:
+    """Take a reward that has arrived by now off the calendar, and return its row, or else -1.
+
+    Rewards arrive only between batches, and at the horizon all the rest do.
+    """
+    now = steps if steps == horizon else steps - steps % environment.batch
+    while sums.delivered_up_to < now:
+        due = calendar[(sums.delivered_up_to + 1) % len(calendar)]
+        if due.first:
+            row = due.first - 1
+            due.first = calendar[row].next
+            return row
+        sums.delivered_up_to += 1
+    return -1

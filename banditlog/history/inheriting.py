@@ -1,0 +1,61 @@
+"""What one run has learnt, as the history that a live run starts from."""
+
+import attrs
+import numpy as np
+
+from banditlog.errors import BanditlogError, TamperedError
+from banditlog.events import Kind
+from banditlog.history.decisions import read_decisions
+from banditlog.history.states import position_now
+from banditlog.live.clock import system_time
+from banditlog.spec.history import History, Sums
+from banditlog.spec.run import RunSpec
+from banditlog.store import runs, stored_specs
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+
+def with_history(store: Store, spec: RunSpec, earlier: Run) -> RunSpec:
+    if begun := runs.named(store, spec.name):  # as by another worker; then there is nothing to work out
+        history = stored_specs.spec_of(store, begun[0]).history
+        if history and history.run == earlier.run:
+            return attrs.evolve(spec, history=history)
+    place = f"history: run {earlier.run}"
+    if spec.policy and "window" in spec.policy.fold:
+        raise BanditlogError(f"{place}: policy {spec.policy.name!r} sees only its window, which would start empty")
+    names = stored_specs.arm_names(store, earlier)
+    if not set(names) & set(spec.arms):
+        shown = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+        raise BanditlogError(f"{place} has none of these arms; its own are {shown}", code="unknown-arm")
+    _check_range(store, spec, earlier)
+    return attrs.evolve(spec, history=history_of(store, earlier, spec.arms, system_time()))
+
+
+def history_of(store: Store, run: Run, arms: tuple[str, ...], time: int) -> History:
+    """What `state` shows of these arms at that time, in whole counts."""
+    cursor, sealed = position_now(store, run, time)
+    if not sealed:
+        raise TamperedError(f"history: run {run.run} does not match its digest; see 'banditlog audit'")
+    moments = dict(zip(cursor.lineup.arms, cursor.moments(whole=True).tolist(), strict=True))
+    sums = {arm: Sums(*moments[arm]) for arm in arms if arm in moments}
+    return History(run.run, run.events, run.digest, time, {arm: own for arm, own in sums.items() if own.n})
+
+
+def _check_range(store: Store, spec: RunSpec, earlier: Run) -> None:
+    """The rewards are read only if the earlier run's range leaves room for doubt."""
+    if not spec.reward_range:
+        return
+    low, high = spec.reward_range
+    its_low, its_high = stored_specs.spec_of(store, earlier).reward_range or (-np.inf, np.inf)
+    if low <= its_low and its_high <= high:
+        return
+    is_inherited = np.isin(stored_specs.arm_names(store, earlier), spec.arms)
+    for found in read_decisions(store, earlier, brief=True):
+        counted = is_inherited[found.column("action")] & (found.column("kind") != Kind.OVERRIDE.value)
+        outside = np.flatnonzero(counted & ((found.reward < low) | (found.reward > high)))
+        if len(outside):
+            step, reward = found.column("step")[outside[0]], found.reward[outside[0]]
+            raise BanditlogError(
+                f"history: run {earlier.run} has reward {reward:g} at step {step}, outside {low:g} to {high:g}; "
+                "give a wider `reward_range`, or `reward_range=None`"
+            )

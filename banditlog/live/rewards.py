@@ -1,0 +1,98 @@
+"""Which reports of rewards a live run allows, and the events that they give. Nothing here reads the log or the clock.
+
+A decision's reward is the sum of its parts. A plain reward is a part without a name.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from decimal import Context, Decimal
+from functools import reduce
+
+import numpy as np
+
+from banditlog.errors import RefusedError
+from banditlog.events import EVENT, NO_ACTION, Array, Kind
+from banditlog.live.rules import OVERRIDE
+from banditlog.spec import limits
+from banditlog.store.live import Reported, Rewardable
+
+# Plain numbers, which NumPy and SQLite take faster than members of Kind.
+REWARD, DEFAULT, LATE = int(Kind.REWARD), int(Kind.DEFAULT), int(Kind.LATE)
+WITHDRAWN, REVISED = int(Kind.WITHDRAWN), int(Kind.REVISED)
+
+EXACT = Context(prec=500)  # digits enough for any rewards together
+
+Row = tuple[int, int, int, float, float | None]  # of EVENT
+
+
+def sum_of_parts(reports: Iterable[Reported]) -> float:
+    """Each part counts at its last amount. They add up as the decimals that were written, so 0.3 - 0.1 is 0.2."""
+    amounts = (Decimal(repr(amount)) for amount in dict(reports).values())
+    return float(reduce(EXACT.add, amounts, Decimal(0))) + 0.0
+
+
+class RewardEvents:
+    """The events of some reports. `parts` and `amounts` have their notes by row, where there are any."""
+
+    def __init__(self, reward_range: tuple[float, float] | None) -> None:
+        self._low, self._high = reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
+        self.rows: list[Row] = []
+        self.parts: dict[int, str] = {}
+        self.amounts: dict[int, float] = {}
+
+    def add(self, key: str, decision: Rewardable, report: Reported, correct: bool, late: bool) -> str:
+        """Take in one report, note it on its decision, and return its outcome."""
+        earlier = decision.reports
+        if (earlier or correct) and _is_repeat(key, earlier, report, correct, late):
+            return "repeated"
+        decision.reports = (*earlier, report)
+        reward = sum_of_parts(decision.reports) if earlier else report.amount
+        if not self._low <= reward <= self._high:
+            raise RefusedError(
+                f"key {key!r}: its reward would come to {reward:.15g}, which is outside the run's range, "
+                f"{self._low:g} to {self._high:g}"
+            )
+        if late:
+            kind, outcome = LATE, "late"
+        elif earlier:
+            kind, outcome = REVISED, "corrected" if correct else "recorded"
+            self.rows.append(_row(WITHDRAWN, sum_of_parts(earlier), decision))
+        else:
+            kind, outcome = REWARD, "recorded"
+        if report.part is not None:
+            self.parts[len(self.rows)] = report.part
+        if report.amount != reward:
+            self.amounts[len(self.rows)] = report.amount
+        self.rows.append(_row(kind, reward, decision))
+        return outcome
+
+
+def _is_repeat(key: str, earlier: Sequence[Reported], report: Reported, correct: bool, late: bool) -> bool:
+    """Refuse a report that contradicts the earlier ones. A first report may be repeated even after its correction."""
+    current = dict(earlier).get(report.part)
+    if current == report.amount or (not correct and report in earlier):
+        return True
+    what = "reward" if report.part is None else f"part {report.part!r} of"
+    if current is not None and not correct:
+        raise RefusedError(
+            f"key {key!r} has {what} {current!r} already, so reward {report.amount!r} is refused; "
+            "to replace it give `correct=True`, and to add to it name a new `part`"
+        )
+    if current is None and correct and not late:
+        missing = "reward without a part's name" if report.part is None else f"part {report.part!r}"
+        raise RefusedError(f"key {key!r} has no {missing} to correct")
+    if len(earlier) >= limits.REPORTS:
+        message = f"key {key!r} has {limits.REPORTS:,} parts and corrections, which is the limit"
+        raise RefusedError(message, code="too-large")
+    return False
+
+
+def default_events(overdue: Sequence[Rewardable], default_reward: float) -> Array:
+    return np.array([_row(DEFAULT, default_reward, decision) for decision in overdue], EVENT)
+
+
+def _row(kind: int, reward: float, decision: Rewardable) -> Row:
+    """The reward of an override counts for no arm."""
+    if decision.kind == OVERRIDE:
+        return kind, NO_ACTION, decision.step, reward, math.nan
+    return kind, decision.action, decision.step, reward, decision.propensity

@@ -1,0 +1,81 @@
+"""What an audit asks of a live run's rewards and units."""
+
+import sqlite3
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from banditlog.events import Kind
+from banditlog.spec.run import RunSpec
+from banditlog.store.connection import Store
+from banditlog.store.kinds import IS_DECISION
+from banditlog.store.live import IS_REPORT, REWARD_OF_DECISION, REWARDS
+from banditlog.store.runs import Run
+from banditlog.store.times import Timeline
+
+
+class Breach(NamedTuple):
+    step: int
+    problem: str
+
+
+class Return(NamedTuple):
+    """A new decision for a unit that had one already."""
+
+    step: int
+    kind: int
+    action: int
+    excluded: str | None
+    earlier_action: int
+
+
+def reward_breaches(store: Store, run: Run, spec: RunSpec, timeline: Timeline) -> list[Breach]:
+    """The rewards that do not fit their decision or the waiting time."""
+    wait = "NULL" if spec.wait is None else spec.wait_microseconds
+    deadline, arrival = f"d.time + {wait}", "r.time"
+    if timeline.jumps:
+        deadline, arrival = f"{deadline} + lag_at(d.seq)", f"{arrival} + lag_at(r.seq)"
+    is_in_time = f"r.kind NOT IN ({Kind.DEFAULT:d}, {Kind.LATE:d})"
+    first_kind = f"(SELECT min(kind) FROM {REWARDS} WHERE {REWARD_OF_DECISION})"
+    sql = f"""SELECT d.step, CASE
+            WHEN r.kind IS NULL THEN iif({deadline} <= ?, 'its waiting time ran out, but it got no default', NULL)
+            WHEN r.action IS NOT iif(d.kind = {Kind.OVERRIDE:d}, NULL, d.action) OR r.propensity IS NOT d.propensity
+                THEN 'its reward is credited to another arm or propensity'
+            WHEN ifnull({arrival} >= {deadline}, 0) = ({is_in_time})
+                THEN 'its reward is on the wrong side of the waiting time'
+            WHEN r.kind = {Kind.REWARD:d} THEN NULL
+            WHEN r.kind = {Kind.DEFAULT:d} AND r.reward != ? THEN 'its default reward is not the declared one'
+            WHEN r.kind = {Kind.DEFAULT:d} AND {first_kind} != r.kind THEN 'it has both a reward and the default'
+            WHEN {first_kind} > {Kind.DEFAULT:d} THEN 'it has a late or revised reward, but no first one'
+            WHEN r.kind > {Kind.CHANGE:d} AND NOT EXISTS ({_other_half()})
+                THEN 'its reward is revised, but not from the one that it had'
+        END AS problem
+        FROM events AS d LEFT JOIN {REWARDS} ON {REWARD_OF_DECISION} AND r.seq < ?
+        WHERE d.run = ? AND d.seq < ? AND d.{IS_DECISION} AND problem IS NOT NULL LIMIT 100"""
+    parameters = (timeline.own_time(run.events - 1), spec.default_reward, run.events, run.run, run.events)
+
+    def ask(connection: sqlite3.Connection) -> list[Breach]:
+        if timeline.jumps:
+            connection.create_function("lag_at", 1, timeline.lag_at)
+        return list(map(Breach._make, connection.execute(sql, parameters)))
+
+    return store.read(ask)
+
+
+def _other_half() -> str:
+    """A withdrawal takes back the last reward, and a revision of the same step follows it at once."""
+    last_reward = f"""SELECT r.reward FROM {REWARDS} WHERE {REWARD_OF_DECISION} AND +{IS_REPORT} AND r.seq < half.seq
+        ORDER BY r.seq DESC LIMIT 1"""
+    return f"""SELECT 1 FROM events AS half WHERE half.run = r.run AND half.step = r.step
+        AND half.seq = r.seq + iif(r.kind = {Kind.WITHDRAWN:d}, 1, -1)
+        AND iif(r.kind = {Kind.WITHDRAWN:d},
+            half.kind = {Kind.REVISED:d}, half.kind = {Kind.WITHDRAWN:d} AND half.reward = ({last_reward}))"""
+
+
+def returns(store: Store, run: Run) -> Iterator[Return]:
+    sql = """SELECT d.step, d.kind, d.action, d.excluded, earlier.action FROM details
+        CROSS JOIN events AS earlier ON earlier.run = details.run AND earlier.seq = (
+            SELECT max(seq) FROM details AS own WHERE own.run = details.run AND own.unit = details.unit
+            AND own.seq < details.seq
+        ) CROSS JOIN events AS d ON d.run = details.run AND d.seq = details.seq
+        WHERE details.run = ? AND details.seq < ? AND details.unit IS NOT NULL ORDER BY details.seq"""
+    return map(Return._make, store.rows(sql, (run.run, run.events)))

@@ -1,0 +1,69 @@
+"""How format 2 lays out a snapshot.
+
+A line has the arms and policy as a change, or nothing while they are the spec's. A second line has the length of the
+queue of pending decisions, or nothing in a run that counts no ages. Then come the arrays.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from banditlog.errors import SpecError, TamperedError
+from banditlog.events import Array
+from banditlog.spec.run import RunSpec
+from banditlog.spec.snapshot import PendingSnapshot, Snapshot
+from banditlog.store.formats.format1 import ARM, CLOCK, MOMENTS, SLOT, laid_out
+from banditlog.store.formats.format2_specs import change_text
+
+AGES = 33
+RUN_AGES = np.dtype(
+    [
+        *((name, "<i8") for name in ("time", "phase", "version", "pending", "fresh", "in_cohorts")),
+        *((name, "<i8") for name in ("heard_up_to", "hears_defaults")),
+        ("silence", "<f8"),
+        *((name, "<i8") for name in ("oldest", "held")),
+        *((name, "<i8", AGES) for name in ("first_step", "decided", "reached")),
+        ("arrived", "<f8", AGES),
+    ]
+)
+ARM_AGES = np.dtype(
+    [("fresh", "<i8"), ("queued", "<i8"), ("inverse", "<f8"), ("held", MOMENTS), ("decided", "<u4", AGES)]
+)
+QUEUED = np.dtype([("action", "<u2"), ("settled", "?"), ("reward", "<f8")])
+
+
+def snapshot_bytes(snapshot: Snapshot) -> bytes:
+    lineup, pending = snapshot.lineup, snapshot.pending
+    change = change_text(lineup.arms, sorted(lineup.retired), lineup.policy, lineup.secret) if lineup else ""
+    lines = f"{change}\n{len(pending.queue) if pending else ''}\n"
+    parts = [laid_out(snapshot.clock, CLOCK), laid_out(snapshot.arms, ARM)]
+    if pending:
+        parts += [laid_out(pending.ages, RUN_AGES), laid_out(pending.arms, ARM_AGES), laid_out(pending.queue, QUEUED)]
+    parts.append(laid_out(snapshot.window, SLOT))
+    return b"".join([lines.encode(), *(part.tobytes() for part in parts)])
+
+
+def snapshot_from(data: bytes, spec: RunSpec) -> Snapshot:
+    try:
+        change, queued, numbers = data.split(b"\n", 2)
+        lineup = spec.lineup.changed(change.decode()) if change else None
+        count, arrays = len(lineup.arms if lineup else spec.arms), _Arrays(numbers)
+        clock, arms, pending = arrays.take(CLOCK, 1), arrays.take(ARM, count), None
+        if queued:
+            pending = PendingSnapshot(
+                ages=arrays.take(RUN_AGES, 1), arms=arrays.take(ARM_AGES, count), queue=arrays.take(QUEUED, int(queued))
+            )
+        return Snapshot(lineup, clock, arms, arrays.take(SLOT), pending)
+    except (ValueError, OverflowError, SpecError):
+        raise TamperedError("a snapshot is not a state of this run") from None
+
+
+class _Arrays:
+    def __init__(self, data: bytes) -> None:
+        self._rest = memoryview(data)
+
+    def take(self, layout: np.dtype[Any], count: int = -1) -> Array:
+        """The next `count` records, or all that are left."""
+        records = np.frombuffer(self._rest, layout, count)
+        self._rest = self._rest[records.nbytes :]
+        return records

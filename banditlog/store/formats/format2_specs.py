@@ -1,0 +1,55 @@
+"""How format 2 writes specs and changes: as format 1 does, and then the keys that format 1 lacks."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from banditlog.spec.environment import Environment
+from banditlog.spec.history import History
+from banditlog.spec.policy import Policy
+from banditlog.spec.run import RunSpec
+from banditlog.store.formats import format1
+
+
+def spec_table(spec: RunSpec) -> dict[str, Any]:
+    return format1.spec_table(spec) | _given(
+        policy=policy_table(spec.policy) if spec.policy else None,
+        environment=_environment_table(spec, spec.environment) if spec.environment else None,
+        rules=spec.rules,
+        secret=spec.secret,
+        history=_history_table(spec.history) if spec.history else None,
+    )
+
+
+def policy_table(policy: Policy) -> dict[str, Any]:
+    table = format1.policy_table(policy)
+    for name, param in policy.params.items():
+        table["params"][name] |= _given(arms=param.arms)
+    return table
+
+
+def _environment_table(spec: RunSpec, environment: Environment) -> dict[str, Any]:
+    table: dict[str, Any] = format1.spec_table(spec)["environment"]
+    return table | _given(
+        delay={"exponential": environment.mean_delay} if environment.mean_delay else None,
+        wait=environment.wait,
+        report=None if environment.report == "all" else environment.report,
+    )
+
+
+def _history_table(history: History) -> dict[str, Any]:
+    arms = {
+        arm: [sums.n, sums.total, sums.total_rest, sums.squares, sums.squares_rest]
+        for arm, sums in history.arms.items()
+    }
+    return {"run": history.run, "events": history.events, "digest": history.digest, "time": history.time, "arms": arms}
+
+
+def change_text(
+    add: Sequence[str] = (), retire: Sequence[str] = (), policy: Policy | None = None, secret: str | None = None
+) -> str:
+    return json.dumps(_given(add=add, retire=retire, policy=policy_table(policy) if policy else None, secret=secret))
+
+
+def _given(**table: Any) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if value}

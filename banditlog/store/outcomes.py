@@ -1,0 +1,51 @@
+"""Reading what became of a run's decisions: the events that reward them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from banditlog.events import Array, Kind
+from banditlog.store.connection import Store
+from banditlog.store.events import floats_of
+from banditlog.store.kinds import IS_NO_DECISION
+from banditlog.store.live import IS_REPORT, REWARDS
+
+OUTCOME = np.dtype([(name, "f8") for name in ("step", "kind", "reward", "time", "seq")])
+OF_STEPS = f"r.run = ? AND r.{IS_NO_DECISION} AND r.step >= ? AND r.step < ? AND r.seq < ?"
+
+
+class Report(NamedTuple):
+    """An event that a caller's report gave. `reward` is the sum of the decision's parts after it."""
+
+    step: int
+    kind: int
+    time: int
+    part: str | None
+    amount: float
+    reward: float
+
+
+def outcomes_of(store: Store, run: int, steps: range, before: int) -> Array:
+    """The OUTCOME of each reward event for these steps among the first `before` events, in the order of events."""
+    sql = f"SELECT step, kind, reward, time, seq FROM {REWARDS} WHERE {OF_STEPS} AND +kind != {Kind.WITHDRAWN:d}"
+    floats = store.fetch(sql, (run, steps.start, steps.stop, before), floats_of)
+    found = floats.view(OUTCOME)
+    return found[np.argsort(found["seq"], kind="stable")]
+
+
+def reports_of(store: Store, run: int, steps: range, before: int) -> list[Report]:
+    """All reports of those decisions whose reward is more than one report without a name, by step and then in order."""
+    sql = f"""SELECT r.step, r.kind, r.time, part, ifnull(amount, r.reward), r.reward
+        FROM {REWARDS} LEFT JOIN details ON details.run = r.run AND details.seq = r.seq
+        WHERE r.run = ? AND r.{IS_NO_DECISION} AND +{IS_REPORT} AND r.seq < ? AND r.step IN (
+            SELECT r.step FROM {REWARDS} LEFT JOIN details ON details.run = r.run AND details.seq = r.seq
+            WHERE {OF_STEPS} AND +{IS_REPORT} GROUP BY r.step HAVING count(*) > 1 OR count(details.seq)
+        ) ORDER BY r.step, r.seq"""
+    return list(map(Report._make, store.rows(sql, (run, before, run, steps.start, steps.stop, before))))
+
+
+def has_parts(store: Store, run: int) -> bool:
+    """Whether any report of the run names a part, or is less or more than its decision's whole reward."""
+    return bool(
+        store.rows("SELECT 1 FROM details WHERE run = ? AND coalesce(part, amount) IS NOT NULL LIMIT 1", (run,))
+    )
