@@ -166,6 +166,14 @@ def gaussian_thompson(seen, prior_mean, prior_sd, sigma):
     return chance_of_best(stats.norm, variance * (prior_mean / prior_sd**2 + total / sigma**2), np.sqrt(variance))
 
 
+def scale_free_thompson(seen):
+    rewards = [reward for arm in seen.arms for reward in arm.rewards]
+    if len(set(rewards)) < 2:
+        return np.full(seen.k, 1 / seen.k)
+    total, n = np.array([(arm.total, arm.n) for arm in seen.arms]).T
+    return chance_of_best(stats.norm, (total + np.mean(rewards)) / (n + 1), np.std(rewards) / np.sqrt(n + 1))
+
+
 def exp3(seen, gamma):
     gains = [sum(gamma * r / (seen.k * p) for r, p in zip(a.rewards, a.propensities, strict=True)) for a in seen.arms]
     return mixed(special.softmax(gains), gamma, seen)
@@ -205,6 +213,7 @@ POLICIES = {
     "moss": index(lambda a, s: a.mean + sqrt(max(0, log(s.t / (s.k * a.n))) / a.n)),
     "moss-horizon": index(lambda a, s: a.mean + sqrt(max(0, log(s.horizon / (s.k * a.n))) / a.n)),
     "optimistic": lambda s, value, weight: greedy([(weight * value + a.total) / (weight + a.n) for a in s.arms]),
+    "scale-free-thompson": scale_free_thompson,
     "sliding-window-ucb": index(lambda a, s, window, xi: a.mean + sqrt(xi * log(min(s.t, window)) / a.n)),
     "softmax": exponential(lambda a, s, tau: (a.mean - s.best) / tau),
     "thompson": beta_thompson,
@@ -215,9 +224,10 @@ POLICIES = {
     "uniform": lambda s: np.full(s.k, 1 / s.k),
 }
 NO_WARMUP = {"uniform", "exp3", "optimistic", "thompson", "gaussian-thompson", "discounted-thompson"}
+NO_WARMUP |= {"scale-free-thompson"}
 ANY_REWARDS = {
     *("decaying-epsilon-greedy", "epsilon-greedy", "explore-then-commit", "gaussian-thompson", "greedy"),
-    *("maillard", "optimistic", "softmax", "ucb", "uniform"),
+    *("maillard", "optimistic", "scale-free-thompson", "softmax", "ucb", "uniform"),
 }
 
 

@@ -17,7 +17,6 @@ from banditlog.spec.run import RunSpec
 from banditlog.store import breaches, changes, outcomes, runs
 from banditlog.store.connection import Store
 from banditlog.store.events import PIECE_EVENTS
-from banditlog.store.live import Reported
 from banditlog.store.runs import Run
 from banditlog.store.times import Timeline
 
@@ -42,7 +41,7 @@ def _check_sums(store: Store, run: Run, findings: Findings) -> None:
         for step, own in groupby(reports, lambda report: report.step):
             so_far = []
             for report in own:
-                so_far.append(Reported(report.part, report.amount))
+                so_far.append((report.part, report.amount))
                 if report.reward != sum_of_parts(so_far):
                     findings.add(run.run, step, "reward", "its reward is not the sum of its parts")
                     break

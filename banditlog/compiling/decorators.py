@@ -119,9 +119,9 @@ class SameTypes:
 
     def __init__(self, function: Any) -> None:
         self._function = function
-        self._entry: Callable[..., int] | None = None
+        self._entry: Callable[..., Any] | None = None
 
-    def __call__(self, *arguments: Any) -> int:
+    def __call__(self, *arguments: Any) -> Any:
         if self._entry is None:
             self._entry = self._function.compile(tuple(map(numba.typeof, arguments)))
         return self._entry(*arguments)

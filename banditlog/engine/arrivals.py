@@ -10,7 +10,7 @@ from banditlog.engine.environment import CompiledEnvironment
 from banditlog.engine.fold import DEFAULT, REWARD
 from banditlog.engine.streams import Stream, draw, uniform
 from banditlog.events import EVENT, Array
-from banditlog.spec.environment import MOST_MEAN_DELAYS, Environment
+from banditlog.spec.environment import Environment
 
 # The calendar is a ring by step. Its row for a step holds that decision's reward event, and also the two ends of the
 # list of the rewards that are due once so many decisions are made. A link is a row plus 1, and 0 ends a list.
@@ -26,7 +26,7 @@ def send(environment: CompiledEnvironment, calendar: Array, delays: Stream, pull
     """Put a pull's reward on its way. If it would not be reported within the wait, the pull gets the default."""
     kind, step, delay = REWARD, int(pull.step), environment.delay
     if environment.mean_delay:
-        means = min(-log(1 - uniform(draw(delays, step))), MOST_MEAN_DELAYS)
+        means = min(-log(1 - uniform(draw(delays, step))), environment.most_mean_delays)
         delay = int(means * environment.mean_delay + 0.5)
     is_unreported = environment.only_successes and pull.reward == 0
     if environment.wait and (is_unreported or delay >= environment.wait):

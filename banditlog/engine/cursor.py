@@ -72,7 +72,8 @@ class RunCursor:
 
     @property
     def step(self) -> int:
-        return int(self._state.clock["step"].item())
+        step: int = self._state.clock.item()[0]
+        return step
 
     def pulls(self) -> Array:
         """How often the policy has chosen each arm."""
@@ -246,10 +247,7 @@ class RunCursor:
     def _streams(self, count: int) -> Array:
         """For the next decisions, unless they come from the seed."""
         secret = self.lineup.secret or self.spec.secret
-        if not secret:
-            return NO_STREAMS
-        step = self.step
-        return secret_streams(secret, range(step, step + count))
+        return secret_streams(secret, self.step, count) if secret else NO_STREAMS
 
     def _entry(self, loop: Callable[..., int], events: Array) -> Callable[..., int]:
         is_one_event = len(events) == 1 and events.dtype is EVENT

@@ -9,7 +9,7 @@ from banditlog.compiling.decorators import compiled, inlined
 from banditlog.engine import calls
 from banditlog.engine.streams import MEANS, WALK, Stream, binomial, draw, normal, stream_of, uniform
 from banditlog.events import Array
-from banditlog.spec.environment import Draw, Environment
+from banditlog.spec.environment import MOST_MEAN_DELAYS, Draw, Environment
 
 # Where the arms' first means come from.
 FIXED, UNIFORM, NORMAL = range(3)
@@ -31,6 +31,7 @@ class CompiledEnvironment(NamedTuple):
     walk: float
     delay: int
     mean_delay: float
+    most_mean_delays: int
     wait: int  # 0 for none
     only_successes: bool
     batch: int
@@ -54,6 +55,7 @@ def compile_environment(environment: Environment, seed: int) -> CompiledEnvironm
         walk=environment.walk,
         delay=environment.delay,
         mean_delay=environment.mean_delay,
+        most_mean_delays=MOST_MEAN_DELAYS,
         wait=environment.wait or 0,
         only_successes=environment.report == "successes",
         batch=environment.batch,

@@ -5,6 +5,7 @@ A stream is a 64-bit word. Its i-th draw is SplitMix64's (Steele, Lea and Flood 
 
 import math
 from decimal import Context, Decimal, localcontext
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -19,6 +20,8 @@ Stream = Any  # numpy.uint64
 # The streams of a repetition.
 CHOICES, REWARDS, MEANS, WALK, DELAYS = range(5)
 REPLAY = 100  # for replaying a learner on a log; no run uses it
+
+HASHED_STEPS = 256  # whose streams are made from a secret at a time
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 FIRST_MIX = np.uint64(0xBF58476D1CE4E5B9)
@@ -39,11 +42,21 @@ def stream_of(seed: Stream, repetition: int, purpose: int) -> Stream:
     return draw(draw(draw(seed, 0), repetition), purpose)
 
 
-def secret_streams(secret: str, steps: range) -> Array:
-    """The stream of each of these decisions, from a keyed hash of its step. No stream tells anything of another."""
-    key, groups = bytes.fromhex(secret), range(steps.start // 8, (steps.stop + 7) // 8)  # a hash has eight words
-    words = bytearray().join([blake2b(group.to_bytes(8, "little"), key=key).digest() for group in groups])
-    return np.frombuffer(words, "<u8", len(steps), offset=steps.start % 8 * 8)
+def secret_streams(secret: str, step: int, count: int) -> Array:
+    """The streams of the decisions from `step` on, from a keyed hash of the steps. None tells anything of another."""
+    place = step % HASHED_STEPS
+    if place + count <= HASHED_STEPS:  # as in most live calls
+        return _hashed_steps(secret, step - place)[place : place + count]
+    starts = range(step - place, step + count, HASHED_STEPS)
+    return np.concatenate([_hashed_steps(secret, start) for start in starts])[place : place + count]
+
+
+@lru_cache(maxsize=64)
+def _hashed_steps(secret: str, start: int) -> Array:
+    """One hash gives eight words."""
+    key, groups = bytes.fromhex(secret), range(start // 8, (start + HASHED_STEPS) // 8)
+    hashes = [blake2b(group.to_bytes(8, "little"), key=key).digest() for group in groups]
+    return np.frombuffer(bytearray().join(hashes), "<u8")
 
 
 @inlined

@@ -27,7 +27,7 @@ def read_events(
     stop = run.events if stop is None else min(stop, run.events)
     stored = stored_specs.stored_spec(store, run.spec) if stop > run.stored else None
     if not stored or not stored.spec.is_simulated:
-        yield from events.pieces(store, run.run, start, stop, brief, timed=run.source == "live")
+        yield from events.pieces(store, run.run, start, stop, brief, run.source == "live")
         return
     kept = _checked(stored.text, run)
     parts = _regenerate(stored.text, run) if kept is None else kept

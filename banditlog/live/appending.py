@@ -1,6 +1,6 @@
 """Carrying out requests at the end of a live run, inside a transaction."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import repeat
 from typing import Any
 
@@ -21,7 +21,7 @@ from banditlog.spec.lineup import Lineup, new_secret
 from banditlog.spec.policy import Policy
 from banditlog.store import formats, live, stored_specs
 from banditlog.store.connection import Store
-from banditlog.store.live import Logged, Reported, Rewardable
+from banditlog.store.live import Logged, Rewardable
 from banditlog.store.runs import Head, Run
 
 MOST_REMEMBERED = 100_000  # open decisions
@@ -70,13 +70,15 @@ class RunEnd:
 
     def bring_up_to_date(self) -> None:
         """Set the time of this transaction, take up today's rules, and give the default rewards that are due."""
-        if self._clock.tick(self.length, system_time()):
+        clock, cursor = self._clock, self._recorder.cursor
+        if clock.tick(cursor.seq, system_time()):
             self._append(rules.stepless_event(Kind.CLOCK))
-        if self._spec.is_outdated(self._lineup):
+        if self._spec.is_outdated(cursor.lineup):
             self._append(rules.stepless_event(Kind.CHANGE), change=[formats.LATEST.change_text(secret=new_secret())])
-        for overdue in self._clock.overdue(self.length):
-            self._append(default_events(overdue, self._spec.default_reward or 0.0))
-            self.expired += len(overdue)
+        if clock.may_be_due():
+            for overdue in clock.overdue(cursor.seq):
+                self._append(default_events(overdue, self._spec.default_reward or 0.0))
+                self.expired += len(overdue)
 
     def decide(self, keys: Texts | None, units: Texts | None, contexts: Texts, asked: Constraints) -> list[Decision]:
         """A decision for each context. A new one that has no key is given one."""
@@ -117,28 +119,25 @@ class RunEnd:
         )
         self.appended, self._clock.last = True, now
         self._recorder.append(Events(seq, numbers, notes), RunCursor.decide)
-        actions = numbers["action"].tolist()
-        if asked.force is None:
-            kind, propensities = rules.DECISION, numbers["propensity"].tolist()
-        else:
-            kind, propensities = rules.OVERRIDE, [None] * count
         if len(self._open) > MOST_REMEMBERED:
             self._open.clear()
-        opened = map(Rewardable, repeat(kind), actions, steps, propensities, range(seq, seq + count), repeat(now))
-        self._open.update(zip(keys, opened, strict=True))
-        return list(map(Decision, keys, map(cursor.lineup.arms.__getitem__, actions), propensities, steps, actions))
+        made, arms, opened = [], cursor.lineup.arms, self._open
+        for key, (kind, action, step, _, propensity) in zip(keys, numbers.tolist(), strict=True):
+            chance = propensity if kind == rules.DECISION else None
+            opened[key] = Rewardable(kind, action, step, chance, seq + step - first, now)
+            made.append(Decision(key, arms[action], chance, step, action))
+        return made
 
     def reward(self, reports: Reports) -> list[str]:
         """The outcome of each."""
         decisions, is_over = self._rewardable(reports.keys), self._clock.is_over
         events = RewardEvents(self._spec.reward_range)
         outcomes = []
-        for key, amount, part, correct in zip(*reports, strict=True):
+        for key, report, correct in zip(reports.keys, reports.reported, reports.correct, strict=True):
             decision = decisions[key]
-            outcomes.append(events.add(key, decision, Reported(part, amount), correct, late=is_over(decision)))
-        if count := len(events.rows):
-            notes = {"part": _column(events.parts, count), "amount": _column(events.amounts, count)}
-            self._append(np.array(events.rows, EVENT), **notes)
+            outcomes.append(events.add(key, decision, report, correct, is_over(decision)))
+        if events.rows:
+            self._append(np.array(events.rows, EVENT), **events.notes())
         return outcomes
 
     def _rewardable(self, keys: list[str]) -> dict[str, Rewardable]:
@@ -166,8 +165,4 @@ class RunEnd:
     def _append(self, numbers: Array, **notes: Any) -> None:
         now = self._clock.now
         self.appended, self._clock.last = True, now
-        self._recorder.append(Events(self.length, numbers, Notes(time=[now] * len(numbers), **notes)))
-
-
-def _column(by_row: Mapping[int, Any], rows: int) -> list[Any] | None:
-    return [by_row.get(row) for row in range(rows)] if by_row else None
+        self._recorder.append(Events(self._recorder.cursor.seq, numbers, Notes([now] * len(numbers), **notes)))

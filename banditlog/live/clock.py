@@ -26,7 +26,7 @@ class RunClock:
         self._store, self._run = store, run
         self._timeline = Timeline(store, run)
         self._wait = spec.wait_microseconds if spec.wait else None
-        self.now = self.last = 0  # `last` is the time of the last event
+        self.now = self._own_now = self.last = 0  # `last` is the time of the last event
         self._settled = 0  # every decision before this seq has a reward or the default
         self._next_expiry = 0  # in the run's own time; no wait ends before it
         self.follow(length, new_events=length)
@@ -35,7 +35,8 @@ class RunClock:
         """Take note of events that others have written, which make the run `length` long."""
         timeline = self._timeline
         timeline.follow(length)
-        self.now = self.last = timeline.system_time(length - 1)
+        self.last = timeline.system_time(length - 1)
+        self._set_now(self.last)
         if self._wait and new_events > FAR_BEHIND:  # the last write left nothing overdue
             self._settled = self.first_waiting(length, start=self._settled)
 
@@ -44,16 +45,20 @@ class RunClock:
         went_back = system_now < self.last - JITTER
         if went_back:
             self._timeline.add_jump(length, self.last - system_now)
-        self.now = system_now if went_back else max(self.last, system_now)
+        self._set_now(system_now if went_back else max(self.last, system_now))
         return went_back
 
-    @property
-    def _own_now(self) -> int:
-        return self.now + self._timeline.lags[-1]
+    def _set_now(self, now: int) -> None:
+        self.now, self._own_now = now, now + self._timeline.lags[-1]
+
+    def may_be_due(self) -> bool:
+        """Whether a waiting time may have run out."""
+        return self._wait is not None and self._next_expiry <= self._own_now
 
     def is_over(self, decision: Rewardable) -> bool:
         """Whether its waiting time is."""
-        return self._wait is not None and self._own_time(decision) + self._wait <= self._own_now
+        made = self._own_time(decision) if self._timeline.jumps else decision.time
+        return self._wait is not None and made + self._wait <= self._own_now
 
     def _own_time(self, decision: Rewardable) -> int:
         return decision.time + self._timeline.lag_at(decision.seq)
@@ -64,7 +69,7 @@ class RunClock:
 
     def overdue(self, length: int) -> Iterator[list[Rewardable]]:
         """The open decisions whose time is up, among the first `length` events. They must get their defaults."""
-        while self._wait and self._next_expiry <= self._own_now:
+        while self._wait and self.may_be_due():
             searched = range(self._settled, min(self._settled + SEARCHED, length))
             found, waiting = live.overdue(self._store, self._run, searched, length, self.is_over)
             if found:

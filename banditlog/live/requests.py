@@ -1,7 +1,7 @@
 """Checking what the caller of a live run hands in, before anything is written."""
 
 import json
-import secrets
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
@@ -12,6 +12,7 @@ from uuid import UUID
 from banditlog.errors import BanditlogError, brief
 from banditlog.spec import limits
 from banditlog.spec.reading import CheckedValue
+from banditlog.store.live import Reported
 
 ANY_AMOUNT = (-limits.MAGNITUDE, limits.MAGNITUDE)
 
@@ -32,15 +33,14 @@ class Reports(NamedTuple):
     """Reports of rewards, as columns."""
 
     keys: list[str]
-    amounts: list[float]
-    parts: list[str | None]
+    reported: list[Reported]
     correct: list[bool]
 
 
 def checked_names(names: Iterable[str], what: str) -> list[str]:
     """Keys, units or parts as text; a whole number or a UUID stands for its digits."""
     listed = _listed(names, what)
-    return listed if _are_plain_names(listed) else [_checked_name(name, what) for name in listed]
+    return listed if _are_plain_names(listed) else [checked_name(name, what) for name in listed]
 
 
 def optional_names(names: Iterable[str | None], what: str) -> list[str | None]:
@@ -48,7 +48,7 @@ def optional_names(names: Iterable[str | None], what: str) -> list[str | None]:
     listed = _listed(names, what)
     if _are_plain_names(listed):
         return listed
-    return [None if name is None else _checked_name(name, what) for name in listed]
+    return [None if name is None else checked_name(name, what) for name in listed]
 
 
 def _listed(names: Iterable[Any], what: str) -> list[Any]:
@@ -67,7 +67,9 @@ def _are_plain_names(keys: list[Any]) -> bool:
     return max(map(len, keys)) <= limits.NAME_LENGTH and "".join(keys).isprintable()
 
 
-def _checked_name(name: Any, what: str) -> str:
+def checked_name(name: Any, what: str) -> str:
+    if type(name) is str and 0 < len(name) <= limits.NAME_LENGTH and name.isprintable() and not name.isspace():
+        return name  # the usual case, quickly
     return str(name if isinstance(name, Integral | UUID) else CheckedValue(name, "", what).name())
 
 
@@ -77,7 +79,6 @@ def checked_reports(
     correct: bool | Iterable[bool],
     reward_range: tuple[float, float] | None,
 ) -> Reports:
-    """A part may be any number, because it is the sum of the parts that the range bounds."""
     keys = checked_names([key for key, _ in pairs], "key")
     names = [None] * len(keys) if parts is None else optional_names(parts, "part")
     if isinstance(correct, bool):
@@ -87,14 +88,19 @@ def checked_reports(
     for what, column in (("parts", names), ("flags in correct", flags)):
         if len(column) != len(keys):
             raise BanditlogError(f"there are {len(keys)} rewards, but {len(column)} {what}")
-    amounts = []
-    for key, (_, amount), part in zip(keys, pairs, names, strict=True):
-        low, high = reward_range if reward_range and part is None else ANY_AMOUNT
-        if type(amount) in (float, int, bool) and low <= amount <= high:
-            amounts.append(amount + 0.0)
-        else:
-            amounts.append(_unusual_amount(key, amount, low, high))
-    return Reports(keys, amounts, list(names), flags)
+    reported = [
+        (part, checked_amount(key, amount, part, reward_range))
+        for key, (_, amount), part in zip(keys, pairs, names, strict=True)
+    ]
+    return Reports(keys, reported, flags)
+
+
+def checked_amount(key: str, amount: Any, part: str | None, reward_range: tuple[float, float] | None) -> float:
+    """A part may be any number, because it is the sum of the parts that the range bounds."""
+    low, high = reward_range if reward_range and part is None else ANY_AMOUNT
+    if type(amount) in (float, int, bool) and low <= amount <= high:
+        return amount + 0.0  # type: ignore[no-any-return]
+    return _unusual_amount(key, amount, low, high)
 
 
 def _unusual_amount(key: str, amount: Any, low: float, high: float) -> float:
@@ -126,9 +132,9 @@ def context_text(context: Mapping[str, Any] | None) -> str | None:
 
 def fresh_keys(step: int, count: int) -> list[str]:
     """Keys that sort by step, which keeps their index compact, and that cannot be guessed from one another."""
-    noise = secrets.token_bytes(6 * count).hex(" ", 6).split()
+    noise = os.urandom(6 * count).hex(" ", 6).split()
     return [f"{number:010}-{digits}" for number, digits in enumerate(noise, step)]
 
 
 def names(arms: str | Iterable[str]) -> list[str]:
-    return [arms] if isinstance(arms, str) else [str(arm) for arm in arms]
+    return [arms] if isinstance(arms, str) else list(map(str, arms))

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from decimal import Context, Decimal
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -32,21 +33,26 @@ def sum_of_parts(reports: Iterable[Reported]) -> float:
 
 
 class RewardEvents:
-    """The events of some reports. `parts` and `amounts` have their notes by row, where there are any."""
+    """The events of some reports, as `rows`."""
 
     def __init__(self, reward_range: tuple[float, float] | None) -> None:
         self._low, self._high = reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
         self.rows: list[Row] = []
-        self.parts: dict[int, str] = {}
-        self.amounts: dict[int, float] = {}
+        self._notes: dict[str, dict[int, Any]] = {}  # by name and row
+
+    def notes(self) -> dict[str, list[Any]]:
+        """Those columns of `Notes` that have any value."""
+        if not self._notes:
+            return {}
+        return {name: list(map(by_row.get, range(len(self.rows)))) for name, by_row in self._notes.items()}
 
     def add(self, key: str, decision: Rewardable, report: Reported, correct: bool, late: bool) -> str:
         """Take in one report, note it on its decision, and return its outcome."""
-        earlier = decision.reports
+        (part, amount), earlier = report, decision.reports
         if (earlier or correct) and _is_repeat(key, earlier, report, correct, late):
             return "repeated"
         decision.reports = (*earlier, report)
-        reward = sum_of_parts(decision.reports) if earlier else report.amount
+        reward = sum_of_parts(decision.reports) if earlier else amount
         if not self._low <= reward <= self._high:
             raise RefusedError(
                 f"key {key!r}: its reward would come to {reward:.15g}, which is outside the run's range, "
@@ -59,27 +65,28 @@ class RewardEvents:
             self.rows.append(_row(WITHDRAWN, sum_of_parts(earlier), decision))
         else:
             kind, outcome = REWARD, "recorded"
-        if report.part is not None:
-            self.parts[len(self.rows)] = report.part
-        if report.amount != reward:
-            self.amounts[len(self.rows)] = report.amount
+        if part is not None:
+            self._notes.setdefault("part", {})[len(self.rows)] = part
+        if amount != reward:
+            self._notes.setdefault("amount", {})[len(self.rows)] = amount
         self.rows.append(_row(kind, reward, decision))
         return outcome
 
 
 def _is_repeat(key: str, earlier: Sequence[Reported], report: Reported, correct: bool, late: bool) -> bool:
     """Refuse a report that contradicts the earlier ones. A first report may be repeated even after its correction."""
-    current = dict(earlier).get(report.part)
-    if current == report.amount or (not correct and report in earlier):
+    part, amount = report
+    current = dict(earlier).get(part)
+    if current == amount or (not correct and report in earlier):
         return True
-    what = "reward" if report.part is None else f"part {report.part!r} of"
+    what = "reward" if part is None else f"part {part!r} of"
     if current is not None and not correct:
         raise RefusedError(
-            f"key {key!r} has {what} {current!r} already, so reward {report.amount!r} is refused; "
+            f"key {key!r} has {what} {current!r} already, so reward {amount!r} is refused; "
             "to replace it give `correct=True`, and to add to it name a new `part`"
         )
     if current is None and correct and not late:
-        missing = "reward without a part's name" if report.part is None else f"part {report.part!r}"
+        missing = "reward without a part's name" if part is None else f"part {part!r}"
         raise RefusedError(f"key {key!r} has no {missing} to correct")
     if len(earlier) >= limits.REPORTS:
         message = f"key {key!r} has {limits.REPORTS:,} parts and corrections, which is the limit"

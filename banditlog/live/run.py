@@ -30,7 +30,7 @@ class LiveRun:
                 f"run {run.run} is {spec.source}, not live; begin a live run with 'start'", code="not-live"
             )
         self.run, self.name = run.run, run.name
-        self._spec = spec
+        self._spec, self._waits = spec, spec.waits
         self._committer = Committer(store, run.run, spec)
 
     def decide(
@@ -46,8 +46,8 @@ class LiveRun:
 
         A `unit`, such as a visitor, gets the same decision on every visit for as long as that arm is on offer.
         """
-        keys = None if key is None else requests.checked_names([key], "key")
-        units = None if unit is None else requests.checked_names([unit], "unit")
+        keys = None if key is None else [requests.checked_name(key, "key")]
+        units = None if unit is None else [requests.checked_name(unit, "unit")]
         return self._decide(keys, units, [requests.context_text(context)], exclude, force)[0]
 
     def decide_many(
@@ -78,7 +78,7 @@ class LiveRun:
         self, keys: Texts | None, units: Texts | None, contexts: Texts, exclude: Iterable[str], force: str | None
     ) -> list[Decision]:
         asked = Constraints(requests.names(exclude), None if force is None else str(force))
-        compile_choice(self._spec.waits)
+        compile_choice(self._waits)
         return self._committer.commit(lambda end: end.decide(keys, units, contexts, asked))
 
     def reward(self, key: str, reward: float, *, part: str | None = None, correct: bool = False) -> str:
@@ -86,7 +86,11 @@ class LiveRun:
 
         Returns "recorded", "corrected", "repeated" (and ignored), or "late" (kept, but not learnt from).
         """
-        return self.reward_many([(key, reward)], parts=None if part is None else [part], correct=bool(correct))[0]
+        key = requests.checked_name(key, "key")
+        part = None if part is None else requests.checked_name(part, "part")
+        amount = requests.checked_amount(key, reward, part, self._spec.reward_range)
+        reports = requests.Reports([key], [(part, amount)], [bool(correct)])
+        return self._committer.commit(lambda end: end.reward(reports))[0]
 
     def reward_many(
         self,
@@ -115,6 +119,6 @@ class LiveRun:
         if loaded:
             self._spec.check_fits(loaded)
             precompile(loaded)
-        compile_choice(self._spec.waits)
+        compile_choice(self._waits)
         added, retired = requests.names(add), requests.names(retire)
         return self._committer.commit(lambda end: end.change(added, retired, loaded))

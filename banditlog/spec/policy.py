@@ -5,6 +5,7 @@ import keyword
 import math
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
+from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -145,7 +146,8 @@ def is_by_arm(value: object) -> bool:
     """Whether a param is written as a bare table by arm name, which is short for `{ arms = { ... } }`."""
     if not isinstance(value, Mapping) or isinstance(value.get("arms"), Mapping):
         return False
-    return bool(value) and not any(key in value for key in PARAM_KEYS)
+    is_misspelt = len(value) == 1 and get_close_matches(str(next(iter(value))), ["default"], cutoff=0.8)
+    return bool(value) and not is_misspelt and not any(key in value for key in PARAM_KEYS)
 
 
 def _param(given: CheckedValue) -> Param:

@@ -84,16 +84,17 @@ class RunDigest:
         return self._block
 
     def _hash(self, events: Events) -> None:
-        if not len(events):
+        count = len(events.numbers)
+        if not count:
             return
         if self._format is not formats.LATEST:
             self._refuse_newer_notes(events)
         try:
-            self._open_block(events.start).add(events)
+            (self._block or self._open_block(events.start)).add(events)
         except (TypeError, AttributeError):  # a note is not text, or not a whole number
             raise TamperedError(f"an event from {events.start} on has a malformed note", events.start) from None
         self._latest = None
-        if events.stop % BLOCK == 0:
+        if (events.start + count) % BLOCK == 0:
             self._before, self._block, self._salted = self.state(), None, False
 
     def _refuse_newer_notes(self, events: Events) -> None:

@@ -29,7 +29,7 @@ class Statement(NamedTuple):
 
 def append(store: Store, run: int, events: Events) -> None:
     """Inside a transaction, add the rows of these events."""
-    if len(events) == 1:  # a live call, for which looking for shared values would cost more than it saves
+    if len(events.numbers) == 1:  # a live call, for which looking for shared values would cost more than it saves
         store.many(ONE_EVENT, [_only_row(run, events)])
     else:
         for statement in statements([run], events):

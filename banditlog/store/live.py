@@ -32,11 +32,8 @@ class Logged(NamedTuple):
     unit: str | None
 
 
-class Reported(NamedTuple):
-    """One thing that the caller has said of a decision's reward. A part's name is None unless one was given."""
-
-    part: str | None
-    amount: float
+# One thing that the caller has said of a decision's reward: the name of a part, if one was given, and its amount.
+Reported = tuple[str | None, float]
 
 
 @attrs.define  # quicker to make than a frozen class or a named tuple
@@ -77,7 +74,7 @@ def rewardable(store: Store, run: int, keys: Sequence[str]) -> dict[str, Rewarda
         if key not in found:
             found[key] = Rewardable(*decision)
         if amount is not None:
-            found[key].reports += (Reported(part, amount),)
+            found[key].reports += ((part, amount),)
     return found
 
 

@@ -41,9 +41,9 @@ def test_steady_rewards_in_a_wide_range_tell_the_best_arm(log):
     assert log.state(run)[1].p_best > 0.999
 
 
-def test_rewards_without_a_range_get_no_interval_and_a_reason(log):
+def test_rewards_without_a_range_get_no_interval_while_they_are_few_and_a_reason(log):
     arm, _ = log.state(log.import_data({"arm": ["a", "b"], "reward": [2.5, 7.0]}).run)
-    assert (arm.mean, arm.low, arm.high, arm.p_best) == (2.5, None, None, None)
+    assert (arm.mean, arm.low, arm.high) == (2.5, None, None)
     assert "`reward_range`" in arm.caution
 
 

@@ -68,7 +68,7 @@ def test_the_live_commands_carry_a_run(run_cli):
     made = json.loads(
         run_cli("decide", "shop", "--key", "k", "--context", '{"x": 1}', "--exclude", "a", "--json").stdout
     )
-    assert made == {"key": "k", "arm": "b", "propensity": 1, "step": 0}
+    assert made == {"key": "k", "arm": "b", "propensity": 1, "step": 0, "action": 1}
     assert "recorded" in run_cli("reward", "shop", "k", "-2.5").stdout
     assert len(json.loads(run_cli("decide", "shop", "--count", 600, "--json").stdout)) == 600
     assert json.loads(run_cli("expire", "shop", "--json").stdout) == {"expired": 0}

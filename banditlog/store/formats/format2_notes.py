@@ -75,7 +75,7 @@ def commitments(events: Events, heads: list[bytes]) -> list[bytes]:
     This is the slow part of hashing. So it works column by column, and with BLAKE2s, which is quick to call.
     """
     notes = events.notes
-    decided = None if len(heads) == len(events) else decisions(events.numbers).tolist()
+    decided = None if len(heads) == len(events.numbers) else decisions(events.numbers).tolist()
     texts = [_encoded(values, decided, events.start) for values in (notes.key, notes.unit, notes.context)]
     found = list(map(blake2s.digest, map(blake2s, map(SEPARATOR.join, zip(heads, *texts, strict=False)))))
     return _with_kept(found, events) if notes.commitment else found

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from banditlog.compiling.decorators import bits_of, compiled, inlined
-from banditlog.events import Array, Events
+from banditlog.compiling.decorators import SameTypes, bits_of, compiled, inlined
+from banditlog.events import EVENT, Array, Events
 from banditlog.store.formats.interface import BLOCK
 
 FOLLOWS = 3
@@ -36,17 +36,27 @@ class Packer:
         self._words = np.empty(MOST_WORDS * BLOCK, np.uint16)
         self._heads = np.empty(BLOCK * HEAD_WORDS, np.int64)
         self._word_bytes, self._head_bytes = self._words.data, self._heads.view(f"V{8 * HEAD_WORDS}")
+        self._times = array("q", bytes(8 * BLOCK))  # unlike NumPy, `array` takes nothing but whole numbers
+        self._whole_times = np.frombuffer(self._times, np.int64)
 
     def pack(self, events: Events, salts: Array = NO_SALTS) -> tuple[memoryview, list[bytes]]:
         """The words, which hold until the next call; and with salts, the head of each decision's commitment."""
-        times: Any = events.notes.time or ()
-        untimed = NO_MARKS
-        if None in times:
+        numbers, times, untimed = events.numbers, events.notes.time, NO_MARKS
+        if times and None in times:
             untimed = np.array([time is None for time in times])
             times = [time or 0 for time in times]
-        whole_numbers = np.frombuffer(array("q", times), np.int64)  # unlike NumPy, `array` takes nothing else
-        used, self._last_propensity, decided = _pack_events(
-            events.numbers, events.start, whole_numbers, untimed, self._last_propensity, salts, self._words, self._heads
+        if times:
+            self._times[: len(times)] = array("q", times)  # type: ignore[arg-type]
+        loop = _pack_one if len(numbers) == 1 and numbers.dtype is EVENT else _pack_events
+        used, self._last_propensity, decided = loop(
+            numbers,
+            events.start,
+            self._whole_times if times else NO_TIMES,
+            untimed,
+            self._last_propensity,
+            salts,
+            self._words,
+            self._heads,
         )
         return self._word_bytes[:used], self._head_bytes[:decided].tolist() if decided else []
 
@@ -88,6 +98,9 @@ def _pack_events(
                 head[4] = times[row] if len(times) else 0
                 decided += 1
     return used, last, decided
+
+
+_pack_one = SameTypes(_pack_events)
 
 
 @inlined
