@@ -169,11 +169,10 @@ class Store:
     def _commit(self, work: Callable[[], Result]) -> Result:
         self._handle_moved_file()
         log = self._writable()
-        log.connection.execute("BEGIN IMMEDIATE")
         try:
-            self._writing = True
-            if log.last_commit() != self._own_commit:
+            if log.begin() != self._own_commit:
                 self.commits += 1
+            self._writing = True
             result = work()
             self._own_commit = self._opened().commit()
             self.commits += 1
@@ -186,7 +185,11 @@ class Store:
     def _writable(self) -> LogFile:
         """The connection, once the file has a journal and the latest format."""
         while not (log := self._opened()).writer:
-            log.become_writer()
+            try:
+                log.become_writer()
+            except BanditlogError:
+                self._drop()  # or closing would play a journal that was just refused
+                raise
             if not log.journaled:
                 self._drop()
             elif log.format < migrations.FORMAT:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from banditlog.errors import BanditlogError
-from banditlog.store import migrations, orphans, pins
+from banditlog.store import migrations, orphans, pins, stamps
 from banditlog.store.overwrites import INDEX_HEADER_BYTES, OverwriteWatch
 
 # The bytes that SQLite locks: of the log while it is open, and of the index while it is open and while one writes.
@@ -49,6 +49,7 @@ class LogFile:
         self._index: int | None = None
         self._journal: int | None = None  # a writer's
         self._watch: OverwriteWatch | None = None
+        self._stamper: stamps.Stamper | None = None
         self._folder = str(file.parent)
         self._settled_folder: tuple[int, int] | None = None
         self.writer = self.frozen = False
@@ -127,6 +128,7 @@ class LogFile:
         self.connection.execute("BEGIN IMMEDIATE")
         migrations.migrate(self.connection)
         self.connection.execute("COMMIT")
+        self.checkpoint()  # the file must have its stamp before a journal can be tied to it
 
     def _check_partners(self) -> None:
         """Refuse a log whose latest commits are in another journal, and a journal that is another log's."""
@@ -155,7 +157,7 @@ class LogFile:
                 "close the old log in that process first",
                 code="log-moved",
             )
-        if self.journal_size() and not self._in_wal_mode():
+        if self.journal_size() and (not self._in_wal_mode() or stamps.is_foreign(journal, self._log)):
             raise BanditlogError(
                 f"{self.name}-wal holds events of the log that had this name before, and would damage this one; "
                 f"delete it and {self.name}-shm, or move them to that log's new name",
@@ -190,6 +192,7 @@ class LogFile:
         assert self._index is not None
         self._journal = os.open(self._names.journal, os.O_RDONLY)
         self._watch = OverwriteWatch(self._log, self._index)
+        self._stamper = stamps.Stamper(self.connection)
         orphans.note_journal(self._log, self._names.journal)
         self.writer = True
 
@@ -249,16 +252,22 @@ class LogFile:
         lock = None if self._index is None else pins.held_by_others(self._index, INDEX_WRITING, 1)
         return lock.pid if lock and lock.pid > 0 else None
 
-    def last_commit(self) -> bytes:
-        """The header of the journal's index, which every commit of every connection changes."""
-        return b"" if self._index is None else os.pread(self._index, COMMIT_BYTES, 0)
+    def begin(self) -> bytes:
+        """Return the start of the journal's index, which every commit of every connection changes."""
+        assert self._index is not None and self._stamper
+        self.connection.execute("BEGIN IMMEDIATE")
+        header = os.pread(self._index, INDEX_HEADER_BYTES, 0)
+        self._stamper.after_begin(header)
+        return header[:COMMIT_BYTES]
 
     def commit(self) -> bytes:
-        """Return what `last_commit` then gives."""
-        assert self._index is not None and self._watch
+        """Return what `begin` gives next, unless anyone else commits first."""
+        assert self._index is not None and self._watch and self._stamper
+        self._stamper.before_commit()
         self.connection.execute("COMMIT")
         header = os.pread(self._index, INDEX_HEADER_BYTES, 0)
         self._watch.after_commit(header)
+        self._stamper.after_commit(header)
         return header[:COMMIT_BYTES]
 
     def has_other_writers(self) -> bool:

@@ -2,18 +2,25 @@
 
 import json
 import os
+import random
 import re
 import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 import banditlog
 from banditlog import BanditlogError
 from tests.samples import banditlog_in
+
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1.db"
+KILLS = int(os.environ.get("BANDITLOG_KILLS", 3))
+FOREIGN = "-wal holds events of the log that had this name before"
 
 
 @pytest.fixture
@@ -153,9 +160,8 @@ def test_a_copy_that_is_put_over_an_open_log_stays_whole(log, shop, tmp_path, pu
     log.close()
     shop.decide()
     put(tmp_path / "copy.db", log.path)
-    if (kind, put) != ("plain copy", shutil.copyfile):  # which only the open writer can tell from its own file
-        done = banditlog_in(tmp_path, "decide", "shop")
-        assert (done.returncode, "damage" in done.stderr) == (1, True)
+    done = banditlog_in(tmp_path, "decide", "shop")
+    assert (done.returncode, "damage" in done.stderr) == (1, True)
     with pytest.raises(BanditlogError, match=r"(replaced by another file|overwritten) while open"):
         shop.decide()
     log.close()
@@ -166,7 +172,7 @@ def test_a_backup_is_not_paired_with_the_journal_of_a_crash(log, shop, tmp_path)
     log.backup(tmp_path / "restored.db")
     shop.decide()
     shutil.copy(f"{log.path}-wal", tmp_path / "restored.db-wal")
-    with pytest.raises(BanditlogError, match="-wal holds events of the log that had this name before"):
+    with pytest.raises(BanditlogError, match=FOREIGN):
         steps_in(tmp_path / "restored.db")
     (tmp_path / "restored.db-wal").unlink()
     assert steps_in(tmp_path / "restored.db") == [0, 1, 2]
@@ -282,3 +288,213 @@ def test_touching_the_log_and_checkpoints_by_others_are_no_overwrite(log, shop):
             shop.decide()
             log.path.touch()
     assert shop.decide().step == 3 + 8 * 301
+
+
+def die_after_deciding(folder):
+    dying = "import banditlog, os; (log := banditlog.Log()).live('shop').decide(); os._exit(0)"
+    subprocess.run([sys.executable, "-c", dying], cwd=folder, check=True)
+
+
+def snapshot(path, target):
+    """The log and its journal as a kill would leave them now, under another name."""
+    for suffix in ("", "-wal"):
+        shutil.copyfile(f"{path}{suffix}", f"{target}{suffix}")
+    return target
+
+
+def put_format_1(path):
+    """In WAL mode, as a plain copy is."""
+    backup = FORMAT_1.read_bytes()
+    path.write_bytes(backup[:18] + b"\x02\x02" + backup[20:])
+
+
+def assert_refused_untouched(path):
+    before = {file: file.read_bytes() for file in path.parent.iterdir()}
+    with banditlog.Log(path) as log:
+        for call in (log.runs, lambda: log.start("new", policy="uniform", arms=2, wait=None)):
+            with pytest.raises(BanditlogError, match=FOREIGN):
+                call()
+    assert {file: file.read_bytes() for file in path.parent.iterdir()} == before
+
+
+@pytest.mark.parametrize("put", ["cp", "cp -p", "mv", "rm banditlog.db; cp"])
+def test_a_plain_copy_is_not_paired_with_the_journal_of_a_crash(log, shop, tmp_path, put):
+    log.close()
+    shutil.copy(log.path, tmp_path / "copy.db")
+    shop.decide_many(500)
+    log.close()
+    die_after_deciding(tmp_path)
+    subprocess.run(["sh", "-c", f"{put} copy.db banditlog.db"], cwd=tmp_path, check=True)
+    assert_refused_untouched(log.path)
+    for suffix in ("-wal", "-shm"):
+        (tmp_path / f"banditlog.db{suffix}").unlink()
+    assert steps_in(log.path) == [0, 1, 2]
+
+
+def test_a_journal_goes_only_with_the_copy_that_it_starts_from(log, shop, tmp_path):
+    copies, journals = [], []
+    with closing(sqlite3.connect(log.path, isolation_level=None)) as client:
+        for mode in ("PASSIVE", "FULL", "RESTART", "TRUNCATE"):
+            client.execute(f"PRAGMA wal_checkpoint({mode})")
+            copies.append(log.path.read_bytes())
+            shop.decide()
+            journals.append((tmp_path / "banditlog.db-wal").read_bytes())
+    for age, copy in enumerate(copies):
+        for number, journal in enumerate(journals):
+            path = tmp_path / f"{age}-{number}.db"
+            path.write_bytes(copy)
+            (tmp_path / f"{path.name}-wal").write_bytes(journal)
+            if age in (number, number + 1):  # before and after its checkpoint
+                assert steps_in(path) == list(range(4 + number))
+            else:
+                assert_refused_untouched(path)
+
+
+@pytest.mark.parametrize("kind", ["another log", "a twin that went its own way", "format 1"])
+def test_another_log_is_not_paired_with_the_journal_of_a_crash(log, shop, tmp_path, kind):
+    log.close()
+    if kind == "a twin that went its own way":
+        shutil.copy(log.path, tmp_path / "other.db")
+    if kind == "format 1":
+        put_format_1(tmp_path / "other.db")
+    else:
+        with banditlog.Log(tmp_path / "other.db") as other:
+            other.start("shop", policy="uniform", arms=2, wait=None).decide()
+    shop.decide()
+    log.close()
+    shop.decide()
+    shutil.copyfile(tmp_path / "other.db", snapshot(log.path, tmp_path / "crashed.db"))
+    assert_refused_untouched(tmp_path / "crashed.db")
+
+
+def test_the_first_journal_after_a_migration_is_told_from_another_logs(log, tmp_path):
+    put_format_1(log.path)
+    log.live("shop").decide()
+    with banditlog.Log(snapshot(log.path, tmp_path / "own.db")) as own:
+        assert own.runs() == log.runs()
+    put_format_1(snapshot(log.path, tmp_path / "crashed.db"))
+    assert_refused_untouched(tmp_path / "crashed.db")
+
+
+def test_a_journal_that_another_client_began_is_told_from_another_logs(log, shop, tmp_path):
+    log.close()
+    earlier = log.path.read_bytes()
+    shop.decide()
+    with closing(sqlite3.connect(log.path, isolation_level=None)) as client:
+        client.executescript("PRAGMA wal_checkpoint(TRUNCATE); CREATE TABLE notes (note)")
+        shop.decide()
+    assert steps_in(snapshot(log.path, tmp_path / "own.db")) == [0, 1, 2, 3, 4]
+    snapshot(log.path, tmp_path / "crashed.db").write_bytes(earlier)
+    assert_refused_untouched(tmp_path / "crashed.db")
+
+
+def test_a_reader_that_outlived_the_writer_does_not_play_its_journal_into_a_copy(log, shop, tmp_path):
+    log.close()
+    earlier = log.path.read_bytes()
+    shop.decide()
+    log.close()
+    die_after_deciding(tmp_path)
+    log.runs()
+    log.path.write_bytes(earlier)
+    with pytest.raises(BanditlogError, match=FOREIGN):
+        shop.decide()
+    log.close()
+    assert log.path.read_bytes() == earlier
+
+
+@pytest.mark.parametrize(
+    ("before", "meanwhile"),
+    [
+        ("", ""),
+        ("", "CREATE TABLE notes (note)"),
+        ("", "VACUUM"),
+        ("PRAGMA auto_vacuum = FULL; VACUUM", "DROP TABLE _sqlite_migrations"),
+    ],
+)
+@pytest.mark.parametrize("client_first", [False, True])
+def test_a_checkpoint_that_was_cut_short_is_recovered(log, shop, tmp_path, before, meanwhile, client_first):
+    with closing(sqlite3.connect(log.path, isolation_level=None)) as client:
+        client.executescript(f"{before}; PRAGMA wal_checkpoint(RESTART)")
+        shop.decide()
+        client.execute("PRAGMA wal_checkpoint(RESTART)")
+        client.executescript(meanwhile if client_first else "")
+        shop.decide_many(100)
+        client.executescript("" if client_first else meanwhile)
+        shop.decide()
+        old, journal = log.path.read_bytes(), (tmp_path / "banditlog.db-wal").read_bytes()
+        client.execute("PRAGMA wal_checkpoint(FULL)")
+        new = log.path.read_bytes()
+    stream = random.Random(0)
+    for number, share in enumerate([0, 0.2, 0.5, 0.5, 0.8, 1]):  # after a power cut, any sectors may be on the disk
+        torn = bytearray(old.ljust(len(new), b"\0"))
+        for start in range(0, len(new), 512):
+            if stream.random() < share:
+                torn[start : start + 512] = new[start : start + 512]
+        (tmp_path / f"{number}.db").write_bytes(torn)
+        (tmp_path / f"{number}.db-wal").write_bytes(journal)
+        assert steps_in(tmp_path / f"{number}.db") == list(range(105))
+
+
+def test_a_journal_that_was_cut_short_as_it_started_again_is_recovered(log, shop, tmp_path):
+    journals = []
+    with closing(sqlite3.connect(log.path, isolation_level=None)) as client:
+        for _ in range(3):
+            client.execute("PRAGMA wal_checkpoint(RESTART)")
+            shop.decide()
+            journals.append((tmp_path / "banditlog.db-wal").read_bytes())
+    old, new = journals[0], journals[-1]
+    for number, start in enumerate(range(32, 32 + 6 * (24 + 4096), 24 + 4096)):
+        torn = new[: start + 24] + old[start + 24 : start + 24 + 4096] + new[start + 24 + 4096 :]
+        (tmp_path / f"{number}.db").write_bytes(log.path.read_bytes())
+        (tmp_path / f"{number}.db-wal").write_bytes(torn)
+        assert steps_in(tmp_path / f"{number}.db") in (list(range(5)), list(range(6)))
+
+
+def test_only_a_journals_first_commit_writes_the_stamp(log, shop):
+    stamp = log.sql("SELECT * FROM journal_stamp")
+    shop.decide()
+    assert log.sql("SELECT * FROM journal_stamp") == stamp
+    log.close()
+    shop.expire()
+    assert log.sql("SELECT * FROM journal_stamp") == stamp
+    shop.decide()
+    assert log.sql("SELECT * FROM journal_stamp")[0]["previous"] == stamp[0]["latest"]
+
+
+BUSY_WRITER = """
+import banditlog, random, sqlite3, sys
+stream, log = random.Random(sys.argv[1]), banditlog.Log()
+shop, client = log.live("shop"), sqlite3.connect(log.path, isolation_level=None)
+checkpoints = [f"PRAGMA wal_checkpoint({mode})" for mode in ("PASSIVE", "FULL", "RESTART", "TRUNCATE")]
+while True:
+    print(shop.decide_many(stream.choice([1, 1, 30]))[-1].step, flush=True)
+    if stream.random() < 0.05:
+        client.close()
+        log.close()
+        client = sqlite3.connect(log.path, isolation_level=None)
+    client.executescript(stream.choice([*checkpoints * 3, *[""] * 8, "VACUUM", "INSERT INTO notes VALUES (1)"]))
+"""
+
+
+def test_a_log_is_never_refused_while_it_is_written_nor_after_a_kill(log, shop, tmp_path):
+    log.close()
+    with closing(sqlite3.connect(log.path)) as client:
+        client.execute("CREATE TABLE notes (note)")
+    stream = random.Random()
+    for number in range(KILLS):
+        arguments = [sys.executable, "-c", BUSY_WRITER, str(stream.random())]
+        with subprocess.Popen(arguments, cwd=tmp_path, stdout=subprocess.PIPE) as writer:
+            try:
+                first = writer.stdout.readline()
+                end = time.monotonic() + stream.uniform(0, 0.2)
+                while time.monotonic() < end:
+                    log.sql("SELECT 1")
+            finally:
+                log.close()
+                writer.kill()
+            acknowledged = int((first + writer.stdout.read()).split()[-1])
+        paths = [log.path]
+        if (tmp_path / "banditlog.db-wal").exists():
+            paths.append(snapshot(log.path, tmp_path / f"moved-{number}.db"))
+        for path in paths:
+            assert steps_in(path)[-1] >= acknowledged
