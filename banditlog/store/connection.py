@@ -1,7 +1,6 @@
 """Using a log: to read without changing it, or to write in turn with other threads and processes."""
 
 import atexit
-import ctypes
 import logging
 import sqlite3
 import threading
@@ -15,15 +14,13 @@ from banditlog.errors import BanditlogError, BusyError
 from banditlog.store import failures, forks, migrations, pins, schema
 from banditlog.store.lock import WriterLock
 from banditlog.store.logfile import LogFile
+from banditlog.store.opener import Opener
 from banditlog.store.waiting import POLL_SECONDS, Wait, timeout_from
 
 Result = TypeVar("Result")
 Row = tuple[Any, ...]
 
 CLOSING = 1.0  # seconds that closing waits for another writer, who can otherwise tidy up instead
-
-# Logs that this process may not open, because it was forked inside a transaction and SQLite believes it still is.
-_inherited: set[pins.Identity | None] = set()
 
 
 class Store:
@@ -34,16 +31,14 @@ class Store:
     """
 
     def __init__(self, path: Path, *, write: bool = False, timeout: float | None = None) -> None:
-        self._open: LogFile | None = None
-        self.path, self.write, self.timeout, self.openings = path, write, timeout_from(timeout), 0
+        self._file = path.resolve()
+        self._opener = Opener(self._file, path, _part_from_other_names)
+        self.path, self.write, self.timeout = path, write, timeout_from(timeout)
         self.commits, self._own_commit = 0, b""
         self.in_sqlite = threading.RLock()
         self._turn = threading.RLock()
-        self._file = path.resolve()
         self._lock = WriterLock(self._file)
-        self._writing = self._as_stored = False
-        self._cursor: sqlite3.Cursor | None = None
-        self._refusal: str | None = None  # of every call, since the log was taken from under this writer
+        self._writing = False
         forks.join(self)
 
     def __enter__(self) -> Self:
@@ -53,13 +48,18 @@ class Store:
         self.close()
 
     def __del__(self) -> None:
-        if self._open:
+        if hasattr(self, "_opener") and self._opener.log:  # it has none if its path could not be resolved
             self.close()
+
+    @property
+    def openings(self) -> int:
+        return self._opener.openings
 
     def another(self, *, as_stored: bool = False) -> "Store":
         """A second reader of the same log, for a long statement. It may see an older format `as_stored`."""
         other = Store(self._file, timeout=self.timeout)  # the working folder may have changed
-        other.path, other._as_stored = self.path, as_stored
+        other.path = other._opener.name = self.path
+        other._opener.as_stored = as_stored
         return other
 
     # Reading
@@ -79,12 +79,12 @@ class Store:
     def read(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
         """Call `work` with the connection, again if it met a lock or the log changed beneath it."""
         with self._turn:
-            if self._writing and self._open:
-                return work(self._open.connection)
+            if self._writing and self._opener.log:
+                return work(self._opener.log.connection)
             return self._retry_while_busy(lambda: self._read(work))
 
     def _read(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
-        while (log := self._opened()).provisional:
+        while (log := self._opener.opened()).provisional:
             try:
                 result = work(log.connection)
                 if not log.overtaken():
@@ -92,32 +92,32 @@ class Store:
             except (sqlite3.Error, BanditlogError):
                 if not log.overtaken():
                     raise
-            self._drop()
+            self._opener.drop()
         return work(log.connection)
 
     def keep(self, cursor: sqlite3.Cursor) -> sqlite3.Cursor:
         """Note a statement that stays open between reads, so that it is ended before its connection is closed."""
-        self._cursor = cursor
+        self._opener.cursor = cursor
         return cursor
 
     def connect(self) -> None:
         self.read(lambda _: None)
 
     def exists(self) -> bool:
-        return self._file.exists() and not (self._file.is_file() and self._file.stat().st_size == 0)
+        return self._opener.exists()
 
     def refresh(self) -> None:
         """Between a reader's tasks, turn to the file that has the log's name now."""
         with self._turn, self.in_sqlite:
-            if self._open and self._open.outdated():
-                self._drop()
+            if self._opener.log and self._opener.log.outdated():
+                self._opener.drop()
 
     def is_outdated(self) -> bool:
-        return self._open is not None and self._open.fate() is not None
+        return self._opener.log is not None and self._opener.log.fate() is not None
 
     def interrupt(self) -> None:
         """Stop the statement that another thread is running."""
-        if log := self._open:
+        if log := self._opener.log:
             with suppress(sqlite3.ProgrammingError):  # it was closed meanwhile
                 log.connection.interrupt()
 
@@ -145,14 +145,14 @@ class Store:
             if self._writing:
                 raise BanditlogError(f"{self.path} is in the middle of another write by this thread")
             # Opening comes first, so that a foreign file is refused before it gets a lock file.
-            log = self._open or self._retry_while_busy(self._opened, limit)
+            log = self._opener.log or self._retry_while_busy(self._opener.opened, limit)
             if log.format < migrations.FORMAT:
                 migrations.load()
             self._acquire(limit)
             try:
                 return self._retry_while_busy(lambda: self._commit(work), limit)
             finally:
-                if self._refusal:
+                if self._opener.refusal:
                     self._lock.remove()
                 self._lock.release()
 
@@ -162,70 +162,31 @@ class Store:
         try:
             self._lock.acquire(wait)
         except OSError as error:
-            self._retry_while_busy(self._handle_moved_file)  # its folder may have been moved
+            self._retry_while_busy(self._opener.handle_moved_file)  # its folder may have been moved
             verb = "write to" if self.exists() else "make"
             raise BanditlogError(f"{self.path}: cannot {verb} the log: {error.strerror}") from None
 
     def _commit(self, work: Callable[[], Result]) -> Result:
-        self._handle_moved_file()
-        log = self._writable()
+        self._opener.handle_moved_file()
+        log = self._opener.writable()
         try:
             if log.begin() != self._own_commit:
                 self.commits += 1
             self._writing = True
             result = work()
-            self._own_commit = self._opened().commit()
+            self._own_commit = self._opener.opened().commit()
             self.commits += 1
             return result
         finally:
             self._writing = False
-            if log is self._open and log.connection.in_transaction:  # in a forked child, it is the parent's
+            if log is self._opener.log and log.connection.in_transaction:  # in a forked child, it is the parent's
                 log.connection.rollback()
-
-    def _writable(self) -> LogFile:
-        """The connection, once the file has a journal and the latest format."""
-        while not (log := self._opened()).writer:
-            try:
-                log.become_writer()
-            except BanditlogError:
-                self._drop()  # or closing would play a journal that was just refused
-                raise
-            if not log.journaled:
-                self._drop()
-            elif log.format < migrations.FORMAT:
-                try:
-                    log.migrate()
-                finally:
-                    self._drop()  # which rolls back a migration that failed
-        return log
 
     def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         """Inside a transaction, run one statement for each row."""
-        connection = self._opened().connection
+        connection = self._opener.opened().connection
         assert connection.in_transaction
         connection.executemany(sql, rows)
-
-    def _handle_moved_file(self) -> None:
-        """If the log was taken from under this writer, put what it committed into the file, and write no more."""
-        log = self._open
-        if not log or not log.outdated():
-            return
-        if not log.writer:
-            self._drop()
-            return
-        fate = log.fate()
-        try:
-            if fate in (None, "renamed or moved"):  # without a fate, it is the journal or its index that was deleted
-                log.save_journal()
-            log.remove_journal(keep_events=fate is None)
-        except OSError as error:
-            message = f"{self.path} was parted from its journal, whose events cannot be saved: {error.strerror}"
-            raise BanditlogError(message, code="log-moved") from None
-        self._drop()
-        if fate:
-            where = "are in the file under its new name" if fate == "renamed or moved" else "went with it"
-            self._refusal = f"{self.path} was {fate} while open. Its events {where}; close the log and open it again"
-            raise BanditlogError(self._refusal, code="log-moved")
 
     def create(self) -> None:
         """Make the log, unless there is a file already."""
@@ -238,9 +199,8 @@ class Store:
             self._acquire(wait)
             try:
                 with self.in_sqlite:
-                    self._handle_moved_file()
-                    if self._refusal:
-                        raise BanditlogError(self._refusal, code="log-moved")
+                    self._opener.handle_moved_file()
+                    self._opener.check_not_refused()
                     if not self.exists():
                         schema.create(self._file)
             except (OSError, sqlite3.Error) as error:
@@ -252,7 +212,7 @@ class Store:
         self.in_turn(wait, make)
 
     def _holder(self) -> int | None:
-        log = self._open
+        log = self._opener.log
         return (log.writing_process() if log else None) or self._lock.holder()
 
     def _journal_time(self) -> int | None:
@@ -260,7 +220,7 @@ class Store:
             return Path(f"{self._file}-wal").stat().st_mtime_ns
         return None
 
-    # Opening and closing
+    # Retrying and closing
 
     def _retry_while_busy(self, attempt: Callable[[], Result], wait: Wait | None = None) -> Result:
         """Try until no other SQLite client is in the way. The pauses are ours, so that they never hold up a fork."""
@@ -277,51 +237,14 @@ class Store:
             wait.check()
             time.sleep(0.002)
 
-    def _opened(self) -> LogFile:
-        if self._open:
-            return self._open
-        if self._refusal:
-            raise BanditlogError(self._refusal, code="log-moved")
-        try:
-            if self._file.exists() and not self._file.is_file():
-                raise BanditlogError(f"{self.path} is not a file; a log is one file, such as banditlog.db")
-            if not self.exists():
-                raise BanditlogError(
-                    f"{self.path}: no log here; name another with `log`, or make one with run, import or start",
-                    code="no-log",
-                )
-            if pins.identity(self._file) in _inherited:
-                raise BanditlogError(
-                    f"{self.path} cannot be used here, because this process was forked in the middle of a write to "
-                    "it; fork before or after that call, or spawn"
-                )
-            self._part_from_other_names()
-            self._open = LogFile(self._file, self.path, as_stored=self._as_stored)
-        except OSError as error:
-            raise BanditlogError(f"{error.filename or self.path}: cannot open the log: {error.strerror}") from None
-        self.openings += 1
-        return self._open
-
-    def _part_from_other_names(self) -> None:
-        """SQLite gives all of a process's connections to a file one index: that of the first, under whatever name."""
-        identity, index = pins.identity(self._file), pins.identity(f"{self._file}-shm")
-        for other in _stores():
-            log = other._open
-            if log and log.identity == identity and log.index_identity not in (None, index) and not other._let_go():
-                raise BanditlogError(
-                    f"{self.path} is in use in this process under another name, or with a journal that was deleted; "
-                    "close it there first",
-                    code="log-moved",
-                )
-
     def _let_go(self) -> bool:
         """Close an idle reader's connection. It opens another when it needs one."""
         if not self._turn.acquire(blocking=False):
             return False
         try:
-            if not (self._cursor or (self._open and self._open.writer)):
-                self._drop()
-            return self._open is None
+            if not (self._opener.cursor or (self._opener.log and self._opener.log.writer)):
+                self._opener.drop()
+            return self._opener.log is None
         finally:
             self._turn.release()
 
@@ -330,12 +253,13 @@ class Store:
         with self._turn:
             if self._writing:  # called back from inside its own transaction
                 return
-            if self._open and (self._open.writer or self._lock.is_open):
-                self._close_writer(self._open)
+            if self._opener.log and (self._opener.log.writer or self._lock.is_open):
+                self._close_writer(self._opener.log)
             with self.in_sqlite:
-                self._drop(tidy=bool(self._open and not self._open.outdated() and not self._open.journal_size()))
+                log = self._opener.log
+                self._opener.drop(tidy=bool(log and not log.outdated() and not log.journal_size()))
             self._lock.close()
-            self._refusal = None
+            self._opener.refusal = None
 
     def _close_writer(self, log: LogFile) -> None:
         try:
@@ -346,41 +270,33 @@ class Store:
             pass
         try:
             with self.in_sqlite:
-                self._handle_moved_file()
-                if self._open and log.writer and not log.has_other_writers():
+                self._opener.handle_moved_file()
+                if self._opener.log and log.writer and not log.has_other_writers():
                     log.checkpoint()  # or an idle reader would keep the latest events in the journal
-                self._drop(tidy=True)
+                self._opener.drop(tidy=True)
         except (BanditlogError, sqlite3.Error) as error:
             logging.getLogger("banditlog").warning("On closing %s: %s.", self.path, error)
         finally:
             self._lock.remove()
 
-    def _drop(self, *, tidy: bool = False) -> None:
-        log, cursor, self._open, self._cursor = self._open, self._cursor, None, None
-        if cursor:
-            cursor.close()
-        if log:
-            log.close(tidy=tidy)
-
     def after_fork(self, *, paused: bool) -> None:
         """In the child, forget the parent's connection and locks."""
-        log, cursor, self._open, self._cursor = self._open, self._cursor, None, None
-        if log and (self._writing or not paused):  # closing it would roll back the parent's transaction
-            _never_free((log, cursor))
-            _inherited.add(log.identity)
-        elif log:
-            if cursor:
-                cursor.close()
-            log.connection.close()
-        if log:
-            log.leave_to_parent()
+        self._opener.leave_to_parent(in_use=self._writing or not paused)
         self._lock.close()
         self._writing, self._turn, self.in_sqlite = False, threading.RLock(), threading.RLock()
 
 
-def _never_free(kept: object) -> None:
-    """Not even as Python exits."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
+def _part_from_other_names(file: Path, name: Path) -> None:
+    """SQLite gives all of a process's connections to a file one index: that of the first, under whatever name."""
+    identity, index = pins.identity(file), pins.identity(f"{file}-shm")
+    for other in _stores():
+        log = other._opener.log
+        if log and log.identity == identity and log.index_identity not in (None, index) and not other._let_go():
+            raise BanditlogError(
+                f"{name} is in use in this process under another name, or with a journal that was deleted; "
+                "close it there first",
+                code="log-moved",
+            )
 
 
 def _stores() -> list[Store]:
