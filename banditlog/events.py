@@ -122,6 +122,11 @@ class Events:
         return found
 
 
+def numbers_of(rows: Sequence[tuple[Any, ...]]) -> Array:
+    """An array of EVENT. `np.array` would take several times as long to find out what the rows are."""
+    return np.fromiter(rows, EVENT, len(rows))
+
+
 def excluded_actions(text: str | None, arms: int) -> list[int]:
     """Read an event's list of the actions that were not on offer."""
     with suppress(ValueError, RecursionError):

@@ -240,7 +240,7 @@ class RunCursor:
         if not self._pending or self._pending.batch:
             return NO_TIMES
         try:
-            return np.array(events.notes.time[start:stop], np.int64)  # type: ignore[index]
+            return np.fromiter(events.notes.time[start:stop], np.int64, stop - start)  # type: ignore[index]
         except (TypeError, ValueError, OverflowError):
             raise TamperedError(f"an event from {self.seq} on has no time", self.seq) from None
 

@@ -5,11 +5,10 @@ from itertools import repeat
 from typing import Any
 
 import attrs
-import numpy as np
 
 from banditlog.engine.cursor import RunCursor
 from banditlog.errors import RefusedError
-from banditlog.events import EVENT, Array, Events, Kind, Notes
+from banditlog.events import Array, Events, Kind, Notes, numbers_of
 from banditlog.live import requests, rules
 from banditlog.live.clock import RunClock, system_time
 from banditlog.live.matching import Matcher, Request
@@ -110,13 +109,9 @@ class RunEnd:
         steps = range(first, first + count)
         keys = keys or requests.fresh_keys(first, count)
         numbers, excluded = rules.decision_events(cursor.lineup, steps, asked)
-        notes = Notes(
-            time=[now] * count,
-            key=keys,
-            unit=units,
-            context=contexts if any(contexts) else None,
-            excluded=[excluded] * count if excluded else None,
-        )
+        notes = Notes([now] * count, keys, contexts if any(contexts) else None)
+        if units or excluded:
+            notes = notes._replace(unit=units, excluded=[excluded] * count if excluded else None)
         self.appended, self._clock.last = True, now
         self._recorder.append(Events(seq, numbers, notes), RunCursor.decide)
         if len(self._open) > MOST_REMEMBERED:
@@ -137,7 +132,7 @@ class RunEnd:
             decision = decisions[key]
             outcomes.append(events.add(key, decision, report, correct, is_over(decision)))
         if events.rows:
-            self._append(np.array(events.rows, EVENT), **events.notes())
+            self._append(numbers_of(events.rows), **events.notes())
         return outcomes
 
     def _rewardable(self, keys: list[str]) -> dict[str, Rewardable]:

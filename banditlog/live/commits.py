@@ -23,13 +23,14 @@ class Committer:
 
     def __init__(self, store: Store, run: int, spec: RunSpec) -> None:
         self._store, self._run, self._spec = store, run, spec
+        self._waits = spec.waits
         self._end: RunEnd | None = None
         self._opening = 0  # of the store, through which the end was read
         self._commits: int | None = None  # of the store, when the end was last known to be the run's
 
     def commit(self, request: Callable[[RunEnd], Result]) -> Result:
         """Carry out a request as the only writer. Its events are durable on return, and gone if it raises."""
-        compile_fold(self._spec.waits)
+        compile_fold(self._waits)
         wait = self._store.wait()
         return self._store.in_turn(wait, lambda: self._commit(request, wait))
 

@@ -9,10 +9,8 @@ from decimal import Context, Decimal
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
 from banditlog.errors import RefusedError
-from banditlog.events import EVENT, NO_ACTION, Array, Kind
+from banditlog.events import NO_ACTION, Array, Kind, numbers_of
 from banditlog.live.rules import OVERRIDE
 from banditlog.spec import limits
 from banditlog.store.live import Reported, Rewardable
@@ -95,7 +93,7 @@ def _is_repeat(key: str, earlier: Sequence[Reported], report: Reported, correct:
 
 
 def default_events(overdue: Sequence[Rewardable], default_reward: float) -> Array:
-    return np.array([_row(DEFAULT, default_reward, decision) for decision in overdue], EVENT)
+    return numbers_of([_row(DEFAULT, default_reward, decision) for decision in overdue])
 
 
 def _row(kind: int, reward: float, decision: Rewardable) -> Row:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banditlog.errors import RefusedError, unknown
-from banditlog.events import EVENT, NO_ACTION, Array, Kind
+from banditlog.events import NO_ACTION, Array, Kind, numbers_of
 from banditlog.spec.lineup import Lineup
 from banditlog.store.live import Logged
 
@@ -31,7 +31,7 @@ def decision_events(lineup: Lineup, steps: range, asked: Constraints) -> tuple[A
             excluded = json.dumps(sorted({actions[arm] for arm in asked.exclude}), separators=(",", ":"))
         if asked.force is not None:
             kind, action = OVERRIDE, actions[asked.force]
-    numbers = np.array([(kind, action, steps.start, math.nan, math.nan)], EVENT)
+    numbers = numbers_of([(kind, action, steps.start, math.nan, math.nan)])
     if len(steps) > 1:
         numbers = numbers.repeat(len(steps))
         numbers["step"] = np.arange(steps.start, steps.stop)
@@ -73,4 +73,4 @@ def unit_keeps(arm: str, lineup: Lineup, asked: Constraints) -> bool:
 
 def stepless_event(kind: Kind) -> Array:
     """A change of the lineup, or of the clock."""
-    return np.array([(int(kind), NO_ACTION, 0, math.nan, math.nan)], EVENT)
+    return numbers_of([(int(kind), NO_ACTION, 0, math.nan, math.nan)])

@@ -19,6 +19,7 @@ from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
 Context = Mapping[str, Any]
+UNCONSTRAINED = Constraints(exclude=[], force=None)
 
 
 class LiveRun:
@@ -77,7 +78,9 @@ class LiveRun:
     def _decide(
         self, keys: Texts | None, units: Texts | None, contexts: Texts, exclude: Iterable[str], force: str | None
     ) -> list[Decision]:
-        asked = Constraints(requests.names(exclude), None if force is None else str(force))
+        asked = UNCONSTRAINED
+        if force is not None or not isinstance(exclude, tuple) or exclude:
+            asked = Constraints(requests.names(exclude), None if force is None else str(force))
         compile_choice(self._waits)
         return self._committer.commit(lambda end: end.decide(keys, units, contexts, asked))
 

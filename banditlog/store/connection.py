@@ -130,7 +130,7 @@ class Store:
     def in_turn(self, wait: Wait, work: Callable[[], Result]) -> Result:
         """Call `work` while no other thread uses this store."""
         turn = self._turn
-        while not turn.acquire(timeout=POLL_SECONDS):
+        while not (turn.acquire(False) or turn.acquire(timeout=POLL_SECONDS)):  # the first spares reading the clock
             wait.check()
         try:
             return work()

@@ -17,6 +17,7 @@ ROWS = 128  # in one INSERT; longer statements gain nothing
 ONE_EVENT = f"INSERT OR FAIL INTO events (run, {', '.join(EVENT_COLUMNS)}) VALUES (?{', ?' * len(EVENT_COLUMNS)})"
 ONE_DETAIL = f"INSERT OR FAIL INTO details (run, seq, {', '.join(DETAILS)}) VALUES (?, ?{', ?' * len(DETAILS)})"
 
+NULL = np.nan  # SQLite stores it as NULL, and sqlite3 binds it several times as fast as None
 IS_STEPLESS = np.array([kind in STEPLESS for kind in Kind])
 
 _common_notes, _details = attrgetter(*COMMON_NOTES), attrgetter(*DETAILS)
@@ -45,10 +46,12 @@ def append(store: Store, run: int, events: Events) -> None:
 
 
 def _only_row(run: int, events: Events) -> list[Any]:
-    """NaN binds as NULL."""
     kind, action, step, reward, propensity = events.numbers.item()
-    row = [run, events.start, kind, None if action == NO_ACTION else action, None if kind in STEPLESS else step]
-    return [*row, reward, propensity, *[values[0] if values else None for values in _common_notes(events.notes)]]
+    row = [run, events.start, kind, NULL if action == NO_ACTION else action, NULL if kind in STEPLESS else step]
+    row += reward, propensity
+    for values in _common_notes(events.notes):
+        row.append(NULL if not values or values[0] is None else values[0])
+    return row
 
 
 def statements(runs: Sequence[int], events: Events, conflict: str = "FAIL") -> Iterator[Statement]:

@@ -138,6 +138,9 @@ CREATE TABLE drafts (
     events INTEGER NOT NULL
 ) STRICT;
 
+CREATE TABLE _journal_stamp (mark BLOB NOT NULL, previous BLOB NOT NULL, latest BLOB NOT NULL) STRICT;
+INSERT INTO _journal_stamp VALUES (zeroblob(16), zeroblob(16), randomblob(16));
+
 ALTER TABLE seals ADD COLUMN tree BLOB;
 
 CREATE UNIQUE INDEX rewards_by_step ON events (run, step, kind, iif(kind > 4, seq, 0)) WHERE kind > 2;

@@ -1,6 +1,6 @@
 """Telling whether a journal continues the file beside it. SQLite does not ask, and plays it into any file.
 
-Table journal_stamp has one row. A writer's first commit to each journal gives it a new random value, and keeps the
+Table _journal_stamp has one row. A writer's first commit to each journal gives it a new random value, and keeps the
 previous one. So the journal's own file has that previous value or, after a checkpoint, one that is in the journal.
 An earlier copy of the file has neither, and nor has another log.
 
@@ -44,8 +44,8 @@ class Stamper:
     def before_commit(self) -> None:
         """A transaction that wrote nothing stays that way."""
         self._due = self._due and self._connection.total_changes != self._changes
-        if self._due and self._connection.execute("PRAGMA table_info(journal_stamp)").fetchall():
-            renew = "UPDATE journal_stamp SET mark = ?, previous = latest, latest = ?"
+        if self._due and self._connection.execute("PRAGMA table_info(_journal_stamp)").fetchall():
+            renew = "UPDATE _journal_stamp SET mark = ?, previous = latest, latest = ?"
             self._connection.execute(renew, (MARK, os.urandom(VALUE_BYTES)))
 
     def after_commit(self, index_header: bytes) -> None:

@@ -55,8 +55,8 @@ def filled():
 
 
 @cache
-def live_run(policy):
-    return banditlog.Log(f"{policy}.db").start("shop", policy=policy, arms=3, wait=1e6)
+def live_run(policy, name="shop"):
+    return banditlog.Log(f"{policy}.db").start(name, policy=policy, arms=3, wait=1e6)
 
 
 def batches(run, count):
@@ -64,8 +64,11 @@ def batches(run, count):
         run.reward_many([(made.key, made.step % 9 == 0) for made in run.decide_many(1000)])
 
 
-def one_by_one(policy):
-    run = live_run(policy)
+def one_by_one(policy, pending=0):
+    run = live_run(policy, f"pending-{pending}" if pending else "shop")
+    if pending and not run.decide().step:
+        for _ in range(pending // 1000):
+            run.reward(run.decide_many(1000)[0].key, 1)
     return timed(lambda: [run.reward(run.decide().key, step % 9 == 0) for step in range(1000)]) / 1000
 
 
@@ -96,6 +99,7 @@ JOBS = {
     "Import rows with time and context": lambda: in_new_log(lambda log: log.import_data("../noted.csv")),
     "Live decision and reward, epsilon-greedy": partial(one_by_one, "epsilon-greedy"),
     "Live decision and reward, Thompson": partial(one_by_one, "thompson"),
+    "Live decision and reward, Thompson, 300,000 pending": partial(one_by_one, "thompson", pending=300_000),
     "Live, batches of 1,000": lambda: timed(partial(batches, live_run("softmax"), 20)),
     "Replay a simulation": reading(lambda log: log.replay(1)),
     "Replay a live run": reading(lambda log: log.replay("shop")),

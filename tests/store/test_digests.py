@@ -56,8 +56,8 @@ def test_the_tree_is_that_of_the_rfc(script, count):
     data = [bytes([each]) for each in range(count)]
     tree, edge = merkle.Tree(), b""
     for index, each in enumerate(data):
-        tree.add(merkle.leaf(each))
-        edge = b"".join([*merkle.peaks(merkle.split(edge), index), merkle.leaf(each)])
+        tree.add(sha256(b"\0" + each))
+        edge = b"".join([*merkle.peaks(merkle.split(edge), index), sha256(b"\0" + each)])
     assert merkle.root(tree.peaks) == merkle.root(merkle.split(edge)) == script["tree_root"](data)
 
 

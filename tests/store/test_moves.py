@@ -451,14 +451,14 @@ def test_a_journal_that_was_cut_short_as_it_started_again_is_recovered(log, shop
 
 
 def test_only_a_journals_first_commit_writes_the_stamp(log, shop):
-    stamp = log.sql("SELECT * FROM journal_stamp")
+    stamp = log.sql("SELECT * FROM _journal_stamp")
     shop.decide()
-    assert log.sql("SELECT * FROM journal_stamp") == stamp
+    assert log.sql("SELECT * FROM _journal_stamp") == stamp
     log.close()
     shop.expire()
-    assert log.sql("SELECT * FROM journal_stamp") == stamp
+    assert log.sql("SELECT * FROM _journal_stamp") == stamp
     shop.decide()
-    assert log.sql("SELECT * FROM journal_stamp")[0]["previous"] == stamp[0]["latest"]
+    assert log.sql("SELECT * FROM _journal_stamp")[0]["previous"] == stamp[0]["latest"]
 
 
 BUSY_WRITER = """

@@ -40,7 +40,7 @@ class NoteHashes:
         self.own_salt = salts[-SALT_BYTES:] + seq.to_bytes(8, "little")
         self._plain = sha256()
         self._groups = merkle.Tree()
-        self._ungrouped: list[bytes] = []
+        self._last_group, self._in_last_group = sha256(merkle.LEAF), 0
         self.plain_digest, self.commitments_root = self._plain.digest(), merkle.root([])
 
     def add(self, events: Events, heads: list[bytes]) -> None:
@@ -49,13 +49,20 @@ class NoteHashes:
             self._add_plain(events)
         notes = events.notes
         if heads or notes.key or notes.unit or notes.context:
-            waiting = self._ungrouped + commitments(events, heads)
-            whole = len(waiting) - len(waiting) % GROUP
-            for start in range(0, whole, GROUP):
-                self._groups.add(merkle.leaf(b"".join(waiting[start : start + GROUP])))
-            self._ungrouped = waiting[whole:]
-            last_group = [merkle.leaf(b"".join(self._ungrouped))] if self._ungrouped else []
-            self.commitments_root = merkle.root(self._groups.peaks + last_group)
+            self._add_commitments(commitments(events, heads))
+
+    def _add_commitments(self, new: list[bytes]) -> None:
+        taken = 0
+        while taken < len(new):
+            part = new[taken : taken + GROUP - self._in_last_group]
+            self._last_group.update(b"".join(part))
+            self._in_last_group += len(part)
+            taken += len(part)
+            if self._in_last_group == GROUP:
+                self._groups.add(self._last_group.digest())
+                self._last_group, self._in_last_group = sha256(merkle.LEAF), 0
+        last_leaf = [self._last_group.digest()] if self._in_last_group else []
+        self.commitments_root = merkle.root(self._groups.peaks + last_leaf)
 
     def _add_plain(self, events: Events) -> None:
         plain = [

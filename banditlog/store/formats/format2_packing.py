@@ -41,12 +41,13 @@ class Packer:
 
     def pack(self, events: Events, salts: Array = NO_SALTS) -> tuple[memoryview, list[bytes]]:
         """The words, which hold until the next call; and with salts, the head of each decision's commitment."""
-        numbers, times, untimed = events.numbers, events.notes.time, NO_MARKS
+        numbers, untimed = events.numbers, NO_MARKS
+        times: Any = events.notes.time
         if times and None in times:
             untimed = np.array([time is None for time in times])
             times = [time or 0 for time in times]
         if times:
-            self._times[: len(times)] = array("q", times)  # type: ignore[arg-type]
+            self._times[: len(times)] = array("q", times)
         loop = _pack_one if len(numbers) == 1 and numbers.dtype is EVENT else _pack_events
         used, self._last_propensity, decided = loop(
             numbers,

@@ -11,10 +11,6 @@ HASH_BYTES = 32
 LEAF, NODE = b"\x00", b"\x01"
 
 
-def leaf(data: bytes) -> bytes:
-    return sha256(LEAF + data).digest()
-
-
 def root(hashes: Sequence[bytes]) -> bytes:
     """Of a tree with these peaks, or with this edge."""
     if not hashes:
