@@ -160,6 +160,14 @@ def beta_thompson(seen, gamma=1):
     return chance_of_best(stats.beta, 1 + total, 1 + n - total)
 
 
+def top_two_thompson(seen, keep):
+    best = np.maximum(beta_thompson(seen), 1e-12)
+    rest = [np.delete(best, action).sum() for action in range(len(best))]
+    redrawn = [np.delete(best / rest, action).sum() for action in range(len(best))]
+    shares = best * (keep + (1 - keep) * np.array(redrawn))
+    return shares / shares.sum()
+
+
 def gaussian_thompson(seen, prior_mean, prior_sd, sigma):
     total, n = np.array([(arm.total, arm.n) for arm in seen.arms]).T
     variance = 1 / (1 / prior_sd**2 + n / sigma**2)
@@ -217,6 +225,7 @@ POLICIES = {
     "sliding-window-ucb": index(lambda a, s, window, xi: a.mean + sqrt(xi * log(min(s.t, window)) / a.n)),
     "softmax": exponential(lambda a, s, tau: (a.mean - s.best) / tau),
     "thompson": beta_thompson,
+    "top-two-thompson": top_two_thompson,
     "ucb": index(lambda a, s, c: a.mean + c * sqrt(log(len(s.actions) + 1) / a.n)),
     "ucb-v": index(_ucb_v),
     "ucb1": index(lambda a, s: a.mean + sqrt(2 * log(s.t) / a.n)),
@@ -224,7 +233,7 @@ POLICIES = {
     "uniform": lambda s: np.full(s.k, 1 / s.k),
 }
 NO_WARMUP = {"uniform", "exp3", "optimistic", "thompson", "gaussian-thompson", "discounted-thompson"}
-NO_WARMUP |= {"scale-free-thompson"}
+NO_WARMUP |= {"scale-free-thompson", "top-two-thompson"}
 ANY_REWARDS = {
     *("decaying-epsilon-greedy", "epsilon-greedy", "explore-then-commit", "gaussian-thompson", "greedy"),
     *("maillard", "optimistic", "scale-free-thompson", "softmax", "ucb", "uniform"),

@@ -144,7 +144,7 @@ def _by_policy(run: Run, cursor: RunCursor, excluded: list[int]) -> Explanation:
         policy=policy.name,
         select=policy.select,
         formula=policy.formula,
-        terms=policy.terms,
+        terms={"posterior": policy.posterior or "", **policy.terms} if policy.weighs_posterior else policy.terms,
         variables=variables,
         explore=choice.explore,
         draw=choice.uniform,

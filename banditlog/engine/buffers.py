@@ -9,13 +9,14 @@ import numpy as np
 from banditlog.events import Array
 from banditlog.spec.policy import Policy
 
-# The rows of `variables`: whether each arm is scored, and then ARM_VARIABLES. The params that differ by arm follow.
-SCORED, N, TOTAL, MEAN, VARIANCE, WEIGHTED, PULLS = range(7)
+# The rows of `variables`: whether each arm is scored, ARM_VARIABLES, and its chance of the best posterior draw. The
+# params that differ by arm follow.
+SCORED, N, TOTAL, MEAN, VARIANCE, WEIGHTED, PULLS, P_BEST = range(8)
 # The first cells of `scalars`, which are RUN_VARIABLES. The other params follow.
 T, STEP, K, HORIZON = range(4)
-# The last rows of `values`; the terms come before them. A posterior's two parameters take SCORE and SECOND,
-# and the draw from it takes DRAW, which is the one row that no formula fills.
-SECOND, SCORE, EXPLORE, DRAW = -4, -3, -2, -1
+# The last rows of `values`; the terms come before them. FIRST and SECOND are a posterior's parameters, and are there
+# only if the policy has one. A policy that samples has no formula for SCORE, and its draws go there.
+FIRST, SECOND, EXPLORE, SCORE = -4, -3, -2, -1
 
 NO_WARMUP = -1
 STATUS = np.dtype(
@@ -27,6 +28,7 @@ STATUS = np.dtype(
         ("scored_share", "f8"),  # the share of the arms on offer that are scored
         ("uniform", "f8"),  # the draw that picked an arm from the probabilities
         ("failed_arm", "i8"),  # the arm whose score or draw was NaN
+        ("bad_posterior", "?"),  # whether it was that arm's posterior that `find_p_best` found not valid
         ("presumed", "f8"),  # how many pending decisions count as default rewards
         ("explaining", "?"),  # if set, the next choice takes no shortcut and is not folded
     ],
@@ -55,9 +57,9 @@ def buffers_for(
     params, arm_params, rows = [], [], 0
     if policy:
         params, arm_params = list(policy.run_params.values()), list(policy.arm_params.values())
-        rows = len(policy.terms) + (4 if policy.select == "sample" else 3)
-    variables = np.zeros((PULLS + 1 + len(arm_params), width))
-    for row, param in enumerate(arm_params, PULLS + 1):
+        rows = len(policy.terms) + (4 if policy.posterior else 2)
+    variables = np.zeros((P_BEST + 1 + len(arm_params), width))
+    for row, param in enumerate(arm_params, P_BEST + 1):
         variables[row, :arms] = param.of_each(names)
     return ChoiceBuffers(
         offered=np.ones(arms, bool),

@@ -21,8 +21,8 @@ def choice_time(policy: Policy | None, with_propensities: bool) -> int:
         return UPDATE_TIME
     operations = sum(map(formula.size, policy.trees().values()))
     time = UPDATE_TIME + operations * (KL_OPERATION_TIME if policy.calls("kl_upper") else OPERATION_TIME)
-    if policy.select == "sample":
-        time += QUADRATURE_TIME if with_propensities else DRAW_TIME
+    if policy.posterior:
+        time += QUADRATURE_TIME if with_propensities or policy.weighs_posterior else DRAW_TIME
     return time
 
 

@@ -4,9 +4,10 @@ import math
 
 from banditlog.compiling.decorators import call, inlined
 from banditlog.engine.arithmetic import exp, minimum
-from banditlog.engine.buffers import DRAW, EXPLORE, NO_WARMUP, SCORE, SCORED, SECOND, STEP, ChoiceBuffers, K, T
+from banditlog.engine.buffers import EXPLORE, FIRST, NO_WARMUP, P_BEST, SCORE, SCORED, SECOND, STEP, ChoiceBuffers, K, T
 from banditlog.engine.fold import update_variables
-from banditlog.engine.policy import BETA, NORMAL, SOFTMAX, WEIGHTS, CompiledPolicy
+from banditlog.engine.policy import BETA, NORMAL, SAMPLE, SOFTMAX, WEIGHTS, CompiledPolicy
+from banditlog.engine.quadrature import Quadrature, best_probabilities
 from banditlog.engine.state import StateArrays
 from banditlog.engine.streams import Stream, beta, draw, normal, uniform
 from banditlog.events import Array
@@ -19,8 +20,8 @@ LEAST_BETA = 0.499  # the quadrature is accurate for Beta parameters down to 0.5
 def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, stream: Stream) -> int:
     """Fill in the probabilities of the next decision, and return the arm drawn or FAILED. The state is only read.
 
-    `stream` is this decision's own.
-    Under a posterior, these are the probabilities once its draws are known. `quadrature` finds those before the draws.
+    `stream` is this decision's own. For a policy that samples, these are the probabilities once its draws are known.
+    For any other that has a posterior, call `find_p_best` first.
     """
     status = buffers.status[0]
     if status.warmup_arm != NO_WARMUP or status.awaiting:
@@ -32,9 +33,9 @@ def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, s
     explore = buffers.values[EXPLORE, 0]
     if status.offered == 0 or not 0 <= explore <= 1:
         return FAILED
-    if policy.select >= BETA:
+    if policy.select == SAMPLE:
         _draw_posteriors(policy, buffers, stream)
-    scores = buffers.values[DRAW if policy.select >= BETA else SCORE]
+    scores = buffers.values[SCORE]
 
     best, leader, alone = _find_leader(buffers, scores)
     if math.isnan(best):
@@ -95,13 +96,38 @@ def _evaluate_formulas(policy: CompiledPolicy, buffers: ChoiceBuffers, state: St
 def _draw_posteriors(policy: CompiledPolicy, buffers: ChoiceBuffers, stream: Stream) -> None:
     """Draw from each arm's posterior. An arm that is not scored, or whose parameters are not valid, gets NaN."""
     for action in range(len(buffers.offered)):
-        first, second = buffers.values[SCORE, action], buffers.values[SECOND, action]
-        in_range = second > 0 if policy.select == NORMAL else (first > LEAST_BETA and second > LEAST_BETA)
+        first, second = buffers.values[FIRST, action], buffers.values[SECOND, action]
         sample = math.nan
-        if in_range and abs(first) + second < math.inf and buffers.variables[SCORED, action] != 0:
+        if _is_valid_posterior(policy, first, second) and buffers.variables[SCORED, action] != 0:
             own = draw(stream, 1 + action)
-            sample = beta(own, first, second) if policy.select == BETA else first + second * normal(own)
-        buffers.values[DRAW, action] = sample
+            sample = beta(own, first, second) if policy.family == BETA else first + second * normal(own)
+        buffers.values[SCORE, action] = sample
+
+
+@inlined
+def _is_valid_posterior(policy: CompiledPolicy, first: float, second: float) -> bool:
+    in_range = second > 0 if policy.family == NORMAL else (first > LEAST_BETA and second > LEAST_BETA)
+    return in_range and abs(first) + second < math.inf
+
+
+@inlined
+def find_p_best(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, quadrature: Quadrature) -> bool:
+    """Fill in each scored arm's chance of the best posterior draw. Returns False if a posterior is not valid."""
+    status, scored = buffers.status[0], buffers.variables[SCORED]
+    if status.warmup_arm != NO_WARMUP or status.awaiting:
+        _check_arms(policy, buffers, state)
+    if status.warmup_arm != NO_WARMUP or status.awaiting == status.offered:
+        return True
+    _evaluate_formulas(policy, buffers, state)
+    first, second = buffers.values[FIRST], buffers.values[SECOND]
+    for action in range(len(buffers.offered)):
+        if scored[action] and not _is_valid_posterior(policy, first[action], second[action]):
+            status.failed_arm, status.bad_posterior = action, True
+            return False
+    best_probabilities(quadrature, policy.family == BETA, scored, first, second)
+    for action in range(len(buffers.offered)):
+        buffers.variables[P_BEST, action] = quadrature.posteriors[action].best
+    return True
 
 
 @inlined

@@ -308,4 +308,4 @@ class RunCursor:
 
     def _new_quadrature(self) -> Quadrature:
         policy = self.lineup.policy
-        return quadrature_for(len(self.lineup.arms) if policy and policy.select == "sample" else 0)
+        return quadrature_for(len(self.lineup.arms) if policy and policy.posterior else 0)

@@ -5,12 +5,12 @@ import math
 import attrs
 import numpy as np
 
-from banditlog.engine.buffers import DRAW, EXPLORE, MEAN, NO_WARMUP, SCORE, SCORED, SECOND, STEP, ChoiceBuffers, N
+from banditlog.engine.buffers import EXPLORE, FIRST, MEAN, NO_WARMUP, SCORE, SCORED, SECOND, STEP, ChoiceBuffers, N
 from banditlog.engine.policy import BETA, CompiledPolicy
 from banditlog.engine.state import StateArrays
 from banditlog.errors import FormulaError
 from banditlog.events import Array
-from banditlog.spec.formula import ARM_VARIABLES
+from banditlog.spec.formula import ARM_VARIABLES, P_BEST
 from banditlog.spec.policy import Policy
 
 
@@ -27,7 +27,7 @@ class ChoiceDetails:
     warmup: bool
     offered: Array
     scored: Array  # on offer, and not awaiting a first reward
-    scores: Array  # NaN under a posterior
+    scores: Array  # NaN if the policy samples
     terms: dict[str, Array]
     arm_variables: dict[str, Array]  # after any scaling or forgetting; right only for those that the policy reads
     run_variables: dict[str, float]
@@ -48,11 +48,13 @@ def details_of(
         buffers.values[:] = np.nan
     scored = buffers.variables[SCORED] != 0
     scores, posterior, draws = buffers.values[SCORE], None, None
+    if policy.posterior:
+        posterior = (buffers.values[FIRST], buffers.values[SECOND])
     if policy.select == "sample":
-        scores = np.full(len(scored), np.nan)
-        posterior = (buffers.values[SCORE], buffers.values[SECOND])
-        draws = np.where(scored, buffers.values[DRAW], np.nan)
-    arm_variables = dict(zip([*ARM_VARIABLES, *policy.arm_params], buffers.variables[SCORED + 1 :], strict=True))
+        scores, draws = np.full(len(scored), np.nan), np.where(scored, scores, np.nan)
+    arm_variables = dict(zip([*ARM_VARIABLES, P_BEST, *policy.arm_params], buffers.variables[N:], strict=True))
+    if P_BEST not in policy.arm_params and (not policy.weighs_posterior or P_BEST in {*policy.terms, *policy.params}):
+        del arm_variables[P_BEST]
     rewards = clock["t"] + status["presumed"]
     run_variables = {"t": rewards, "step": clock["step"], "k": status["offered"], "horizon": horizon or 0}
     return ChoiceDetails(
@@ -77,25 +79,27 @@ def failure(policy: Policy, compiled: CompiledPolicy, buffers: ChoiceBuffers, ar
     if not buffers.offered.any():
         return FormulaError("no arm is available: all are retired or excluded", code="no-arm-available")
     place = f"policy {policy.name!r}, step {buffers.scalars[STEP]:.0f}"
-    explore = buffers.values[EXPLORE, 0]
-    if not 0 <= explore <= 1:
-        return FormulaError(f"{place}: explore = {policy.explore!r} gives {explore:g}, not a share from 0 to 1")
-    if policy.select == "weights" and not buffers.values[SCORE][buffers.variables[SCORED] != 0].any():
-        message = f"{place}: every arm that is on offer has a weight of 0"
-        return FormulaError(message, code="no-arm-available")
-    arm = int(buffers.status[0]["failed_arm"])
+    explore, status = buffers.values[EXPLORE, 0], buffers.status[0]
+    if not status["bad_posterior"]:
+        if not 0 <= explore <= 1:
+            return FormulaError(f"{place}: explore = {policy.explore!r} gives {explore:g}, not a share from 0 to 1")
+        if policy.select == "weights" and not buffers.values[SCORE][buffers.variables[SCORED] != 0].any():
+            return FormulaError(f"{place}: every arm that is on offer has a weight of 0", code="no-arm-available")
+    arm = int(status["failed_arm"])
     seen = f"for arm {arms[arm]!r} (n = {buffers.variables[N, arm]:g}, mean = {buffers.variables[MEAN, arm]:g})"
-    for name, values in _terms(policy, buffers).items():
-        if math.isnan(values[arm]):
-            return FormulaError(f"{place}: term {name} = {policy.terms[name]!r} is NaN {seen}")
+    if not (status["bad_posterior"] and policy.weighs_posterior):  # then terms may be NaN for want of p_best
+        for name, values in _terms(policy, buffers).items():
+            if math.isnan(values[arm]):
+                return FormulaError(f"{place}: term {name} = {policy.terms[name]!r} is NaN {seen}")
+    if status["bad_posterior"] or policy.select == "sample":
+        is_beta = compiled.family == BETA
+        needs = "finite parameters of at least 0.5" if is_beta else "a finite mean and a finite sd above 0"
+        got = f"({buffers.values[FIRST, arm]:g}, {buffers.values[SECOND, arm]:g})"
+        return FormulaError(f"{place}: posterior = {policy.posterior!r} gives {got} {seen}; it needs {needs}")
     if policy.select == "weights":
         got = f"{buffers.values[SCORE, arm]:g} {seen}"
         return FormulaError(f"{place}: score = {policy.score!r} gives {got}; a weight is finite and at least 0")
-    if policy.select != "sample":
-        return FormulaError(f"{place}: score = {policy.score!r} is NaN {seen}")
-    needs = "finite parameters of at least 0.5" if compiled.select == BETA else "a finite mean and a finite sd above 0"
-    got = f"({buffers.values[SCORE, arm]:g}, {buffers.values[SECOND, arm]:g})"
-    return FormulaError(f"{place}: posterior = {policy.posterior!r} gives {got} {seen}; it needs {needs}")
+    return FormulaError(f"{place}: score = {policy.score!r} is NaN {seen}")
 
 
 def _terms(policy: Policy, buffers: ChoiceBuffers) -> dict[str, Array]:

@@ -15,13 +15,13 @@ import numpy as np
 from banditlog.compiling.decorators import Record, compiled, inlined
 from banditlog.engine.ageing import move_clock, presume
 from banditlog.engine.arrivals import next_arrival, send
-from banditlog.engine.buffers import NO_WARMUP, SCORE, SCORED, SECOND, ChoiceBuffers
-from banditlog.engine.choice import FAILED, choose, fill_probabilities, prepare
+from banditlog.engine.buffers import NO_WARMUP, P_BEST, SCORE, ChoiceBuffers
+from banditlog.engine.choice import FAILED, choose, fill_probabilities, find_p_best, prepare
 from banditlog.engine.environment import CompiledEnvironment, draw_reward, means_move, update_means
 from banditlog.engine.fold import CHANGE, CLOCK, DECISION, OVERRIDE, PULL, fold
 from banditlog.engine.pending import Pending
-from banditlog.engine.policy import BETA, CompiledPolicy
-from banditlog.engine.quadrature import Quadrature, best_probabilities
+from banditlog.engine.policy import NO_POSTERIOR, SAMPLE, CompiledPolicy
+from banditlog.engine.quadrature import Quadrature
 from banditlog.engine.state import StateArrays
 from banditlog.engine.streams import CHOICES, DELAYS, REPLAY, REWARDS, Stream, draw, stream_of, uniform
 from banditlog.events import NO_ACTION, Array
@@ -157,17 +157,27 @@ def derive_events(
 def _choose_with_propensities(
     policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, quadrature: Quadrature, stream: Stream
 ) -> int:
-    """Choose, and under a posterior replace the probabilities by those that the arms had before its draws."""
+    """Choose, and if the policy samples, replace the probabilities by those that the arms had before its draws."""
+    if policy.family != NO_POSTERIOR and not find_p_best(policy, buffers, state, quadrature):
+        return FAILED
     action = choose(policy, buffers, state, stream)
     status = buffers.status[0]
     any_scored = status.warmup_arm == NO_WARMUP and status.awaiting < status.offered
-    if policy.select >= BETA and action != FAILED and any_scored:
-        first, second = buffers.values[SCORE], buffers.values[SECOND]
-        best_probabilities(quadrature, policy.select == BETA, buffers.variables[SCORED], first, second)
+    if policy.select == SAMPLE and action != FAILED and any_scored:
         for each in range(len(state.arms)):
-            buffers.weights[each] = quadrature.posteriors[each].best
+            buffers.weights[each] = buffers.variables[P_BEST, each]
         fill_probabilities(buffers, 1.0)
     return action
+
+
+@inlined
+def _choose_quickly(
+    policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, quadrature: Quadrature | None, stream: Stream
+) -> int:
+    """Without the propensities of a policy that samples. Only one that reads `p_best` has a `quadrature`."""
+    if quadrature is not None and not find_p_best(policy, buffers, state, quadrature):
+        return FAILED
+    return choose(policy, buffers, state, stream)
 
 
 @inlined
@@ -178,7 +188,7 @@ def _fill_verdict(
     verdict.propensity = buffers.probabilities[logged]
     verdict.warming = buffers.status[0].warmup_arm != NO_WARMUP
     verdict.unwarmed = state.arms[logged].pulls < policy.warmup
-    has_scores = not verdict.warming and policy.select < BETA
+    has_scores = not verdict.warming and policy.select != SAMPLE
     verdict.logged_score = buffers.values[SCORE, logged] if has_scores else math.nan
     verdict.drawn_score = buffers.values[SCORE, drawn] if has_scores else math.nan
 
@@ -200,6 +210,7 @@ def simulate(
     buffers: ChoiceBuffers,
     states: StateArrays,
     pendings: Pending | None,
+    quadrature: Quadrature | None,
     environment: CompiledEnvironment,
     simulator: SimulatorState,
     events: Array,
@@ -224,7 +235,8 @@ def simulate(
             if arrival >= 0:
                 events[run, index] = calendar[arrival].event
             else:
-                chosen = choose(policy, buffers, _as_seen(policy, buffers, state, pending), draw(choices, step))
+                seen = _as_seen(policy, buffers, state, pending)
+                chosen = _choose_quickly(policy, buffers, seen, quadrature, draw(choices, step))
                 if chosen == FAILED:
                     return False
                 if step == 0 or means_move(environment):
@@ -232,7 +244,7 @@ def simulate(
                 event.kind, event.action, event.step = PULL, chosen, step
                 action = np.int64(event.action)  # read back unsigned, which spares each index a test of its sign
                 mean = true_means[action].mean
-                event.propensity = math.nan if policy.select >= BETA else buffers.probabilities[action]
+                event.propensity = math.nan if policy.select == SAMPLE else buffers.probabilities[action]
                 event.reward = draw_reward(environment, rewards, action, int(state.arms[action].pulls), mean)
                 if len(calendar):
                     send(environment, calendar, delays, event, horizon)
@@ -303,6 +315,7 @@ def replay_learner(
     policy: CompiledPolicy,
     buffers: ChoiceBuffers,
     state: StateArrays,
+    quadrature: Quadrature | None,
     episodes: Episodes,
     logged: LoggedDecisions,
     means: Array,
@@ -322,7 +335,7 @@ def replay_learner(
             for each in range(len(state.arms)):
                 buffers.offered[each] = logged.offers[prepared_offer, each]
             prepare(policy, buffers, state)
-        action = choose(policy, buffers, state, draw(draw(stream, 1), state.clock[0].step))
+        action = _choose_quickly(policy, buffers, state, quadrature, draw(draw(stream, 1), state.clock[0].step))
         if action == FAILED:
             return FAILED
         if action == logged.action[row]:

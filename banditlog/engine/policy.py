@@ -4,11 +4,12 @@ import ast
 from typing import NamedTuple
 
 from banditlog.engine import codegen
-from banditlog.spec.formula import ARM_VARIABLES, RUN_VARIABLES
+from banditlog.spec.formula import ARM_VARIABLES, P_BEST, RUN_VARIABLES
 from banditlog.spec.policy import Policy
 
-# How a choice is made from the values of the formulas. Those from BETA on draw from a posterior.
-ARGMAX, SOFTMAX, WEIGHTS, BETA, NORMAL = range(5)
+ARGMAX, SOFTMAX, WEIGHTS, SAMPLE = range(4)  # how a choice is made from the values of the formulas
+SELECTS = {"argmax": ARGMAX, "softmax": SOFTMAX, "weights": WEIGHTS, "sample": SAMPLE}
+NO_POSTERIOR, BETA, NORMAL = range(3)
 
 
 class CompiledPolicy(NamedTuple):
@@ -16,6 +17,7 @@ class CompiledPolicy(NamedTuple):
 
     formulas: int = 0  # the address of the compiled formulas, which holds in this process only
     select: int = ARGMAX
+    family: int = NO_POSTERIOR
     warmup: float = 0.0
     initial: float = 0.0
     discount: float = 1.0
@@ -28,25 +30,22 @@ class CompiledPolicy(NamedTuple):
 def compile_policy(policy: Policy | None, reward_range: tuple[float, float] | None) -> CompiledPolicy:
     if policy is None:
         return CompiledPolicy()
-    trees = policy.trees()
-    score, explore = trees.pop("score"), trees.pop("explore")
     # The formulas are listed in the order of the rows of `ChoiceBuffers.values`.
-    formulas = list(trees.items())
-    if policy.select == "sample":
-        assert isinstance(score, ast.Call) and isinstance(score.func, ast.Name)
-        select = BETA if score.func.id == "beta" else NORMAL
-        first, second = score.args
-        formulas += [("", second), ("", first)]
-    else:
-        select = {"argmax": ARGMAX, "softmax": SOFTMAX, "weights": WEIGHTS}[policy.select]
-        formulas.append(("score", score))
-    formulas.append(("explore", explore))
-    rows, scalars = [*ARM_VARIABLES, *policy.arm_params], [*RUN_VARIABLES, *policy.run_params]
+    formulas, family = [], NO_POSTERIOR
+    for name, tree in policy.trees().items():
+        if name == "posterior":
+            assert isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name)
+            family = BETA if tree.func.id == "beta" else NORMAL
+            formulas += [("", parameter) for parameter in tree.args]
+        else:
+            formulas.append((name, tree))
+    rows, scalars = [*ARM_VARIABLES, P_BEST, *policy.arm_params], [*RUN_VARIABLES, *policy.run_params]
     source = codegen.source(formulas, rows=rows, scalars=scalars)
     low, high = reward_range or (0.0, 1.0)
     return CompiledPolicy(
         formulas=codegen.address_of(source),
-        select=select,
+        select=SELECTS[policy.select],
+        family=family,
         warmup=float(policy.setting(policy.warmup)),
         initial=float(policy.setting(policy.initial)),
         discount=float(policy.setting(policy.fold.get("discount", 1))),

@@ -3,33 +3,25 @@
 P(a) is the integral of a's density times the others' distribution functions, taken by Gauss-Legendre panels that are
 as narrow as the narrowest posterior in them. Beta posteriors are integrated over the angle whose squared sine is the
 mean, where a posterior's width depends on its count alone. The absolute error is about 1e-9 up to a million rewards
-an arm, and under 1e-6 up to a hundred million.
+an arm, and under 1e-6 up to a hundred million. It gives the same bits on every processor.
 """
 
 import math
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.polynomial import legendre
 
 from banditlog.compiling.decorators import compiled, inlined
 from banditlog.engine.arithmetic import exp, log
+from banditlog.engine.special import angle_of, gauss_legendre, log_gamma, sin_and_cos
 from banditlog.events import Array
+from banditlog.spec.policy import Policy
 
 NODES = 24
 REACH = 5
 LEAST = 1e-12  # no arm that could be drawn gets less
 
-
-def _panel() -> tuple[Array, Array, Array]:
-    """Nodes and weights on [0, 1], and TAILS[j, i]: the weight of node j in the integral from node i up to 1."""
-    nodes, weights = legendre.leggauss(NODES)
-    basis = np.linalg.inv(legendre.legvander(nodes, NODES - 1))
-    tails = -legendre.legval(nodes, legendre.legint(basis, lbnd=1))
-    return (nodes + 1) / 2, weights / 2, np.ascontiguousarray(tails / 2)
-
-
-POINTS, WEIGHTS, TAILS = _panel()
+POINTS, WEIGHTS, TAILS = gauss_legendre(NODES)
 POSTERIOR = np.dtype(
     [
         ("first", "f8"),
@@ -63,6 +55,11 @@ def quadrature_for(arms: int) -> Quadrature:
     )
 
 
+def quadrature_if_read(policy: Policy, arms: int) -> Quadrature | None:
+    """For a loop that needs no propensities. Given None, numba compiles no quadrature into it."""
+    return quadrature_for(arms) if policy.weighs_posterior else None
+
+
 def chances_of_best(family: Literal["beta", "normal"], first: Array, second: Array) -> Array:
     """Each arm's probability of the highest mean, under Beta(first, second) or Normal(first, second) posteriors."""
     work, scored = quadrature_for(len(first)), np.ones(len(first))
@@ -79,7 +76,7 @@ def _find_chances(work: Quadrature, beta: bool, scored: Array, first: Array, sec
 def best_probabilities(work: Quadrature, beta: bool, scored: Array, first: Array, second: Array) -> None:
     """Fill `work.posteriors.best` for Beta(first, second) or Normal(first, second) posteriors."""
     unchanged = True
-    for action in range(len(scored)):
+    for action in range(len(work.posteriors)):
         arm = work.posteriors[action]
         asked = (first[action], second[action]) if scored[action] else (0.0, 0.0)
         if (arm.first, arm.second) != asked:
@@ -111,8 +108,8 @@ def _locate(posteriors: Array, beta: bool) -> tuple[float, float]:
         arm.scale = arm.above = arm.best = 0.0
         if arm.second and beta:
             count = arm.first + arm.second
-            arm.centre, arm.scale = math.asin(math.sqrt(arm.first / count)), 1 / math.sqrt(count)
-            arm.constant = log(2.0) + math.lgamma(count) - math.lgamma(arm.first) - math.lgamma(arm.second)
+            arm.centre, arm.scale = angle_of(arm.first / count), 1 / math.sqrt(count)
+            arm.constant = log(2.0) + log_gamma(count) - log_gamma(arm.first) - log_gamma(arm.second)
         elif arm.second:
             arm.centre, arm.scale = arm.first - origin, 2 * arm.second
             arm.constant = -log(arm.second * math.sqrt(2 * math.pi))
@@ -154,7 +151,7 @@ def _integrate(work: Quadrature, beta: bool, start: float, width: float) -> None
     if beta:
         for i in range(NODES):
             angle = start + width * POINTS[i]
-            log_sin[i], log_cos[i] = math.sin(angle), math.cos(angle)
+            log_sin[i], log_cos[i] = sin_and_cos(angle)
         for i in range(NODES):  # a loop of its own, so that it is vectorised
             log_sin[i], log_cos[i] = log(log_sin[i]), log(log_cos[i])
     others[:] = 1.0

@@ -8,6 +8,7 @@ from banditlog.engine.choice import FAILED
 from banditlog.engine.details import failure
 from banditlog.engine.loops import Episodes, LoggedDecisions, replay_learner
 from banditlog.engine.policy import compile_policy
+from banditlog.engine.quadrature import quadrature_if_read
 from banditlog.engine.state import blank_state
 from banditlog.events import EVENT, Array
 from banditlog.spec.policy import Policy
@@ -31,6 +32,7 @@ class RejectionReplay:
         self._compiled = compile_policy(policy, reward_range)
         self._buffers = buffers_for(policy, arms, horizon)
         self._state = blank_state(policy, len(arms))
+        self._quadrature = quadrature_if_read(policy, len(arms))
         self._row_time = len(arms) * calls.choice_time(policy, with_propensities=False)
 
     @property
@@ -53,7 +55,9 @@ class RejectionReplay:
         )
         means, count = np.zeros(len(step)), 0
         for span in calls.spans(len(step), self._row_time):
-            ended = replay_learner(self._compiled, self._buffers, self._state, episodes, logged, means[count:], span)
+            ended = replay_learner(
+                self._compiled, self._buffers, self._state, self._quadrature, episodes, logged, means[count:], span
+            )
             if ended == FAILED:
                 raise failure(self._policy, self._compiled, self._buffers, self._arms)
             count += ended

@@ -18,6 +18,7 @@ from banditlog.engine.environment import TRUE_MEAN, CompiledEnvironment, compile
 from banditlog.engine.loops import SimulatorState, simulate
 from banditlog.engine.pending import blank_pending, copied, snapshot_of
 from banditlog.engine.policy import CompiledPolicy, compile_policy
+from banditlog.engine.quadrature import quadrature_if_read
 from banditlog.engine.state import StateArrays, blank_state, forgets
 from banditlog.events import EVENT, Array
 from banditlog.spec.curve import POINT, TALLY, curve_steps
@@ -71,11 +72,14 @@ class Simulation:
         assert spec.policy
         policy, environment, event_time = _compile(_SameSpec(id(spec), spec))
         buffers = buffers_for(spec.policy, spec.arms, spec.horizon, padded=True)
+        quadrature = quadrature_if_read(spec.policy, len(spec.arms))
         events = np.empty((runs, count), EVENT)
         for span in calls.spans(count, runs * event_time):
             if cancelled and cancelled.is_set():
                 raise CancelledError
-            if not simulate(policy, buffers, self._states, self._pendings, environment, self._simulator, events, span):
+            if not simulate(
+                policy, buffers, self._states, self._pendings, quadrature, environment, self._simulator, events, span
+            ):
                 raise failure(spec.policy, policy, buffers, spec.arms)
         return events
 

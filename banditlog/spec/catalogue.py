@@ -189,8 +189,10 @@ def _rule_changes(policy: Policy, base: Policy) -> dict[str, float | str]:
     changes: dict[str, float | str] = {}
     if policy.select != base.select:
         changes["select"] = policy.select
-    if not _same_formula(policy.formula, base.formula):
-        changes["posterior" if policy.posterior else "score"] = policy.formula
+    for key in ("posterior", "score"):
+        own, other = getattr(policy, key), getattr(base, key)
+        if own and not (other and _same_formula(own, other)):
+            changes[key] = own
     for name, text in policy.terms.items():
         if name not in base.terms or not _same_formula(text, base.terms[name]):
             changes[name] = text

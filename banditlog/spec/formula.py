@@ -10,6 +10,7 @@ from banditlog.errors import SpecError, brief, unknown
 from banditlog.spec import limits
 
 ARM_VARIABLES = ("n", "total", "mean", "variance", "weighted", "pulls")
+P_BEST = "p_best"  # a further one, where select = "weights" has a posterior
 RUN_VARIABLES = ("t", "step", "k", "horizon")
 
 # How many arguments each takes; None is two or more.

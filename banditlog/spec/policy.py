@@ -82,37 +82,48 @@ class Policy:
         return self.score or self.posterior or ""
 
     def trees(self) -> dict[str, ast.expr]:
-        """Every formula by its key: the terms, each after those that it reads, then the score and explore."""
+        """Every formula by its key: the terms, each after those that it reads, then those of the choice."""
         terms = {name: formula.tree_of(text) for name, text in self.terms.items()}
         needs = {name: sorted(formula.names_in(tree) & terms.keys()) for name, tree in terms.items()}
         ordered = {name: terms[name] for name in TopologicalSorter(needs).static_order()}
-        return ordered | {"score": formula.tree_of(self.formula), "explore": formula.tree_of(self.explore)}
+        own = {"posterior": self.posterior, "explore": self.explore, "score": self.score}
+        return ordered | {key: formula.tree_of(text) for key, text in own.items() if text}
+
+    @property
+    def weighs_posterior(self) -> bool:
+        """Whether it has a posterior from which nothing is drawn, for its score to read as `p_best`."""
+        return self.posterior is not None and self.select != "sample"
 
     def reads(self, variable: str) -> bool:
         return any(variable in formula.names_in(tree) for tree in self.trees().values())
 
     def calls(self, function: str) -> bool:
-        return any(f"{function}(" in text.replace(" ", "") for text in (self.formula, *self.terms.values()))
+        texts = (self.score or "", self.posterior or "", *self.terms.values())
+        return any(f"{function}(" in text.replace(" ", "") for text in texts)
 
 
 def policy_from(given: CheckedValue) -> Policy:
     """Check a table of policy keys."""
     given.table(KEYS + TABLES)
-    select = given["select"].otherwise("sample" if given["posterior"] else "argmax")
-    sampled = select.choice(("argmax", "softmax", "weights", "sample")) == "sample"
-    if stray := given["score" if sampled else "posterior"]:
-        stray.refuse('select = "sample" goes with a posterior, and any other with a score')
+    usual = "sample" if given["posterior"] else "argmax"
+    select = given["select"].otherwise(usual).choice(("argmax", "softmax", "weights", "sample"))
+    sampled = select == "sample"
+    if select != "weights" and (stray := given["score" if sampled else "posterior"]):
+        stray.refuse('select = "sample" goes with a posterior, and any other with a score; "weights" may have both')
+    has_posterior = sampled or bool(given["posterior"])
     params = {name: _param(each) for name, each in _named(given["params"], ()).items()}
     terms = _named(given["terms"], params)
     names = [*formula.ARM_VARIABLES, *formula.RUN_VARIABLES, *params, *terms]
+    if has_posterior and not sampled:
+        names.append(formula.P_BEST)
     policy = Policy(
         name=given["name"].name(),
         about=given["about"].otherwise("").text(),
-        select=select.text().strip().lower(),
+        select=select,
         score=None if sampled else _formula(given["score"], names),
-        posterior=_formula(given["posterior"], names, posterior=True) if sampled else None,
+        posterior=_formula(given["posterior"], names, posterior=True) if has_posterior else None,
         explore=_formula(given["explore"].otherwise(0), names),
-        warmup=_setting(given["warmup"].otherwise(0 if sampled else 1), params, 0, limits.STEPS, whole=True),
+        warmup=_setting(given["warmup"].otherwise(0 if has_posterior else 1), params, 0, limits.STEPS, whole=True),
         initial=_setting(given["initial"].otherwise(0), params, -math.inf, math.inf),
         rewards=given["rewards"].otherwise("any").choice(("any", "unit")),
         params=params,
@@ -230,10 +241,15 @@ def _check_together(policy: Policy, given: CheckedValue) -> None:
     if sum(map(formula.size, trees.values())) > limits.POLICY_NODES:
         problem = f"the formulas of a policy may have at most {limits.POLICY_NODES:,} numbers, names and operations"
         given.refuse(problem, "too-large")
-    per_arm = {*formula.ARM_VARIABLES, *policy.arm_params}
+    from_p_best = {formula.P_BEST} - {*policy.params, *policy.terms}  # a param or term of that name hides it
+    per_arm = {*formula.ARM_VARIABLES, *policy.arm_params, *from_p_best}
     for name, tree in trees.items():
+        if formula.names_in(tree) & from_p_best:
+            from_p_best.add(name)
         if formula.names_in(tree, reduced=False) & per_arm:
             per_arm.add(name)
+    if "posterior" in from_p_best:
+        given["posterior"].refuse(f"cannot depend on {formula.P_BEST}, which is worked out from it")
     if "explore" in per_arm:
         given["explore"].refuse("is one share for all arms, so it can read an arm's values only in best() or sum()")
     if policy.select == "sample" and policy.reads("weighted"):

@@ -30,6 +30,14 @@ WORLDS = {
     "huge": {"kind": "binomial", "trials": 10**9, "probabilities": [0.5, 0.49], "walk": 0.01},
     "gaussian": {"kind": "gaussian", "means": {"normal": [0, 1]}, "arms": 3, "sd": [1, 2, 3], "walk": 0.01, "delay": 9},
 }
+# One run that has all that engine 1 gained after 0.1.0: weights, quadrature, random delays and pending decisions.
+CLICKS = WORLDS["bernoulli"] | {"delay": {"exponential": 40}, "wait": 100, "report": "successes", "batch": 3}
+P_BEST = {
+    "select": "weights",
+    "posterior": "beta(0.7 + total, 1 + n - total)",
+    "score": "p_best",
+    "fold": {"window": 99},
+}
 GOLDEN = {
     "bernoulli/index": "b6e0679f585e23af",
     "bernoulli/kl": "ecd9a1104af8f56a",
@@ -58,15 +66,17 @@ GOLDEN = {
     "gaussian/index": "5a379bbe83e71f0e",
     "gaussian/window": "d5469df8aa6bd5f9",
     "gaussian/normal": "146792b087260834",
+    "clicks/p_best": "bbf7a3548512efbb",
 }
 
 
 def digests():
     """The first 64 bits of the format-1 digest of each policy's second repetition in each world."""
     found = {}
-    for name, world in WORLDS.items():
+    for name, world in (WORLDS | {"clicks": CLICKS}).items():
+        policies = {"p_best": P_BEST} if name == "clicks" else POLICIES
         fitting = [
-            {"name": key} | each for key, each in POLICIES.items() if name != "gaussian" or "rewards" not in each
+            {"name": key} | each for key, each in policies.items() if name != "gaussian" or "rewards" not in each
         ]
         experiment = {"name": name, "horizon": 5000, "seed": 2**63 + 1, "environment": world}
         for spec in banditlog.load_experiment(experiment, policies=fitting).run_specs():

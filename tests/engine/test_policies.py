@@ -22,7 +22,7 @@ WORLDS = {
 }
 # Values off the defaults, at which windows, discounts, decays and commitments all show within the horizon.
 PARAMS = {"h": 3, "window": 16, "gamma": 0.8, "xi": 0.3, "c": 0.4, "d": 0.3, "epsilon": 0.3, "tau": 0.7, "zeta": 0.2}
-PARAMS |= {"sigma": 1.5, "prior_mean": 0.4, "prior_sd": 2, "value": 2, "weight": 3}
+PARAMS |= {"sigma": 1.5, "prior_mean": 0.4, "prior_sd": 2, "value": 2, "weight": 3, "keep": 0.6}
 
 
 def cases():
@@ -63,7 +63,7 @@ def test_a_built_in_policy_gives_the_probabilities_of_its_formula_at_every_step(
 
     history = list(zip(pulls.action.tolist(), pulls.reward.tolist(), pulls.propensity.tolist(), strict=True))
     lateness = {key: WORLDS[world][key] for key in ("delay", "batch") if key in WORLDS[world]}
-    sampled = policy.select == "sample"
+    sampled = policy.posterior is not None
     for step in range(0, HORIZON, 2 * len(spec.arms) - 1 if sampled else 1):
         arrived = [history[earlier] for earlier in oracles.arrived_before(step, **lateness)]
         expected = oracles.probabilities(
