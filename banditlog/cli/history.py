@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime, timedelta
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -68,12 +69,18 @@ def events(log: Log, run: str, reward: float | None, **filters: Any) -> None:
         filters |= {"min_reward": reward, "max_reward": reward}
     parts = log.stream(run, **filters)
     names = [name for name in next(parts).columns if name != "action"]
+    # Ctrl-C is the usual end of --follow, and JSON must still get its closing bracket.
+    until_interrupted = suppress(KeyboardInterrupt) if filters["follow"] else nullcontext()
     if output.form() == "text":
-        names = [name for name in names if name in TEXT_COLUMNS]
+        first: list[Pulls] = []  # the table is printed as it comes, so its first rows decide
+        with until_interrupted:
+            first = list(islice(parts, 1))
+        has_units = any(pulls.unit is not None and any(pulls.unit) for pulls in first)
+        names = [name for name in names if name in TEXT_COLUMNS or (name == "unit" and has_units)]
+        parts = chain(first, parts)
 
     def rows() -> Any:
-        # Ctrl-C is the usual end of --follow, and JSON must still get its closing bracket.
-        with suppress(KeyboardInterrupt) if filters["follow"] else nullcontext():
+        with until_interrupted:
             for pulls in parts:
                 pieces = pulls.split_for_arm_names() if "excluded" in names else [pulls]
                 for part in pieces:
@@ -86,9 +93,9 @@ def _column(pulls: "Pulls", name: str) -> Sequence[Any]:
     array = getattr(pulls, name)
     values: list[Any] = array.tolist()
     try:
-        if name == "time":
+        if name in ("time", "reward_time"):
             return [None if time is None else _time(time) for time in values]
-        if name == "context":
+        if name in ("context", "parts"):
             return [text and json.loads(text) for text in values]
     except (ValueError, OverflowError, RecursionError):
         raise TamperedError(f"an event has a malformed {name}; see 'banditlog audit'") from None

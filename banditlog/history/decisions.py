@@ -27,6 +27,7 @@ class Decisions:
     defaulted: Array  # the reward is the default, given when the waiting time ran out
     late_reward: Array  # what the reward would be with all that was reported after the waiting time
     reward_time: Array  # of the caller's first report, in time or not, as a float
+    reported_again: Array  # the caller has made more than one report
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -48,7 +49,8 @@ class Decisions:
         part = self.events.between(start, stop)
         offset = part.start - self.events.start
         kept = slice(*np.searchsorted(self.rows, [offset, offset + len(part)]))
-        outcomes = {name: getattr(self, name)[kept] for name in ("reward", "defaulted", "late_reward", "reward_time")}
+        names = ("reward", "defaulted", "late_reward", "reward_time", "reported_again")
+        outcomes = {name: getattr(self, name)[kept] for name in names}
         return Decisions(part, self.rows[kept] - offset, **outcomes)
 
 
@@ -57,7 +59,8 @@ def own_rewards(part: Events) -> Decisions:
     rows = np.flatnonzero(decisions(part.numbers))
     reward = part.numbers["reward"][rows]
     late_reward, reward_time = np.full((2, len(rows)), np.nan)
-    return Decisions(part, rows, reward, np.zeros(len(rows), bool), late_reward, reward_time)
+    defaulted, reported_again = np.zeros((2, len(rows)), bool)
+    return Decisions(part, rows, reward, defaulted, late_reward, reward_time, reported_again)
 
 
 def read_decisions(
@@ -108,6 +111,7 @@ def _look_up_rewards(store: Store, run: Run, found: Decisions) -> None:
     found.late_reward[row[late]] = outcomes["reward"][late]
     found.reward_time[row[reported][::-1]] = outcomes["time"][reported][::-1]
     found.defaulted[row[~reported]] = True
+    found.reported_again[:] = np.bincount(row[reported], minlength=len(found)) > 1
 
 
 class ReadAhead:

@@ -1,22 +1,31 @@
 """A run as its decisions, each with its reward, as columns."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any, Self
 
 import attrs
 import numpy as np
 
+from banditlog.errors import TamperedError
 from banditlog.events import Array, Kind
 from banditlog.history.decisions import Decisions
-from banditlog.store import events
+from banditlog.spec.run import RunSpec
+from banditlog.store import events, outcomes
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @attrs.frozen(eq=False)
 class Pulls:
     """Decisions in order. A reward that has not come, or a propensity that is not known, is NaN.
 
-    The columns from `time` on are None for a simulation, and those from `override` on for an import too. `time` is in
-    microseconds since 1970, `context` is JSON, and `excluded` is a JSON list of actions; any of them may hold None.
+    The columns from `time` on are None for a simulation, but one with a wait has `defaulted`. Those from `override` on
+    are None for an import too, unless it is an export of a live run. Times are in microseconds since 1970. `context` is
+    JSON, `excluded` a JSON list of actions, and `parts` a JSON list of reports. Times and texts may hold None.
     """
 
     arms: tuple[str, ...]
@@ -31,6 +40,9 @@ class Pulls:
     override: Array | None = None
     defaulted: Array | None = None  # the reward is the default, given when the waiting time ran out
     late_reward: Array | None = None  # what came after that
+    unit: Array | None = None
+    reward_time: Array | None = None  # of the first report, in time or late
+    parts: Array | None = None  # every report, where one names a part or there are several
 
     @property
     def arm(self) -> Array:
@@ -71,15 +83,77 @@ def joined(parts: Iterable[Pulls]) -> Pulls:
     return attrs.evolve(tables[-1], **columns)
 
 
-def pulls_of(found: Decisions, arms: tuple[str, ...], source: str) -> Pulls:
-    """With the columns that runs of this source have."""
+def pulls_of(found: Decisions, arms: tuple[str, ...], spec: RunSpec) -> Pulls:
+    """With the columns that such a run has. A live run's `parts` are left for `with_parts` to fill in."""
     columns = {}
-    if source != "simulated":
-        for name in ("time", "key", "context", "excluded"):
-            columns[name] = np.full(len(found), None)
-            columns[name][:] = found.note(name)
-    if source == "live":
-        overridden = found.column("kind") == Kind.OVERRIDE
-        columns |= {"override": overridden, "defaulted": found.defaulted, "late_reward": found.late_reward}
+    if not spec.is_simulated:
+        columns = {name: _objects(found.note(name), len(found)) for name in ("time", "key", "context", "excluded")}
+    if spec.source == "live":
+        columns |= _live_columns(found)
+    elif spec.is_imported and "unit" in (spec.origin or {}).get("columns", ()):
+        columns |= _imported_columns(found)
+    elif spec.waits:
+        columns["defaulted"] = found.defaulted
     step, action = found.column("step").astype(int), found.column("action").astype(int)
     return Pulls(arms, step, action, found.reward, found.column("propensity"), **columns)
+
+
+def _objects(values: Sequence[Any] | None, length: int) -> Array:
+    column = np.full(length, None)
+    column[:] = values
+    return column
+
+
+def _live_columns(found: Decisions) -> dict[str, Array]:
+    reward_time, reported = np.full(len(found), None), ~np.isnan(found.reward_time)
+    reward_time[reported] = found.reward_time[reported].astype(np.int64)
+    return {
+        "override": found.column("kind") == Kind.OVERRIDE,
+        "defaulted": found.defaulted,
+        "late_reward": found.late_reward,
+        "unit": _objects(found.note("unit"), len(found)),
+        "reward_time": reward_time,
+        "parts": np.full(len(found), None),
+    }
+
+
+def _imported_columns(found: Decisions) -> dict[str, Array]:
+    """The same columns, from the note `outcome`."""
+    texts = found.note("outcome") or [None] * len(found)
+    try:
+        noted: list[dict[str, Any]] = [json.loads(text) if text else {} for text in texts]
+        return {
+            "override": np.array([each.get("override", False) for each in noted], bool),
+            "defaulted": np.array([each.get("defaulted", False) for each in noted], bool),
+            "late_reward": np.array([float(each.get("late_reward", np.nan)) for each in noted], float),
+            "unit": _objects(found.note("unit"), len(found)),
+            "reward_time": np.array([int(e["reward_time"]) if "reward_time" in e else None for e in noted], object),
+            "parts": np.array([_compact(each["parts"]) if "parts" in each else None for each in noted], object),
+        }
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        raise TamperedError("an event has a malformed outcome; see 'banditlog audit'") from None
+
+
+def with_parts(store: Store, run: Run, pulls: Pulls) -> Iterator[Pulls]:
+    """Pulls of a live run with their `parts`, in pieces that are bounded by the bytes of those."""
+    while len(pulls):
+        steps = range(int(pulls.step[0]), int(pulls.step[-1]) + 1)
+        reports, stop = outcomes.first_reports(store, run.run, steps, before=run.events)
+        texts = {step: _parts_text(own) for step, own in groupby(reports, lambda report: report.step)}
+        count = np.searchsorted(pulls.step, stop)
+        piece, pulls = pulls[:count], pulls[count:]
+        yield attrs.evolve(piece, parts=np.array(list(map(texts.get, piece.step.tolist())), object))
+
+
+def _parts_text(reports: Iterable[outcomes.Report]) -> str:
+    """Only a correction can name a part again."""
+    listed, seen = [], set()
+    try:
+        for report in reports:
+            time = f"{np.datetime64(report.time, 'us')}Z"
+            entry = {"part": report.part, "amount": float(report.amount), "time": time}
+            listed.append(entry | {"correction": report.part in seen, "late": report.kind == Kind.LATE})
+            seen.add(report.part)
+        return _compact(listed)
+    except (ValueError, TypeError):
+        raise TamperedError("an event has a malformed report; see 'banditlog audit'") from None

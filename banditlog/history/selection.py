@@ -10,9 +10,9 @@ import numpy as np
 from banditlog.errors import BanditlogError, unknown
 from banditlog.events import EVENT, Events, decisions
 from banditlog.history.decisions import own_rewards, read_decisions
-from banditlog.history.pulls import Pulls, pulls_of
+from banditlog.history.pulls import Pulls, pulls_of, with_parts
 from banditlog.spec.reading import CheckedValue
-from banditlog.store import runs, stored_specs
+from banditlog.store import outcomes, runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.events import PIECE_EVENTS
 from banditlog.store.runs import Run
@@ -65,7 +65,7 @@ def select(store: Store, run: Run, wanted: Filter, follow: bool = False) -> Iter
     for arm in wanted.arms:
         if arm not in arms:
             raise BanditlogError(f"run {run.run}: {unknown('arm', arm, arms)}", code="unknown-arm")
-    yield pulls_of(own_rewards(Events(0, np.zeros(0, EVENT))), arms, run.source)
+    yield pulls_of(own_rewards(Events(0, np.zeros(0, EVENT))), arms, stored_specs.spec_of(store, run))
     stop = ENDLESS if wanted.last is None else wanted.last + 1
     start = wanted.first if wanted.tail is None else _tail_start(store, run, wanted, min(stop, run.pulls))
     left = ENDLESS if wanted.limit is None else wanted.limit
@@ -86,10 +86,15 @@ def _matches(store: Store, run: Run, wanted: Filter, steps: range, most: int) ->
     spec, arms = stored_specs.spec_of(store, run), stored_specs.arm_names(store, run)
     sampled = spec.is_simulated and spec.policy and spec.policy.select == "sample"
     posterior = PosteriorPropensities(store, run) if sampled else None
+    has_parts = None
     for part in read_decisions(store, run, steps.start, steps.stop):
-        found = wanted.apply(pulls_of(part, arms, run.source))[:most]
+        found = wanted.apply(pulls_of(part, arms, spec))[:most]
+        if has_parts is None:
+            has_parts = run.source == "live" and outcomes.has_parts(store, run.run, part.events.start)
         if posterior:
             yield from posterior.filled(part.events, found)
+        elif has_parts or part.reported_again.any():
+            yield from with_parts(store, run, found)
         elif len(found):
             yield found
         most -= len(found)
@@ -99,13 +104,13 @@ def _matches(store: Store, run: Run, wanted: Filter, steps: range, most: int) ->
 
 def _tail_start(store: Store, run: Run, wanted: Filter, stop: int) -> int:
     """The step of the first of the last matches, looking back ever further."""
-    arms = stored_specs.arm_names(store, run)
+    spec, arms = stored_specs.spec_of(store, run), stored_specs.arm_names(store, run)
     needed = reach = wanted.tail or 0
     while needed and stop > wanted.first:
         start = max(wanted.first, stop - reach)
         steps = np.zeros(0, int)
         for part in read_decisions(store, run, start, stop, brief=True):
-            steps = np.concatenate([steps, wanted.apply(pulls_of(part, arms, run.source)).step])[-needed:]
+            steps = np.concatenate([steps, wanted.apply(pulls_of(part, arms, spec)).step])[-needed:]
         if len(steps) == needed:
             return int(steps[0])
         stop, needed, reach = start, needed - len(steps), reach * 8

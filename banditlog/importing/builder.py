@@ -123,6 +123,8 @@ class EventBuilder:
             "key": rows["key"] if self.keyed else None,
             "context": self._contexts(rows),
             "excluded": self._excluded(rows),
+            "unit": rows.get("unit"),
+            "outcome": rows.get("outcome"),
         }
         return {name: cells for name, cells in columns.items() if cells is not None and cells.null_count < len(cells)}
 

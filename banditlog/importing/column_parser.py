@@ -3,17 +3,21 @@
 import re
 
 import numpy as np
+import pyarrow.compute as pc
 
 from banditlog.errors import brief
 from banditlog.events import Array
 from banditlog.importing import numerals, times
-from banditlog.importing.cells import as_text
+from banditlog.importing.cells import NOTHING, Cells, as_text, flags, replaced
 from banditlog.importing.formats import Reader
 from banditlog.importing.numerals import Readings
 from banditlog.importing.rows import Rows
 from banditlog.importing.source import Source
+from banditlog.spec import limits
+from banditlog.text import unescape_name
 
 TOTAL = re.compile(r"(grand |sub)?(total[es]?|all|totaal|sum|summe|gesamt\w*|average|mean|итого|合计|合計):?", re.I)
+UNFIT_NAME = r"[\x00-\x1f\x7f-\x9f]|^\s*$"
 
 
 class ColumnParser:
@@ -21,10 +25,9 @@ class ColumnParser:
 
     def __init__(self, source: Source, reader: Reader, role: str, decimal: str | None, dates: str | None) -> None:
         self.source, self.reader, self.role = source, reader, role
-        self.readings = times.readings if role == "time" else numerals.readings
-        self.ways = [decimal] if decimal else list(numerals.MARKS)
-        if role == "time":
-            self.ways += [dates] if dates else ["dmy", "mdy"]
+        self.readings = times.readings if role in ("time", "reward_time") else numerals.readings
+        marks, orders = [decimal] if decimal else list(numerals.MARKS), [dates] if dates else ["dmy", "mdy"]
+        self.ways = {"time": marks + orders, "reward_time": orders}.get(role, marks)
         self.allowed = self.ways
 
     def read(self, rows: Rows) -> Array:
@@ -75,9 +78,44 @@ class ColumnParser:
             problem = "looks like the label of a totals row; delete that row"
         elif self.role == "time":
             problem = 'is not a date or a number; write it like 2024-01-31 09:30:00, or give `time=""` to use no times'
+        elif self.role == "reward_time":
+            problem = "is not a date; write it like 2024-01-31 09:30:00"
         else:
             problem = "is not a finite number; correct it, or leave it empty if it is not known"
         self.source.refuse(rows.lines[row], f"{self.role} {brief(self._cell(rows, row))} {problem}")
 
     def _cell(self, rows: Rows, row: int) -> str:
         return str(as_text(rows.cells[self.role][row : row + 1])[0].as_py()).strip()
+
+
+def truths(source: Source, rows: Rows, role: str) -> Array:
+    """A column of true and false, in which an empty cell is false."""
+    values = numerals.readings(rows.cells[role], ["."])["."]
+    wrong = ~np.isnan(values) & (values != 0) & (values != 1)
+    if wrong.any():
+        cell = as_text(rows.cells[role])[wrong.argmax()].as_py()
+        problem = f"column {brief(source.columns[role])} must be true, false or empty, not {brief(cell)}"
+        source.refuse(rows.lines[wrong.argmax()], problem)
+    return np.asarray(values == 1)
+
+
+def names_in(source: Source, cells: Cells) -> Cells:
+    """Keys, units or parts as they were before an export escaped them, and null where a cell is empty."""
+    names = as_text(cells)
+    if source.delimiter:
+        names = replaced(names, r"^'|^ | $|[^ -~]", unescape_name)
+    return pc.if_else(pc.equal(names, ""), NOTHING, names)
+
+
+def unfit(names: Cells) -> Array:
+    """Which of them the log does not take."""
+    too_long = pc.greater(pc.utf8_length(names), limits.NAME_LENGTH)
+    return flags(pc.or_(pc.match_substring_regex(names, UNFIT_NAME), too_long))
+
+
+def checked_names(source: Source, rows: Rows, role: str) -> Cells:
+    names = names_in(source, rows.cells[role])
+    if (wrong := unfit(names)).any():
+        name = f"{source.columns[role]} {brief(names[wrong.argmax()].as_py())}"
+        source.refuse(rows.lines[wrong.argmax()], f"{name} must be 1 to {limits.NAME_LENGTH} printable characters")
+    return names

@@ -16,7 +16,8 @@ import pyarrow.csv
 from banditlog.events import Array
 from banditlog.importing import numerals
 from banditlog.importing.cells import Cells, flags, trimmed
-from banditlog.importing.rows import NEEDED, Header, Rows, matches, require_columns
+from banditlog.importing.roles import NAMING
+from banditlog.importing.rows import Header, Rows, matches, require_columns
 from banditlog.importing.source import Source
 
 DELIMITERS = ",;\t|"
@@ -28,7 +29,7 @@ Block = tuple[Array, list[Cells]]  # line numbers and columns
 class HeaderCandidate(NamedTuple):
     """One of the first rows, as it is split by one delimiter."""
 
-    roles: int  # how many of the needed roles it names
+    missing: int  # how many of the needed roles it does not name
     before: int  # lines above it
     end: int  # its last line
     names: list[str]
@@ -36,8 +37,8 @@ class HeaderCandidate(NamedTuple):
 
     def rank(self) -> tuple[int, int, int]:
         """The header has the least. If no row names every role, the error should list the names of the widest."""
-        width = 0 if self.roles == len(NEEDED) else len(self.names)
-        return -self.roles, -width, self.before
+        width = len(self.names) if self.missing else 0
+        return self.missing, -width, self.before
 
 
 def read(source: Source) -> Iterator[Rows]:
@@ -47,12 +48,12 @@ def read(source: Source) -> Iterator[Rows]:
     header, unfinished = Header(source, names, start), ""
     body = text.split("\n", start)[-1]
     source.decimal = numerals.decimal_mark(_sample(body, source.delimiter or "", header))
-    roles = {header.roles.get(role) for role in ("arm", "key", "reward", "propensity")}  # trimmed as they are read
+    roles = {header.roles.get(role) for role in (*NAMING, "reward", "propensity")}  # trimmed as they are read
     for first, block in chain([(start + 1, body)], blocks):
         first, block = first - unfinished.count("\n"), unfinished + block
         parsed = _regular(source, first, block, len(names)) or _irregular(source, first, block, len(names))
         (lines, columns), unfinished = parsed
-        lines, columns = _filled(source, lines, columns, header.roles["arm"])
+        lines, columns = _filled(source, lines, columns, header.roles[source.roles.needed[0]])
         if len(lines):
             yield header.rows(lines, [cells if at in roles else trimmed(cells) for at, cells in enumerate(columns)])
     if unfinished:
@@ -70,20 +71,20 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
 
 def _sample(text: str, delimiter: str, header: Header) -> Iterator[str]:
     """Some cells that may show how the file writes its numbers."""
-    names = (header.roles["arm"], header.roles.get("key"))
+    names = [header.roles.get(role) for role in NAMING]
     cells = (cell for _, _, row in _records(text, delimiter) for at, cell in enumerate(row) if at not in names)
     return islice(cells, 2000)
 
 
 def _header(source: Source, text: str) -> tuple[list[str], int]:
-    """The first row that names an arm and a reward under some delimiter, and the line on which it ends."""
+    """The first row that names the needed roles under some delimiter, and the line on which it ends."""
     if not text.strip():
         source.refuse(None, "the file is empty")
     candidates = []
     for delimiter in DELIMITERS:
         for before, end, names in islice(_records(text, delimiter), TOP):
-            roles = sum(1 for role in NEEDED if matches(names, role, source.named))
-            candidates.append(HeaderCandidate(roles=roles, before=before, end=end, names=names, delimiter=delimiter))
+            missing = sum(1 for role in source.roles.needed if not matches(names, role, source))
+            candidates.append(HeaderCandidate(missing, before=before, end=end, names=names, delimiter=delimiter))
     if not candidates:
         require_columns(source, text.split("\n", 1)[:1])
         source.refuse(1, "the header is too long", "too-large")
@@ -149,9 +150,9 @@ def _check_width(source: Source, line: int, cells: list[str], width: int) -> Non
         source.refuse(line, f"{problem}; put quotation marks around a value that holds the separator")
 
 
-def _filled(source: Source, lines: Array, columns: list[Cells], arm: int) -> Block:
+def _filled(source: Source, lines: Array, columns: list[Cells], needed: int) -> Block:
     """Without the rows in which every cell is empty."""
-    if not trimmed(columns[arm].unique()).null_count:
+    if not trimmed(columns[needed].unique()).null_count:
         return lines, columns
     filled = reduce(pc.or_, (trimmed(cells).is_valid() for cells in columns))
     source.account["empty"] += filled.false_count

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
 from banditlog.importing import context
-from banditlog.importing.rows import NAMES, Record, Rows, gathered, require_columns, roles_of
+from banditlog.importing.roles import LIVE
+from banditlog.importing.rows import Record, Rows, gathered, require_columns, roles_of
 from banditlog.importing.source import RECORDS, Source
 
 
@@ -28,7 +30,10 @@ def objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def read(source: Source) -> Iterator[Rows]:
-    return gathered(source, _records(source), list(NAMES))
+    records = _records(source)
+    first = list(islice(records, 1))  # which shows whether this is an export of a live run
+    roles = [*source.roles.names, *(role for role in LIVE if role in source.columns)]
+    return gathered(source, chain(first, records), roles)
 
 
 def _is_table(members: dict[str, Any]) -> bool:
@@ -41,9 +46,9 @@ def _records(source: Source) -> Iterator[tuple[int, Record]]:
     @lru_cache(maxsize=1024)
     def keys_of(names: tuple[str, ...]) -> dict[str, str]:
         roles = roles_of(source, names, line)
-        if "arm" not in roles and "_label_cost" in names:
+        if source.roles.needed[0] not in roles and "_label_cost" in names:
             source.refuse(line, 'this is a decision of Vowpal Wabbit; give `format="dsjson"`')
-        if "arm" not in source.columns:
+        if source.roles.needed[0] not in source.columns:
             require_columns(source, names)
         source.others = source.others or [name for index, name in enumerate(names) if index not in roles.values()]
         return {role: names[index] for role, index in roles.items()}

@@ -27,7 +27,8 @@ def read(source: Source) -> Iterator[Rows]:
         with pq.ParquetFile(source.path, buffer_size=1 << 20, pre_buffer=False) as file:
             names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
             header = Header(source, names)
-            if pa.types.is_nested(file.schema_arrow.field(names[header.roles["arm"]]).type):
+            arm = header.roles.get("arm")
+            if arm is not None and pa.types.is_nested(file.schema_arrow.field(names[arm]).type):
                 source.refuse(None, "the arm must be text or a number; a slate of several arms cannot be imported")
             for batch in file.iter_batches(_rows_at_a_time(file, len(names)), use_threads=False):
                 batch.validate(full=True)

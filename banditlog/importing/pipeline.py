@@ -48,7 +48,7 @@ def import_data(store: Store, source: Any, **options: Unpack[ImportOptions]) -> 
         store.connect()  # so that a foreign file is refused before the work, not after
     try:
         with scratch_file() as scratch, closing(Spool()) as spool:
-            copy, origin = _copy(source, scratch, settings)
+            copy, origin = copy_of(source, scratch, settings)
             if copy.format == "parquet":
                 given = {name: value for name, value in options.items() if value is not None}
                 settings = settings_from(parquet.declared(copy) | given)
@@ -70,7 +70,8 @@ def import_data(store: Store, source: Any, **options: Unpack[ImportOptions]) -> 
     return Imported(run=run, already=already, lines=copy.lines, account=account, remarks=tuple(remarks))
 
 
-def _copy(source: Any, path: Path, settings: Settings) -> tuple[Source, dict[str, Any]]:
+def copy_of(source: Any, path: Path, settings: Settings) -> tuple[Source, dict[str, Any]]:
+    """A file or a frame, copied to `path`, and where it came from."""
     if not isinstance(source, str | os.PathLike):
         parquet.save(source, path)
         copy = Source(name="data", path=path, format="frame", encoding="", named=settings.named)

@@ -12,12 +12,8 @@ from banditlog.errors import brief, unknown
 from banditlog.events import Array
 from banditlog.importing import context
 from banditlog.importing.cells import Cells, as_text, each_distinct
+from banditlog.importing.roles import LIVE
 from banditlog.importing.source import BLOCK, Source
-
-# The names under which a column is found without an option.
-NAMES = {"arm": ("arm", "action"), "reward": ("reward",), "propensity": ("propensity",), "time": ("time", "timestamp")}
-NAMES |= {role: (role,) for role in ("key", "step", "excluded", "context")}  # those that `export` adds
-NEEDED = ("arm", "reward")
 
 Record = Mapping[str, Any]  # one row, by role
 
@@ -34,15 +30,16 @@ class Rows:
     others: dict[str, Cells] = attrs.Factory(dict)
 
 
-def matches(names: Sequence[str], role: str, named: Mapping[str, str]) -> list[int]:
+def matches(names: Sequence[str], role: str, source: Source) -> list[int]:
     """The columns that could have this role. An exact name wins over one in another letter case."""
+    named = source.named
     if named.get(role) and named[role] in names:
         return [index for index, name in enumerate(names) if name == named[role]]
     if role in named:
         candidates = [_fold(named[role])]
     else:
         taken = {_fold(name) for name in named.values()}
-        candidates = [name for name in NAMES[role] if name not in taken]
+        candidates = [name for name in source.roles.names.get(role, (role,)) if name not in taken]
     for wanted in candidates:
         if wanted and (found := [index for index, name in enumerate(names) if _fold(name) == wanted]):
             return found
@@ -56,8 +53,8 @@ def _fold(name: str) -> str:
 def roles_of(source: Source, names: Sequence[str], line: int | None) -> dict[str, int]:
     """The column of each role that has one."""
     roles = {}
-    for role in NAMES:
-        found = matches(names, role, source.named)
+    for role in [*source.roles.names, *_live_roles(source, names)]:
+        found = matches(names, role, source)
         if len(found) > 1:
             problem = f"{len(found)} columns are called {brief(names[found[0]])}; rename all but the {role}"
             source.refuse(line, problem, "ambiguous")
@@ -66,15 +63,21 @@ def roles_of(source: Source, names: Sequence[str], line: int | None) -> dict[str
     return roles
 
 
+def _live_roles(source: Source, names: Sequence[str]) -> Sequence[str]:
+    """In JSON Lines, the first line decides for all."""
+    exported = "unit" in source.columns if source.columns else all(matches(names, role, source) for role in LIVE)
+    return LIVE if exported else ()
+
+
 def require_columns(source: Source, names: Sequence[str]) -> None:
-    for role in NAMES:
-        if matches(names, role, source.named):
+    for role, usual in source.roles.names.items():
+        if matches(names, role, source):
             continue
         if source.named.get(role):
             source.refuse(None, f"`{role}`: {unknown('column', source.named[role], names)}", "unknown-column")
-        if role in NEEDED:
+        if role in source.roles.needed:
             listed = ", ".join(map(brief, names[:12])) + (", ..." if len(names) > 12 else "")
-            problem = f"no column is called {' or '.join(NAMES[role])}; give `{role}` with one of {listed}"
+            problem = f"no column is called {' or '.join(usual)}; give `{role}` with one of {listed}"
             source.refuse(None, problem, "unknown-column")
 
 

@@ -18,6 +18,7 @@ import attrs
 
 from banditlog.errors import BanditlogError
 from banditlog.importing.formats import SUFFIXES
+from banditlog.importing.roles import DECISIONS, Roles
 
 BLOCK = 1_000_000  # characters read at a time
 LINE_LENGTH = 16_000_000
@@ -27,13 +28,14 @@ RECORDS = 'write one object a line (in pandas, to_json with orient="records", li
 
 @attrs.define
 class Source:
-    """`named` holds the columns that options name, by role. A reader fills in the fields after it."""
+    """`named` holds the columns that options name, by role. A reader fills in the fields after `roles`."""
 
     name: str
     path: Path
     format: str
     encoding: str
     named: Mapping[str, str]
+    roles: Roles = DECISIONS
     columns: dict[str, str] = attrs.Factory(dict)  # that were found, by role
     others: list[str] = attrs.Factory(list)  # the names of the other columns
     account: Counter[str] = attrs.Factory(Counter)
@@ -51,7 +53,7 @@ class Source:
 
     def again(self) -> "Source":
         """The same source, for a second reading that keeps its own account."""
-        return Source(self.name, self.path, self.format, self.encoding, self.named)
+        return Source(self.name, self.path, self.format, self.encoding, self.named, self.roles)
 
     def blocks(self) -> Iterator[tuple[int, str]]:
         """Stretches of whole lines, each with the number of its first."""

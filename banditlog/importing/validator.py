@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from banditlog.errors import brief
 from banditlog.events import Array
 from banditlog.importing import context
-from banditlog.importing.cells import NOTHING, Cells, as_text, flags, replaced, trimmed
-from banditlog.importing.column_parser import TOTAL, ColumnParser
+from banditlog.importing.cells import Cells, as_text, flags, trimmed
+from banditlog.importing.column_parser import TOTAL, ColumnParser, names_in, unfit
 from banditlog.importing.formats import Reader
+from banditlog.importing.live_columns import LiveColumns
 from banditlog.importing.options import Settings
 from banditlog.importing.rows import Rows
 from banditlog.importing.source import Source
@@ -23,7 +23,6 @@ from banditlog.spec.reading import CONTROL
 from banditlog.text import unescape_name
 
 ROUNDING = 1e-6  # by which a propensity in single precision may exceed 1
-UNFIT_KEY = r"[\x00-\x1f\x7f-\x9f]|^\s*$"
 
 
 class RowValidator:
@@ -35,6 +34,7 @@ class RowValidator:
             role: ColumnParser(source, reader, role, settings.decimal, settings.dates)
             for role in ("reward", "propensity", "time")
         }
+        self.live_columns = LiveColumns(source, reader, settings)
         self.codes: dict[str, int] = {}  # of the arms, in the order in which they appear
         self.pulls = np.zeros(limits.ARMS, int)  # by code
         self.texts: dict[str, context.TextColumn] = {}
@@ -53,6 +53,8 @@ class RowValidator:
         for rows in ahead(reader(source)):
             self._add(rows)
             settings.progress(self.count, 0)
+        if "unit" in source.columns and self.steps_count_rows and "time" not in source.named:
+            self.ordered = True  # a live run's steps are its order, even where its clock went back
 
     def _add(self, rows: Rows) -> None:
         values = {role: self._values(rows, role) for role in self.parsers}
@@ -70,7 +72,10 @@ class RowValidator:
                 texts["time"] = pa.nulls(len(codes), pa.string())
         self.steps_count_rows = self.steps_count_rows and "step" in texts and self._counts(texts["step"])
         if "key" in rows.cells:
-            columns["key"] = self._keys(as_text(rows.cells["key"]))
+            columns["key"] = names_in(self.source, rows.cells["key"])
+            self.keys_are_valid &= not unfit(columns["key"]).any()
+        if "unit" in rows.cells:
+            columns |= self.live_columns.notes(rows)
         for role in {"excluded", "offered"} & set(rows.cells):
             self._check_lists(rows, role, codes)
         columns |= {role: rows.cells[role] for role in ("excluded", "offered", "context") if role in rows.cells}
@@ -162,14 +167,6 @@ class RowValidator:
     def _counts(self, steps: Cells) -> bool:
         expected = pa.array(np.arange(self.count, self.count + len(steps))).cast(pa.string())
         return bool(steps.equals(expected))
-
-    def _keys(self, keys: Cells) -> Cells:
-        if self.source.delimiter:
-            keys = replaced(keys, r"^'|^ | $|[^ -~]", unescape_name)
-        keys = pc.if_else(pc.equal(keys, ""), NOTHING, keys)
-        unfit = pc.or_(pc.match_substring_regex(keys, UNFIT_KEY), pc.greater(pc.utf8_length(keys), limits.NAME_LENGTH))
-        self.keys_are_valid &= not unfit.true_count
-        return keys
 
     def _check_lists(self, rows: Rows, role: str, codes: Array) -> None:
         """Learn the arms that were listed but perhaps never chosen."""

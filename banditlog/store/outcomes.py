@@ -1,10 +1,12 @@
 """Reading what became of a run's decisions: the events that reward them."""
 
+from sqlite3 import Cursor
 from typing import NamedTuple
 
 import numpy as np
 
 from banditlog.events import Array, Kind
+from banditlog.store import events
 from banditlog.store.connection import Store
 from banditlog.store.events import floats_of
 from banditlog.store.kinds import IS_NO_DECISION
@@ -12,6 +14,13 @@ from banditlog.store.live import IS_REPORT, REWARDS
 
 OUTCOME = np.dtype([(name, "f8") for name in ("step", "kind", "reward", "time", "seq")])
 OF_STEPS = f"r.run = ? AND r.{IS_NO_DECISION} AND r.step >= ? AND r.step < ? AND r.seq < ?"
+REPORTS = f"""SELECT r.step, r.kind, r.time, part, ifnull(amount, r.reward), r.reward
+    FROM {REWARDS} LEFT JOIN details ON details.run = r.run AND details.seq = r.seq
+    WHERE r.run = ? AND r.{IS_NO_DECISION} AND +{IS_REPORT} AND r.seq < ? AND r.step IN (
+        SELECT r.step FROM {REWARDS} LEFT JOIN details ON details.run = r.run AND details.seq = r.seq
+        WHERE {OF_STEPS} AND +{IS_REPORT} GROUP BY r.step HAVING count(*) > 1 OR count(details.seq)
+    ) ORDER BY r.step, r.seq"""
+REPORT_BYTES = 100  # that a report takes beside the name of its part
 
 
 class Report(NamedTuple):
@@ -35,17 +44,27 @@ def outcomes_of(store: Store, run: int, steps: range, before: int) -> Array:
 
 def reports_of(store: Store, run: int, steps: range, before: int) -> list[Report]:
     """All reports of those decisions whose reward is more than one report without a name, by step and then in order."""
-    sql = f"""SELECT r.step, r.kind, r.time, part, ifnull(amount, r.reward), r.reward
-        FROM {REWARDS} LEFT JOIN details ON details.run = r.run AND details.seq = r.seq
-        WHERE r.run = ? AND r.{IS_NO_DECISION} AND +{IS_REPORT} AND r.seq < ? AND r.step IN (
-            SELECT r.step FROM {REWARDS} LEFT JOIN details ON details.run = r.run AND details.seq = r.seq
-            WHERE {OF_STEPS} AND +{IS_REPORT} GROUP BY r.step HAVING count(*) > 1 OR count(details.seq)
-        ) ORDER BY r.step, r.seq"""
-    return list(map(Report._make, store.rows(sql, (run, before, run, steps.start, steps.stop, before))))
+    return list(map(Report._make, store.rows(REPORTS, (run, before, run, steps.start, steps.stop, before))))
 
 
-def has_parts(store: Store, run: int) -> bool:
-    """Whether any report of the run names a part, or is less or more than its decision's whole reward."""
-    return bool(
-        store.rows("SELECT 1 FROM details WHERE run = ? AND coalesce(part, amount) IS NOT NULL LIMIT 1", (run,))
-    )
+def first_reports(store: Store, run: int, steps: range, before: int) -> tuple[list[Report], int]:
+    """The same, of as many decisions as fill a piece, and the step at which they stop."""
+
+    def until_full(rows: Cursor) -> tuple[list[Report], int]:
+        found: list[Report] = []
+        room = events.PIECE_BYTES
+        for report in map(Report._make, rows):
+            if room <= 0 and report.step != found[-1].step:
+                rows.close()
+                return found, report.step
+            found.append(report)
+            room -= REPORT_BYTES + len(str(report.part))
+        return found, steps.stop
+
+    return store.fetch(REPORTS, (run, before, run, steps.start, steps.stop, before), until_full)
+
+
+def has_parts(store: Store, run: int, start: int = 0) -> bool:
+    """Whether any report from seq `start` on names a part, or is less or more than its decision's whole reward."""
+    sql = "SELECT 1 FROM details WHERE run = ? AND seq >= ? AND coalesce(part, amount) IS NOT NULL LIMIT 1"
+    return bool(store.rows(sql, (run, start)))

@@ -1,5 +1,6 @@
 import json
 import math
+from types import SimpleNamespace
 
 import pytest
 
@@ -63,3 +64,27 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(rows, "BLOCK", 120)
     monkeypatch.setattr(spool, "RUN_BYTES", 600)
     monkeypatch.setattr(spool, "PIECES", 4)
+
+
+@pytest.fixture
+def sales(log, monkeypatch):
+    """A live run with a decision of every kind, and a clock that goes back."""
+
+    def set_clock(seconds):
+        nanoseconds = (1_800_000_000 + seconds) * 10**9 + 1000
+        monkeypatch.setattr("banditlog.live.clock.time", SimpleNamespace(time_ns=lambda: nanoseconds))
+
+    set_clock(0)
+    run = log.start("sales", policy="uniform", arms=["z", "y", "x"], wait=60, reward_range=(0, 500), seed=1)
+    run.decide("plain", unit="1,5", context={"b": 1, "a": "é"}, exclude=["z", "y"])
+    run.decide_many(["orders", "fixed", "silent", "slow"])
+    run.decide("staff", force="x", context={"a": 1})
+    set_clock(1)
+    run.reward_many({"plain": 1.234, "fixed": 5, "staff": 1})
+    run.reward("fixed", 4, correct=True)
+    run.reward_many([("orders", 80), ("orders", 40), ("orders", 0)], parts=["=é"] * 3, correct=[False, True, True])
+    set_clock(101)
+    run.reward_many({"slow": 7, "orders": 25}, parts=[None, "second"])
+    set_clock(-500)
+    run.decide("open")
+    return run

@@ -1,4 +1,4 @@
-"""Whatever is made for others holds no key, no context and no live seed, even if the log was tampered with."""
+"""Whatever is made for others holds no key, unit, part, context or live seed, even if the log was tampered with."""
 
 import base64
 import re
@@ -15,13 +15,15 @@ from banditlog.cli import cli
 MARK = "zqxj"
 NUMBER = 73519  # a context value that is not text
 SEED = 9182736450918273645
-SIMULATED, LIVE, IMPORTED, WEIGHTED = 1, 2, 3, 4
+SIMULATED, LIVE, IMPORTED, WEIGHTED, EXPORTED = 1, 2, 3, 4, 5
 CONTEXT = {"mail": f"{MARK}@example.org", f"{MARK}-name": 1, "salary": NUMBER}
 
 EDITS = {
     "none": "SELECT 1",
     "reward": "UPDATE events SET reward = 0.5 WHERE reward NOT NULL AND seq > 5",
     "key": "UPDATE events SET key = key || '!'",
+    "unit": "UPDATE details SET unit = 'zqxj' WHERE unit NOT NULL",
+    "part": "UPDATE details SET part = part || seq, outcome = outcome || 'zqxj'",
     "gap": "DELETE FROM events WHERE seq = 3",
     "decision as change": "UPDATE events SET kind = 6, step = NULL, action = NULL WHERE run > 1 AND seq = 3",
     "key as policy": "UPDATE events SET context = json_object('policy', 'zqxj') WHERE kind = 6",
@@ -45,14 +47,18 @@ def marked(tmp_path_factory):
         log.run({"name": "trial", "horizon": 20, "environment": world}, policies=["ucb1"])
         live = log.start("shop", policy="thompson", arms=["a", "b"], wait=None, seed=SEED)
         keys = [f"{MARK}-{step}" for step in range(20)]
-        live.decide_many(keys, contexts=[CONTEXT] * 20)
+        live.decide_many(keys, units=[f"{MARK}-unit-{step}" for step in range(20)], contexts=[CONTEXT] * 20)
         live.reward_many({key: step % 2 for step, key in enumerate(keys) if step != 15})
+        live.reward(keys[0], 1, part=f"{MARK}-order")
+        live.reward(keys[0], 0, part=f"{MARK}-order", correct=True)
         live.change(add=["c"])
         live.decide(f"{MARK}-forced", force="a", exclude=["b"], context=CONTEXT)
         table = {"arm": ["a", "b"] * 10, "reward": [0, 1, 1, 1] * 5, "propensity": [0.5] * 20, "key": keys}
         table |= {name: [value] * 20 for name, value in CONTEXT.items()}
         log.import_data(table, name="theirs")
         log.import_data(table | {"_weight": keys}, name="weighted")
+        log.export(live, path.with_name("shop.csv"))
+        log.import_data(path.with_name("shop.csv"), name="exported")
     return path
 
 
@@ -84,7 +90,7 @@ def leaks(text):
 
 def test_no_table_or_finding_leaks(edited):
     commands = [["anchor"], ["runs"], ["audit"], ["audit", "--policy", "ucb1"], ["compare"], ["compare", LIVE]]
-    for run in (SIMULATED, LIVE, IMPORTED, WEIGHTED):
+    for run in (SIMULATED, LIVE, IMPORTED, WEIGHTED, EXPORTED):
         commands += [["replay", run], ["state", run], ["explain", run, 15, "--policy", "ucb1"], ["explain", run, 3]]
         commands += [["rescore", run, "--policy", policy] for policy in ("uniform", "column:mail", "column:salary")]
     for command in commands:
@@ -92,7 +98,7 @@ def test_no_table_or_finding_leaks(edited):
             assert not leaks(printed(edited, *command, *form)), command
 
 
-@pytest.mark.parametrize("run", [LIVE, IMPORTED])
+@pytest.mark.parametrize("run", [LIVE, IMPORTED, EXPORTED])
 def test_no_report_leaks(edited, tmp_path, monkeypatch, run):
     monkeypatch.setattr("banditlog.report.page._kinds", lambda subject: [])  # drawing is slow, and is tested below
     page = tmp_path / "page.html"
