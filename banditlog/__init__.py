@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         TamperedError as TamperedError,
     )
     from banditlog.importing.pipeline import Imported as Imported
+    from banditlog.importing.rewards import ImportedRewards as ImportedRewards
     from banditlog.log import Log as Log
     from banditlog.report.page import Report as Report
     from banditlog.live.appending import Decision as Decision
@@ -51,6 +52,7 @@ _HOMES = {
     "engine.pure": "Choice State check_policy choose fold initial_state probabilities",
     "errors": "BanditlogError BusyError DamagedError FormulaError RefusedError SpecError TamperedError",
     "importing.pipeline": "Imported",
+    "importing.rewards": "ImportedRewards",
     "log": "Log",
     "report.page": "Report",
     "live.appending": "Decision",

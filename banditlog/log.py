@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from banditlog.exporting import ExportOptions
     from banditlog.history.pulls import Pulls
     from banditlog.importing.pipeline import Imported, ImportOptions
+    from banditlog.importing.rewards import ImportedRewards, RewardOptions
     from banditlog.live.run import LiveRun
     from banditlog.progress import Progress
     from banditlog.report.page import Report, ReportOptions
@@ -258,6 +259,16 @@ class Log:
         from banditlog.importing.pipeline import import_data
 
         return import_data(self._writer, source, **options)
+
+    def import_rewards(self, run: RunLike, source: Any, **options: Unpack[RewardOptions]) -> ImportedRewards:
+        """Report a table of keys and rewards to a live run, in one commit. If one is refused, none is recorded.
+
+        `source` is a path, "-" for standard input, a data frame or a dict of arrays. An empty reward is no report.
+        """
+        found = self.find(run)
+        from banditlog.importing.rewards import import_rewards
+
+        return import_rewards(self._reader, found, lambda: self.live(found.run), source, **options)
 
     def export(self, run: RunLike, target: PathLike, **options: Unpack[ExportOptions]) -> int:
         """Write a run's pulls as CSV, JSON Lines or Parquet, and return how many there were."""

@@ -8,6 +8,7 @@ import click
 
 from banditlog.cli import options, output
 from banditlog.errors import BanditlogError
+from banditlog.importing.formats import EXPORTED
 from banditlog.log import Log
 from banditlog.store.runs import Run
 
@@ -128,11 +129,26 @@ def decide(
 
 @click.command(context_settings={"ignore_unknown_options": True})  # so that a reward can be negative
 @options.run_argument
-@click.argument("pairs", nargs=-1, metavar="KEY REWARD [KEY REWARD]...")
+@click.argument("pairs", nargs=-1, metavar="[KEY REWARD]...")
 @click.option("--part", metavar="NAME", help="This is one part of the reward, such as an order. The parts add up.")
 @click.option("--correct", is_flag=True, help="Replace what was reported before, as for a refund.")
+@click.option(
+    "--file",
+    type=click.Path(readable=False, allow_dash=True),
+    metavar="FILE",
+    help="Read keys and rewards from this table, or from standard input with -. The options below describe it.",
+)
+@click.option("--key", metavar="COLUMN", help="The keys.  [default: key]")
+@click.option("--reward", metavar="COLUMN", help="The rewards; an empty one is no report.  [default: reward]")
+@click.option("--part-column", metavar="COLUMN", help="The names of parts; '' for none.  [default: part]")
+@click.option("--correct-column", metavar="COLUMN", help="True for a correction; '' for none.  [default: correct]")
+@click.option("--format", type=click.Choice(EXPORTED, case_sensitive=False), help="By default FILE tells.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where 1,234 is in doubt.")
+@click.option("--encoding", metavar="NAME", help="Of the text, such as cp1252.  [default: UTF-8]")
 @options.table_options
-def reward(log: Log, run: str, pairs: tuple[str, ...], part: str | None, correct: bool) -> None:
+def reward(
+    log: Log, run: str, pairs: tuple[str, ...], part: str | None, correct: bool, file: str | None, **reading: Any
+) -> None:
     """Report rewards to a live run, in one commit.
 
     The outcome of each is recorded, corrected, repeated (and ignored), or late (kept, but not learnt from).
@@ -141,13 +157,35 @@ def reward(log: Log, run: str, pairs: tuple[str, ...], part: str | None, correct
     Example:
       banditlog reward homepage req-81 1
       banditlog reward sales req-90 80 --part order-1
+      banditlog reward sales --file orders.csv --reward total
     """
+    if file is not None:
+        if pairs:
+            raise click.UsageError(f"give keys and rewards or --file, not both; {pairs[0]!r} is left over")
+        _reward_from_file(log, run, file, part=part, correct=correct, **reading)
+        return
+    for name, value in reading.items():
+        if value is not None:
+            raise click.UsageError(f"--{name.replace('_', '-')} describes a --file; without one, give KEY REWARD")
     if not pairs or len(pairs) % 2 or any(word.startswith("--") for word in pairs):
         raise click.UsageError("give a key and a reward, as in: banditlog reward homepage req-81 1")
     given = [(key, _reward(key, value)) for key, value in zip(pairs[::2], pairs[1::2], strict=True)]
     outcomes = log.live(run).reward_many(given, parts=[part] * len(given), correct=correct)
     rows = [(key, value, outcome) for (key, value), outcome in zip(given, outcomes, strict=True)]
     output.show_rows(["key", "reward", "outcome"], rows)
+
+
+def _reward_from_file(log: Log, run: str, file: str, **given: Any) -> None:
+    done = log.import_rewards(run, file, **given)
+    counts = [f"{count:,} {outcome}" for outcome, count in done.counts.items() if count] or ["0 recorded"]
+    if done.empty:
+        counts.append(f"{done.empty:,} row(s) without a reward")
+    summary = f"{', '.join(counts)}."
+    if output.form() == "text":
+        output.say(summary)
+    else:
+        output.show_rows(["key", "reward", "outcome"], zip(done.keys, done.rewards, done.outcomes, strict=True))
+        output.note(summary)
 
 
 def _reward(key: str, text: str) -> float:

@@ -1,0 +1,193 @@
+"""Reporting a table of rewards to a live run: read and check all of it, then report it in one commit."""
+
+from __future__ import annotations
+
+import json
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
+
+import attrs
+import numpy as np
+
+from banditlog.errors import BanditlogError, brief
+from banditlog.importing import roles
+from banditlog.importing.column_parser import ColumnParser, checked_names, truths
+from banditlog.importing.formats import EXPORTED, reader_of
+from banditlog.importing.live_columns import LiveColumns
+from banditlog.importing.options import Settings, settings_from
+from banditlog.importing.pipeline import copy_of
+from banditlog.importing.rows import Rows
+from banditlog.importing.source import Source, scratch_file
+from banditlog.live.rewards import sum_of_parts
+from banditlog.spec import limits
+from banditlog.spec.reading import CheckedValue
+from banditlog.store import live, stored_specs
+from banditlog.store.connection import Store
+from banditlog.store.live import Reported
+from banditlog.store.runs import Run
+
+if TYPE_CHECKING:
+    from banditlog.live.run import LiveRun
+
+LISTED = 5  # lines of one key, in a message
+
+
+class RewardOptions(TypedDict, total=False):
+    """The first four name columns; "" says that there is no such column. `part` and `correct` hold for all rows."""
+
+    key: str | None
+    reward: str | None
+    part_column: str | None
+    correct_column: str | None
+    part: str | None
+    correct: bool
+    format: str | None
+    decimal: str | None
+    encoding: str | None
+
+
+@attrs.frozen
+class ImportedRewards:
+    """The key, the reward and the outcome of each report, in order. `empty` counts the rows that had no reward."""
+
+    keys: list[str] = attrs.field(repr=False)
+    rewards: list[float] = attrs.field(repr=False)
+    outcomes: list[str] = attrs.field(repr=False)
+    counts: Mapping[str, int]
+    empty: int
+
+
+class Report(NamedTuple):
+    line: int
+    key: str
+    amount: float
+    part: str | None
+    correct: bool
+
+
+def import_rewards(
+    store: Store, run: Run, opened: Callable[[], LiveRun], data: Any, **options: Unpack[RewardOptions]
+) -> ImportedRewards:
+    """The run is `opened` only when the table has been read, so that a refusal need not wait for numba."""
+    given = CheckedValue(options, "")
+    given.table(RewardOptions.__annotations__)
+    if given["format"]:
+        given["format"].choice(EXPORTED)
+    settings = attrs.evolve(
+        settings_from({name: options.get(name) for name in ("format", "decimal", "encoding")}),
+        default_reward=stored_specs.spec_of(store, run).default_reward or 0.0,
+        named={role: given[role].text() for role in roles.REWARDS.names if given[role]},
+    )
+    part = given["part"].name() if given["part"] else None
+    correct = given["correct"].flag() if given["correct"] else False
+    try:
+        with scratch_file() as scratch:
+            source = attrs.evolve(copy_of(data, scratch, settings)[0], roles=roles.REWARDS)
+            table = RewardTable(source, settings, part, correct)
+    except OSError as error:
+        raise BanditlogError(f"{error.filename or tempfile.gettempdir()}: {error.strerror or error}") from None
+    reports, live_run = table.reports, opened()
+    keys, amounts = [report.key for report in reports], [report.amount for report in reports]
+    parts, corrections = [report.part for report in reports], _corrections(store, run, reports)
+    try:
+        outcomes = live_run.reward_many(zip(keys, amounts, strict=True), parts=parts, correct=corrections)
+    except BanditlogError as error:
+        if place := _place(source, reports, str(error)):
+            raise type(error)(f"{place}: {error}", code=error.code) from None
+        raise
+    counts = {outcome: outcomes.count(outcome) for outcome in ("recorded", "corrected", "repeated", "late")}
+    return ImportedRewards(keys, amounts, outcomes, counts, table.empty)
+
+
+class RewardTable:
+    """The reports in a table, and the number of its rows that make none."""
+
+    def __init__(self, source: Source, settings: Settings, part: str | None, correct: bool) -> None:
+        reader = reader_of(source.format)
+        self._source, self._part, self._correct = source, part, correct
+        self._default_reward = settings.default_reward
+        self._rewards = ColumnParser(source, reader, "reward", settings.decimal, None)
+        self._live_columns = LiveColumns(source, reader, settings)
+        self.reports: list[Report] = []
+        self.empty = 0
+        for rows in reader(source):
+            self._add(rows)
+            if len(self.reports) > limits.BATCH:
+                source.refuse(None, f"one commit takes at most {limits.BATCH:,} rewards; split the table", "too-large")
+        if not source.columns:
+            source.refuse(None, "the file is empty")
+
+    def _add(self, rows: Rows) -> None:
+        source = self._source
+        corrects = np.full(len(rows.lines), self._correct)
+        if "correct_column" in rows.cells:
+            corrects |= truths(source, rows, "correct_column")
+        keys, amounts = checked_names(source, rows, "key").to_pylist(), self._rewards.read(rows).tolist()
+        reports = list(map(Report, rows.lines.tolist(), keys, amounts, self._parts(rows), corrects.tolist()))
+        if "parts" in rows.cells and source.columns["reward"].strip().casefold() == "reward":
+            reports = list(self._as_first_reported(rows, reports))
+        for report in reports:
+            if math.isnan(report.amount):
+                self.empty += 1
+            elif report.key is None:
+                source.refuse(report.line, "has a reward but no key; if this is a total or a note, delete it")
+            else:
+                self.reports.append(report)
+
+    def _parts(self, rows: Rows) -> list[str | None]:
+        if "part_column" not in rows.cells:
+            return [self._part] * len(rows.lines)
+        names: list[str | None] = checked_names(self._source, rows, "part_column").to_pylist()
+        if self._part is None:
+            return names
+        for line, name in zip(rows.lines, names, strict=True):
+            if name not in (None, self._part):
+                problem = f"names part {brief(name)}, but `part` names another for all rows"
+                self._source.refuse(line, f'{problem}; leave that out, or give `part_column=""`', "ambiguous")
+        return [self._part] * len(names)
+
+    def _as_first_reported(self, rows: Rows, reports: list[Report]) -> Iterator[Report]:
+        """In an export, a reward may be a sum of parts or the default, and nobody reported either of those."""
+        lists = self._live_columns.parts(rows).to_pylist()
+        defaulted = truths(self._source, rows, "defaulted").tolist()
+        late_rewards = self._live_columns.late_reward.read(rows).tolist()
+        for report, text, is_default, late_reward in zip(reports, lists, defaulted, late_rewards, strict=True):
+            if parts := json.loads(text or "[]"):
+                in_time = [Reported(each["part"], each["amount"]) for each in parts if not each["late"]]
+                if in_time and sum_of_parts(in_time) != report.amount:
+                    problem = "the reward is not the sum of its parts; report a change in a table of its own"
+                    self._source.refuse(report.line, problem, "ambiguous")
+                for each in parts:
+                    yield report._replace(amount=each["amount"], part=each["part"], correct=each["correction"])
+            elif is_default and report.amount == self._default_reward:  # any other reward was filled in by hand
+                yield report._replace(amount=late_reward)
+            else:
+                yield report
+
+
+def _corrections(store: Store, run: Run, reports: list[Report]) -> list[bool]:
+    """Which reports correct. One that the run has had, and that a later row corrects again, is only a repeat.
+
+    Otherwise a second reading of the table would take that part back to its older amount, and then forward again.
+    """
+    flags = [report.correct for report in reports]
+    rows = np.flatnonzero(flags).tolist()
+    last = {(reports[row].key, reports[row].part): row for row in rows}
+    outdated = sorted(set(rows) - set(last.values()))
+    logged = live.rewardable(store, run.run, list({reports[row].key for row in outdated})) if outdated else {}
+    for row in outdated:
+        report = reports[row]
+        if report.key in logged and Reported(report.part, report.amount) in logged[report.key].reports:
+            flags[row] = False
+    return flags
+
+
+def _place(source: Source, reports: list[Report], refusal: str) -> str | None:
+    """The lines of the key that a live run's refusal starts with."""
+    lines = list(dict.fromkeys(report.line for report in reports if refusal.startswith(f"key {report.key!r}")))
+    if not lines:
+        return None
+    listed = ", ".join(map(str, lines[:LISTED])) + (", ..." if len(lines) > LISTED else "")
+    return f"{source.name}, {source.unit}{'s' if len(lines) > 1 else ''} {listed}"
