@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from banditlog.analysis.compare import Curves as Curves, Standing as Standing, Study as Study
+    from banditlog.analysis.conclude import ArmDifference as ArmDifference, Conclusion as Conclusion
+    from banditlog.analysis.planning import Prospect as Prospect
     from banditlog.analysis.explain import ArmView as ArmView, Explanation as Explanation
     from banditlog.audit.findings import Audit as Audit, Finding as Finding
     from banditlog.history.pulls import Pulls as Pulls
@@ -44,6 +46,8 @@ if TYPE_CHECKING:
 # Names are imported when first used, because numba alone takes longer to import than most queries take to run.
 _HOMES = {
     "analysis.compare": "Curves Standing Study",
+    "analysis.conclude": "ArmDifference Conclusion",
+    "analysis.planning": "Prospect",
     "analysis.explain": "ArmView Explanation",
     "audit.findings": "Audit Finding",
     "history.pulls": "Pulls",

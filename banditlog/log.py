@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 from banditlog.errors import BanditlogError
 from banditlog.spec.catalogue import PolicyLike, load_policy
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from banditlog.analysis.compare import Curves, Standing, Study
+    from banditlog.analysis.conclude import Conclusion
     from banditlog.analysis.explain import Explanation
+    from banditlog.analysis.planning import Prospect
     from banditlog.analysis.state import ArmState
     from banditlog.audit.findings import Audit
     from banditlog.exporting import ExportOptions
@@ -162,12 +164,47 @@ class Log:
         arms = list(map(str, [arm] if isinstance(arm, str | int) else arm))
         return select(self._reader, self.find(run), Filter(arms, **filters), follow)
 
-    def state(self, run: RunLike, at: int | None = None) -> list[ArmState]:
-        """What is known of each arm now, or what the decision at step `at` saw."""
+    def state(self, run: RunLike, at: int | None = None, *, by: str | None = None) -> list[ArmState]:
+        """What is known of each arm now, or what the decision at step `at` saw; `by` splits it by a context column."""
         found = self.find(run)
         from banditlog.analysis.state import state_at
 
-        return state_at(self._reader, found, at)
+        return state_at(self._reader, found, at, by)
+
+    @overload
+    def conclude(
+        self, run: RunLike, *, control: str | None = ..., margin: float | None = ..., progress: Progress | None = ...
+    ) -> Conclusion: ...
+
+    @overload
+    def conclude(
+        self,
+        run: RunLike,
+        *,
+        control: str | None = ...,
+        margin: float | None = ...,
+        by: str,
+        progress: Progress | None = ...,
+    ) -> list[Conclusion]: ...
+
+    def conclude(
+        self,
+        run: RunLike,
+        *,
+        control: str | None = None,
+        margin: float | None = None,
+        by: str | None = None,
+        progress: Progress | None = None,
+    ) -> Conclusion | list[Conclusion]:
+        """Can we stop, who won, and by how much over the `control`, which by default is the first arm?
+
+        With a `margin`, smaller differences are none. With `by`, there is a conclusion for each value of that column.
+        """
+        found = self.find(run)
+        from banditlog.analysis.conclude import conclude
+
+        conclusions = conclude(self._reader, found, control=control, margin=margin, by=by, progress=progress)
+        return conclusions[0] if by is None else conclusions
 
     def lineup(self, run: RunLike) -> Lineup:
         """The arms and the policy that a run has now."""
@@ -227,9 +264,38 @@ class Log:
 
         return study_of(self._reader, experiment)
 
-    def compare(self, experiment: RunLike | None = None) -> list[Standing]:
-        """The policies of that study, least regret first."""
-        return self.study(experiment).standings()
+    @overload
+    def compare(self, experiment: RunLike | None = ...) -> list[Standing]: ...
+
+    @overload
+    def compare(
+        self,
+        experiment: RunLike | None = ...,
+        *,
+        conclude: Literal[True],
+        control: str | None = ...,
+        margin: float | None = ...,
+        progress: Progress | None = ...,
+    ) -> list[Prospect]: ...
+
+    def compare(
+        self,
+        experiment: RunLike | None = None,
+        *,
+        conclude: bool = False,
+        control: str | None = None,
+        margin: float | None = None,
+        progress: Progress | None = None,
+    ) -> Sequence[Standing]:
+        """The policies of that study, least regret first. With `conclude`, also how soon each gives an answer."""
+        study = self.study(experiment)
+        if not conclude:
+            if control is not None or margin is not None:
+                raise BanditlogError("`control` and `margin` go with `conclude=True`")
+            return study.standings()
+        from banditlog.analysis.planning import prospects
+
+        return prospects(self._reader, study, control, margin, progress)
 
     def curves(self, *which: Runs) -> Curves:
         """Regret and reward over time, and pulls by arm, of finished simulations of one policy."""

@@ -11,7 +11,6 @@ from banditlog.events import Array, Events, Kind
 from banditlog.history.evidence import CELLS
 from banditlog.history.reader import read_events
 from banditlog.progress import Progress
-from banditlog.spec.formula import ARM_VARIABLES
 from banditlog.spec.policy import Policy
 from banditlog.stats.frequencies import FALSE_ALARMS, Alarm, FrequencyTest
 from banditlog.store import runs, stored_specs
@@ -37,7 +36,7 @@ def _check_run(store: Store, run: Run, policy: Policy, findings: Findings) -> in
     policy.check_arms(stored_specs.arm_names(store, run))
     cursor = RunCursor(spec, run.repetition, policy)
     foreign = spec.is_imported  # made by another program, with its own rounding and its own random numbers
-    fit = FrequencyTest(spec.arms) if foreign and _is_random(policy) else None
+    fit = FrequencyTest(spec.arms) if foreign and policy.is_random else None
     tabled_arms = len(spec.arms) if fit else 0
     disallowed, first = 0, None
     for part in _parts(store, run, tabled_arms):
@@ -69,11 +68,6 @@ def _check_run(store: Store, run: Run, policy: Policy, findings: Findings) -> in
             "A system that learnt late or in batches fails this check even if it followed the policy"
         )
     return disallowed
-
-
-def _is_random(policy: Policy) -> bool:
-    """A policy that reads nothing of the arms ties them all, and so is random too."""
-    return policy.select != "argmax" or policy.explore != "0" or not any(map(policy.reads, ARM_VARIABLES))
 
 
 def _parts(store: Store, run: Run, tabled_arms: int) -> Iterator[Events]:

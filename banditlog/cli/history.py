@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from banditlog.cli import options, output
-from banditlog.cli.flags import with_flags
-from banditlog.cli.tables import Figure, interval, rounded, with_bar
+from banditlog.cli.tables import Figure, rounded
 from banditlog.errors import TamperedError, unknown
 from banditlog.log import Log
 from banditlog.store.runs import Run
@@ -122,34 +121,6 @@ def _time(microseconds: int) -> str:
 
 
 @click.command()
-@options.run_argument
-@click.option("--at", type=int, metavar="STEP", help="What the decision at this step saw.")
-@options.table_options
-def state(log: Log, run: str, at: int | None) -> None:
-    """Show what a run knows about each arm.
-
-    The interval holds under any policy, and however often you look.
-
-    \b
-    Example:
-      banditlog state 1 --at 1000
-    """
-    arms = log.state(run, at)
-    columns = output.fields("arm", "n") | {
-        "mean": lambda arm: rounded(arm.mean),
-        "95% interval": lambda arm: interval(arm.low, arm.high),
-        "P(best)": lambda arm: None if arm.p_best is None else Figure(f"{arm.p_best:.1%}"),
-    }
-    for name in ("pending", "retired"):
-        if any(getattr(arm, name) for arm in arms):
-            columns |= output.fields(name)
-    most = max(arm.n for arm in arms) or 1
-    output.show_records(type(arms[0]), arms, with_bar(columns, lambda arm: arm.n / most))
-    if arms[0].caution and output.form() == "text":
-        output.say(with_flags(arms[0].caution))
-
-
-@click.command()
 @click.argument("query")
 @options.table_options
 def sql(log: Log, query: str) -> None:
@@ -177,4 +148,4 @@ def backup(log: Log, target: str) -> None:
     output.note(f"Copied {log.path} to {target}.")
 
 
-COMMANDS = [runs, events, state, sql, backup]
+COMMANDS = [runs, events, sql, backup]

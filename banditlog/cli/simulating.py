@@ -15,6 +15,7 @@ from banditlog.text import printable
 
 if TYPE_CHECKING:
     from banditlog.analysis.compare import Study
+    from banditlog.analysis.planning import Prospect
 
 DETAILED = 6  # up to this many runs are shown arm by arm
 ARMS_SHOWN = 20
@@ -126,8 +127,10 @@ def _percent(share: float | None) -> Figure:
 
 @click.command()
 @click.argument("experiment", required=False, shell_complete=options.complete_runs)
+@click.option("--conclude", is_flag=True, help="Also show how often, how soon and how rightly each policy concludes.")
+@options.question_options
 @options.table_options
-def compare(log: Log, experiment: str | None) -> None:
+def compare(log: Log, experiment: str | None, conclude: bool, control: str | None, margin: float | None) -> None:
     """Compare the policies of an experiment by regret.
 
     EXPERIMENT is a name, or any run of it; by default, the latest. Runs are compared only if they share their
@@ -137,14 +140,37 @@ def compare(log: Log, experiment: str | None) -> None:
     Example:
       banditlog compare moss-vs-ucb1
     """
+    if not conclude and (control is not None or margin is not None):
+        raise click.UsageError("--control and --margin go with --conclude")
     study = log.study(experiment)
-    _standings(study)
+    if conclude:
+        with output.progress("Concluding") as progress:
+            found = log.compare(experiment, conclude=True, control=control, margin=margin, progress=progress)
+        _prospects(study, found)
+    else:
+        _standings(study)
     if study.unfinished:
         output.note(f"{study.unfinished} unfinished run(s) are left out; 'run --resume' completes interrupted ones.")
     if study.left_out:
         output.note(
             f"{study.left_out} run(s) of this name have other settings and are left out; give one's number to see them."
         )
+
+
+def _prospects(study: "Study", rows: list["Prospect"]) -> None:
+    from banditlog.analysis.planning import Prospect
+
+    columns = output.fields("policy") | {
+        "concluded": lambda row: _percent(row.concluded),
+        "wrongly": lambda row: _percent(row.wrong),
+        "median step": lambda row: row.median_step,
+    }
+    if output.form() == "text":
+        _standings(study)
+        output.say()
+    output.show_records(Prospect, rows, columns)
+    if output.form() == "text":
+        output.say("Shares are of all runs, each looked at 100 times. The median is over those that concluded.")
 
 
 def _standings(study: "Study") -> None:

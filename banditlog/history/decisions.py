@@ -64,33 +64,36 @@ def own_rewards(part: Events) -> Decisions:
 
 
 def read_decisions(
-    store: Store, run: Run, start: int = 0, stop: int | None = None, brief: bool = False
+    store: Store, run: Run, start: int = 0, stop: int | None = None, brief: bool = False, now: int | None = None
 ) -> Iterator[Decisions]:
-    """The decisions with start <= step < stop, in pieces that leave out no event between them."""
+    """The decisions with start <= step < stop, in pieces that leave out no event between them.
+
+    A live run is read as it is at the time `now`, which by default is the present.
+    """
     stop = run.pulls if stop is None else min(stop, run.pulls)
     if start >= stop:
         return
     arms = len(stored_specs.arm_names(store, run))
     first, last = seq_of(store, run, start) if start else 0, seq_of(store, run, stop)
-    for found in _joined(store, run, first, last, brief):
+    for found in _joined(store, run, first, last, brief, now):
         if len(found) and found.column("action").max() >= arms:
             raise TamperedError(f"run {run.run} pulls an arm that it does not have; see 'banditlog audit'")
         yield found
 
 
-def _joined(store: Store, run: Run, start: int, stop: int, brief: bool) -> Iterator[Decisions]:
+def _joined(store: Store, run: Run, start: int, stop: int, brief: bool, now: int | None) -> Iterator[Decisions]:
     if run.source == "live":
-        return _live_decisions(store, run, read_events(store, run, start, stop, brief))
+        return _live_decisions(store, run, read_events(store, run, start, stop, brief), now)
     if run.events == run.pulls:
         return map(own_rewards, read_events(store, run, start, stop, brief))
     return ReadAhead(read_events(store, run, start)).until(stop)
 
 
-def _live_decisions(store: Store, run: Run, parts: Iterator[Events]) -> Iterator[Decisions]:
+def _live_decisions(store: Store, run: Run, parts: Iterator[Events], now: int | None) -> Iterator[Decisions]:
     """A decision whose waiting time is over has the default, whether or not a write has put that into the log yet."""
     spec = stored_specs.spec_of(store, run)
     clock = RunClock(store, run.run, spec, run.events)
-    clock.tick(run.events, system_time())
+    clock.tick(run.events, system_time() if now is None else now)
     first_waiting = clock.first_waiting(run.events)
     for found in map(own_rewards, parts):
         if len(found):

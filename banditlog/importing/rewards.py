@@ -25,7 +25,6 @@ from banditlog.spec import limits
 from banditlog.spec.reading import CheckedValue
 from banditlog.store import live, stored_specs
 from banditlog.store.connection import Store
-from banditlog.store.live import Reported
 from banditlog.store.runs import Run
 
 if TYPE_CHECKING:
@@ -155,7 +154,7 @@ class RewardTable:
         late_rewards = self._live_columns.late_reward.read(rows).tolist()
         for report, text, is_default, late_reward in zip(reports, lists, defaulted, late_rewards, strict=True):
             if parts := json.loads(text or "[]"):
-                in_time = [Reported(each["part"], each["amount"]) for each in parts if not each["late"]]
+                in_time = [(each["part"], each["amount"]) for each in parts if not each["late"]]
                 if in_time and sum_of_parts(in_time) != report.amount:
                     problem = "the reward is not the sum of its parts; report a change in a table of its own"
                     self._source.refuse(report.line, problem, "ambiguous")
@@ -179,7 +178,7 @@ def _corrections(store: Store, run: Run, reports: list[Report]) -> list[bool]:
     logged = live.rewardable(store, run.run, list({reports[row].key for row in outdated})) if outdated else {}
     for row in outdated:
         report = reports[row]
-        if report.key in logged and Reported(report.part, report.amount) in logged[report.key].reports:
+        if report.key in logged and (report.part, report.amount) in logged[report.key].reports:
             flags[row] = False
     return flags
 

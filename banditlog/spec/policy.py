@@ -94,6 +94,11 @@ class Policy:
         """Whether it has a posterior from which nothing is drawn, for its score to read as `p_best`."""
         return self.posterior is not None and self.select != "sample"
 
+    @property
+    def is_random(self) -> bool:
+        """A policy that reads nothing of the arms ties them all, and so is random too."""
+        return self.select != "argmax" or self.explore != "0" or not any(map(self.reads, formula.ARM_VARIABLES))
+
     def reads(self, variable: str) -> bool:
         return any(variable in formula.names_in(tree) for tree in self.trees().values())
 

@@ -1,14 +1,29 @@
-"""A live run's own time: the system's, plus all that the system's clock has gone back. So it never goes back itself."""
+"""The times of events."""
 
+import json
 from bisect import bisect_right
 
-from banditlog.events import Kind
+import numpy as np
+
+from banditlog.events import Array, Kind
 from banditlog.store.connection import Store
 from banditlog.store.kinds import IS_NO_DECISION
 
 
+def has_times(store: Store, run: int) -> bool:
+    return store.value("SELECT time FROM events WHERE run = ? AND seq = 0", (run,)) is not None
+
+
+def times_of(store: Store, run: int, seqs: Array) -> Array:
+    """Of these events, which are in order and close together. A missing time is NaN."""
+    sql = "SELECT json_group_array(time) FROM events WHERE run = ? AND seq BETWEEN ? AND ?"
+    first, last = int(seqs[0]), int(seqs[-1])
+    times = np.array(json.loads(store.value(sql, (run, first, last))), float)
+    return times[seqs - first]  # type: ignore[no-any-return]
+
+
 class Timeline:
-    """The times of one run's events, in microseconds."""
+    """A live run's *own* time is the system's, plus all that its clock has gone back. So it never goes back itself."""
 
     def __init__(self, store: Store, run: int) -> None:
         self._store, self._run = store, run

@@ -75,7 +75,8 @@ def test_a_retired_arm_cannot_be_the_best(log):
     assert [arm.p_best for arm in log.state("x")] == [None, pytest.approx(0.5), pytest.approx(0.5)]
 
 
-def test_state_does_not_read_the_whole_run(log, monkeypatch):
+def test_state_does_not_read_the_whole_of_a_long_run(log, monkeypatch):
+    monkeypatch.setattr("banditlog.analysis.fair_samples.MOST_READ", 50_000)
     run = log.import_data({"arm": np.resize(["a", "b"], 100_000), "reward": np.zeros(100_000)}).run
     pieces, counts = events.pieces, []
     monkeypatch.setattr(events, "pieces", lambda *given: counts.append(given[3] - given[2]) or pieces(*given))

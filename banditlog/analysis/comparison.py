@@ -1,0 +1,161 @@
+"""Every arm of a run against every other, by the best method that its log allows."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from banditlog.events import Array
+from banditlog.history.evidence import LoggedRows
+from banditlog.spec.run import RunSpec
+from banditlog.stats.arm_means import arm_interval, normal_interval
+from banditlog.stats.blocks import Blocks
+from banditlog.stats.differences import Differences, within_blocks
+from banditlog.stats.pairs import Pairs
+from banditlog.stats.propensities import ROUNDING
+from banditlog.stats.same_moment import own_sample
+
+MOST_PAIRED = 100  # arms; with more, they are compared within blocks
+LEAST_NOT_ZERO = 30  # rewards of each arm, without which nothing is said of rewards that have no useful range
+FILLED = 0.1  # of the range; rewards whose typical size is less get nothing from a guarantee
+
+
+class Method(Enum):
+    GUARANTEED = auto()  # by the known probabilities, for rewards that fill their range
+    APPROXIMATE = auto()  # by the known probabilities, for other rewards
+    BLOCKS = auto()  # by the arms' shares of each block
+    CONSTANT_MEANS = auto()  # by each arm's own rewards, in a simulation whose policy leaves nothing to chance
+
+
+class Gaps(NamedTuple):
+    """Each arm less a reference. What cannot be said is NaN."""
+
+    estimate: Array
+    low: Array
+    high: Array
+    sums: Differences
+
+
+class Comparison:
+    """Takes the rows of one group in order. `recent` is the step from which the present allocation is judged."""
+
+    def __init__(self, spec: RunSpec, arms: int, *, paired: bool, may_be_sorted: bool, recent: int = 0) -> None:
+        self.spec, self.arms = spec, arms
+        self.blocks = Blocks(arms, may_be_sorted)
+        self.counts = np.zeros(arms, int)
+        self.pairs = Pairs(arms, spec.reward_range) if paired and arms <= MOST_PAIRED else None
+        self._recent, self._earlier_rows = recent, 0
+        self._earlier_weights = self.pairs.weights if self.pairs else None
+        environment, policy = spec.environment, spec.policy
+        self._constant = bool(environment and environment.stationary and policy and not policy.is_random)
+
+    def add(self, rows: LoggedRows, time: Array | None = None) -> None:
+        if rows.step[0] < self._recent <= rows.step[-1]:
+            for part in np.split(np.arange(len(rows)), [rows.step.searchsorted(self._recent)]):
+                self.add(rows[part], None if time is None else time[part])
+            return
+        self.blocks.add(rows.step, rows.action, rows.reward, rows.size, time)
+        self.counts += np.bincount(rows.action, minlength=self.arms)
+        if self.pairs:
+            probabilities = _all_probabilities(rows)
+            if probabilities is None:
+                self.pairs = None
+            else:
+                self.pairs.add(rows.action, rows.reward, probabilities)
+        if rows.step[-1] < self._recent:
+            self._earlier_rows = self.blocks.rows
+            self._earlier_weights = self.pairs.weights if self.pairs else None
+
+    @property
+    def method(self) -> Method:
+        if self._constant:
+            return Method.CONSTANT_MEANS
+        if not self.pairs:
+            return Method.BLOCKS
+        return Method.GUARANTEED if self.fills_range else Method.APPROXIMATE
+
+    @property
+    def fills_range(self) -> bool:
+        """A reward's typical size is its distance from the least one, averaged with those distances as weights."""
+        blocks, reward_range = self.blocks, self.spec.reward_range
+        if not reward_range or not blocks.rows:
+            return bool(reward_range)
+        sums, least = blocks.sums.merged(), blocks.least.min() - blocks.origin
+        distances = (sums.total - least * sums.n).sum()
+        return bool(sums.spread_about(least).sum() >= FILLED * (reward_range[1] - reward_range[0]) * distances)
+
+    def sums_against(self, reference: int) -> Differences:
+        if self.pairs and not self._constant:
+            return self.pairs.against(reference)
+        return Differences(*(table.sum(axis=0) for table in self._by_block(reference)[:-1]))
+
+    def _by_block(self, reference: int) -> Differences:
+        sums, noise = self.blocks.sums, self.blocks.noise
+        if self._constant:
+            sums, noise = sums.merged(), noise.merged()
+        return within_blocks(sums, noise, self.blocks.origin, reference)
+
+    def against(self, reference: int, alpha: float) -> Gaps:
+        """Each end of each interval fails with a chance of `alpha`."""
+        sums, method = self.sums_against(reference), self.method
+        if method is Method.CONSTANT_MEANS:
+            low, high = self._own_intervals(alpha)
+            low, high = low - high[reference], high - low[reference]
+        elif method is Method.GUARANTEED:
+            assert self.spec.reward_range
+            low, high = sums.guaranteed_bounds(self.spec.reward_range[1] - self.spec.reward_range[0], alpha)
+        else:
+            low, high = self._approximate_bounds(sums, reference, alpha)
+        estimate = sums.estimate
+        estimate[reference] = low[reference] = high[reference] = 0.0
+        return Gaps(estimate, low, high, sums)
+
+    def _own_intervals(self, alpha: float) -> tuple[Array, Array]:
+        environment, sample = self.spec.environment, own_sample(self.blocks.sums, self.blocks.origin)
+        assert environment
+        if self.spec.reward_range:
+            return arm_interval(sample.n, sample.total, self.spec.reward_range, alpha)
+        return normal_interval(sample.n, sample.total, np.array(environment.sd), alpha)
+
+    def _approximate_bounds(self, sums: Differences, reference: int, alpha: float) -> tuple[Array, Array]:
+        """The reward that has not been seen is at an end of the range, or else as extreme as the arm's own so far."""
+        blocks, share = self.blocks, sums.own_share
+        bounded = self.spec.reward_range if self.fills_range else None
+        least, greatest = bounded or (blocks.least, blocks.greatest)
+        mean = own_sample(blocks.sums, blocks.origin).mean
+        down, up = np.maximum(mean - least, 0), np.maximum(greatest - mean, 0)
+        unseen = (
+            np.maximum(share * up[reference], (1 - share) * down),
+            np.maximum(share * down[reference], (1 - share) * up),
+        )
+        low, high = sums.approximate_bounds(blocks.not_zero + blocks.not_zero[reference], unseen, alpha)
+        if bounded:
+            span = bounded[1] - bounded[0]
+            return np.maximum(low, -span), np.minimum(high, span)
+        enough = np.minimum(blocks.not_zero, blocks.not_zero[reference]) >= LEAST_NOT_ZERO
+        return np.where(enough, low, np.nan), np.where(enough, high, np.nan)
+
+    def recent_weight(self, first: int, second: int) -> float:
+        """What a decision has lately added to the sum of h of two arms. An even split of just these two adds 1/4."""
+        rows = self.blocks.rows - self._earlier_rows
+        if self.pairs and self._earlier_weights is not None and rows and not self._constant:
+            return float(self.pairs.weights[first, second] - self._earlier_weights[first, second]) / rows
+        n = self.blocks.sums.n
+        recent = n[min(int(np.searchsorted(self.blocks.ends, self._recent)), len(n) - 1) :]
+        own, other = recent[:, first], recent[:, second]
+        return float((own * other / np.maximum(own + other, 1e-300)).sum() / max(recent.sum(), 1))
+
+
+def _all_probabilities(rows: LoggedRows) -> Array | None:
+    """An import has only the chosen arm's. That tells the others' if there is just one, or if it is an even share."""
+    if rows.probabilities is not None:
+        return rows.probabilities
+    propensity, choices = rows.propensity, rows.choices
+    is_even = abs(propensity * choices - 1) <= ROUNDING
+    is_one_of_two = (choices == 2) & (propensity > 0) & (propensity < 1)
+    if not (is_even | is_one_of_two).all() or (rows.size != 1).any():
+        return None
+    own = np.where(is_one_of_two, propensity, 1 / choices)
+    probabilities: Array = rows.offers[rows.offer] * ((1 - own) / np.maximum(choices - 1, 1))[:, np.newaxis]
+    probabilities[np.arange(len(rows)), rows.action] = own
+    return probabilities

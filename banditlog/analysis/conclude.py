@@ -1,0 +1,206 @@
+"""Can we stop, who won, and by how much over the control?"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+
+from banditlog.analysis import wording
+from banditlog.analysis.comparison import Comparison, Gaps, Method
+from banditlog.analysis.verdict import CONTINUE, WINNER, Question, judge, more_decisions, slowdown
+from banditlog.errors import BanditlogError, unknown
+from banditlog.events import Array
+from banditlog.history.evidence import Evidence, LoggedRows
+from banditlog.history.groups import Grouping
+from banditlog.progress import Progress
+from banditlog.spec.reading import CheckedValue
+from banditlog.stats.arm_means import ALPHA
+from banditlog.stats.propensities import PropensityCheck
+from banditlog.store import changes, times
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+from banditlog.text import natural_key
+
+PAIRED_CELLS = 200_000  # groups times pairs of arms; further groups are compared within blocks
+RECENT = 0.8  # of the run, from where on its allocation counts as the present one
+
+
+@attrs.frozen
+class ArmDifference:
+    """An arm's reward per decision less the control's, and that as a share of the control's. `n` counts its rewards.
+
+    Each interval holds at 95% or more. The control's own row is all 0, and what cannot be said is None.
+    """
+
+    arm: str
+    n: int
+    difference: float | None
+    low: float | None
+    high: float | None
+    lift: float | None
+    lift_low: float | None
+    lift_high: float | None
+
+
+@attrs.frozen
+class Conclusion:
+    """`verdict` is "winner", "no difference" or "continue". `message` says it in a sentence, and `notes` add to that.
+
+    It rests on so many `decisions`. While it is "continue", `more_decisions` is about how many it will take, if that
+    can be told, and `starving` says that the policy gives the comparison far less than an even split would.
+    """
+
+    run: int
+    group: str | None
+    verdict: str
+    winner: str | None
+    control: str
+    message: str
+    arms: list[ArmDifference]
+    approximate: bool
+    decisions: int
+    more_decisions: int | None
+    starving: bool
+    notes: list[str]
+
+
+class Inquiry:
+    """One pass over a run, which leaves a `Comparison` for each group."""
+
+    def __init__(
+        self, store: Store, run: Run, control: str | None = None, margin: float | None = None, by: str | None = None
+    ) -> None:
+        self._store, self.run, self._by = store, run, by
+        self.evidence = evidence = Evidence(store, run, contexts=by is not None)
+        self.arms = arms = evidence.arms
+        *_, (_, lineup) = changes.lineups(store, run, evidence.spec)
+        self.question = Question(
+            control=_control(run, arms, control),
+            in_use=np.array([arm not in lineup.retired for arm in arms]),
+            margin=_margin(margin),
+            alpha=ALPHA,
+        )
+        if not np.delete(self.question.in_use, self.question.control).any():
+            raise BanditlogError(f"run {run.run} has no arm in use beside the control, {arms[self.question.control]!r}")
+        self._timed = times.has_times(store, run.run)
+        self.groups: dict[str | None, Comparison] = defaultdict(self._new_comparison)
+        self.unrewarded = 0
+        self.misfit = False  # whether an import's propensities were found not to fit its choices
+
+    def _new_comparison(self) -> Comparison:
+        spec, arms = self.evidence.spec, len(self.arms)
+        return Comparison(
+            spec,
+            arms,
+            paired=len(self.groups) * arms * arms < PAIRED_CELLS,
+            may_be_sorted=spec.is_imported and not self._timed,
+            recent=int(RECENT * self.run.pulls),
+        )
+
+    def looks(self, count: int = 1) -> Iterator[int]:
+        """Read the run, and pause after each of about `count` equal parts of it, with the step that comes next."""
+        grouping, check = Grouping(self._by, len(self.arms)), PropensityCheck(self.arms)
+        pauses = np.linspace(0, self.run.pulls, count + 1).astype(int)[1:-1]
+        step = 0
+        for rows, contexts in self.evidence:
+            if self.evidence.spec.is_imported and all(each.pairs for each in self.groups.values()):
+                check.add(rows.step, rows.action, rows.propensity, rows.choices)
+            rewarded = np.flatnonzero(~np.isnan(rows.reward))
+            self.unrewarded += len(rows) - len(rewarded)
+            due = pauses[(pauses > step) & (pauses <= rows.step[-1] + 1)]
+            for index, part in enumerate(np.split(rewarded, rows.step[rewarded].searchsorted(due))):
+                if len(part):
+                    self._add(rows[part], grouping.split(contexts[part]))
+                if index < len(due):
+                    yield int(due[index])
+            step = int(rows.step[-1]) + 1
+        grouping.check_found()
+        self.misfit = check.finding() is not None
+        if self.misfit:
+            for comparison in self.groups.values():
+                comparison.pairs = None
+        yield step
+
+    def _add(self, rows: LoggedRows, groups: Iterator[tuple[str | None, Array]]) -> None:
+        """Only an import's times are read, since other runs are in the order of their decisions."""
+        has_ties = self._timed and self.evidence.spec.is_imported
+        time = times.times_of(self._store, self.run.run, rows.step) if has_ties else None
+        for label, positions in groups:
+            self.groups[label].add(rows[positions], None if time is None else time[positions])
+
+    def conclusions(self) -> list[Conclusion]:
+        """Once the run is read. The groups share the chance of a false winner."""
+        labels = sorted(self.groups, key=lambda label: natural_key(label or "")) or [None]
+        question = self.question._replace(alpha=ALPHA / len(labels))
+        return [self._conclusion(label, question) for label in labels]
+
+    def _conclusion(self, label: str | None, question: Question) -> Conclusion:
+        comparison, arms = self.groups[label], self.arms
+        verdict = judge(comparison, question)
+        goes_on = verdict.word == CONTINUE
+        more = more_decisions(comparison, question, verdict) if goes_on else None
+        slower = slowdown(comparison, question, verdict) if goes_on else None
+        notes = wording.about_method(comparison, arms, self.misfit)
+        if slower:
+            notes.insert(0, wording.about_starving(verdict, arms, slower, is_live=self.run.source == "live"))
+        notes += wording.about_omissions(self.evidence, self.unrewarded)
+        return Conclusion(
+            run=self.run.run,
+            group=label,
+            verdict=verdict.word,
+            winner=arms[verdict.leader] if verdict.word == WINNER else None,
+            control=arms[question.control],
+            message=wording.sentence(verdict, question, arms, more),
+            arms=_rows(comparison, verdict.over_control, arms, question.control),
+            approximate=comparison.method in (Method.APPROXIMATE, Method.BLOCKS),
+            decisions=comparison.blocks.rows,
+            more_decisions=more,
+            starving=slower is not None,
+            notes=notes,
+        )
+
+
+def conclude(
+    store: Store,
+    run: Run,
+    *,
+    control: str | None = None,
+    margin: float | None = None,
+    by: str | None = None,
+    progress: Progress | None = None,
+) -> list[Conclusion]:
+    """One for each group, or just one."""
+    inquiry = Inquiry(store, run, control, margin, by)
+    for step in inquiry.looks(1 + run.pulls // 100_000 if progress else 1):
+        if progress:
+            progress(step, run.pulls)
+    return inquiry.conclusions()
+
+
+def _control(run: Run, arms: tuple[str, ...], name: str | None) -> int:
+    if name is not None and str(name) not in arms:
+        raise BanditlogError(f"run {run.run}: {unknown('arm', str(name), arms)}", code="unknown-arm")
+    return 0 if name is None else arms.index(str(name))
+
+
+def _margin(margin: float | None) -> float | None:
+    given = CheckedValue(margin, "", "margin")
+    if given and given.number() <= 0:
+        given.expected("above 0")
+    return given.number() if given else None
+
+
+def _rows(comparison: Comparison, gaps: Gaps, arms: tuple[str, ...], control: int) -> list[ArmDifference]:
+    """A lift needs rewards that are never negative. It is then at least -100%."""
+    differences = np.array([gaps.estimate, gaps.low, gaps.high])
+    lifts = np.maximum([gaps.sums.lift(each) for each in differences], -1)
+    lifts[:, control] = 0
+    if comparison.blocks.least.min() < 0:
+        lifts[:] = np.nan
+    figures = np.vstack([differences, lifts]).T.tolist()
+    return [
+        ArmDifference(arm, count, *(value if math.isfinite(value) else None for value in own))
+        for arm, count, own in zip(arms, comparison.counts.tolist(), figures, strict=True)
+    ]

@@ -1,0 +1,108 @@
+"""The rule for stopping: when an arm has won, when there is no difference, and how far off either is."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from banditlog.analysis.comparison import LEAST_NOT_ZERO, Comparison, Gaps
+from banditlog.events import Array
+
+WINNER, NO_DIFFERENCE, CONTINUE = "winner", "no difference", "continue"
+OVERHEAD = 1.3  # the log winnings that a mixture of bets is typically short of its best bet
+STARVED = 0.4  # of what an even split of the arms in use would give two of them
+
+
+class Question(NamedTuple):
+    """A winner is one of the arms `in_use`, and beats all the others and the control."""
+
+    control: int
+    in_use: Array
+    margin: float | None
+    alpha: float  # of naming a false winner
+
+
+class Verdict(NamedTuple):
+    """The `leader` is the winner, or else the arm nearest to that. Its `rival` is the arm that it leads by least."""
+
+    word: str
+    leader: int
+    rival: int
+    over_control: Gaps
+    over_leader: Gaps
+
+
+def judge(comparison: Comparison, question: Question) -> Verdict:
+    """A false winner has to beat one given arm that is as good as any, so each of its claims gets alpha over k."""
+    control, alpha = question.control, question.alpha / comparison.arms
+    over_control = comparison.against(control, alpha)
+    # Arms meet at different times, so the best against the control need not be the best against the others.
+    leader = _best(over_control.low, over_control.estimate, question.in_use)
+    tried = {}
+    while leader not in tried:
+        gaps = tried[leader] = over_control if leader == control else comparison.against(leader, alpha)
+        lead, leader = leader, _best(gaps.estimate, gaps.estimate, question.in_use)
+    others = question.in_use.copy()
+    others[control], others[lead] = True, False
+    rival = _best(np.nan_to_num(gaps.high, nan=np.inf), gaps.estimate, others)
+    compared = question.in_use | (np.arange(comparison.arms) == control)
+    margin = question.margin
+    if (gaps.high[others] < 0).all():
+        word = WINNER
+    elif margin and (np.maximum(over_control.high, -over_control.low)[compared] < margin).all():
+        word = NO_DIFFERENCE
+    else:
+        word = CONTINUE
+    return Verdict(word, lead, rival, over_control, gaps)
+
+
+def _best(values: Array, tie_break: Array, among: Array) -> int:
+    """The arm with the highest value, of those that the mask marks. NaN is lowest."""
+    keys = [np.nan_to_num(each, nan=-np.inf) for each in (tie_break, values)]
+    order = np.lexsort([-np.arange(len(among)), *keys, among])
+    return int(order[-1])
+
+
+def more_decisions(comparison: Comparison, question: Question, verdict: Verdict) -> int | None:
+    """Until a verdict, if the differences stay as they look and the traffic is split as it lately was."""
+    threshold = math.log(comparison.arms / question.alpha) + OVERHEAD
+    leader, rival, control = verdict.leader, verdict.rival, question.control
+    lead = -verdict.over_leader.estimate[rival]
+    needed = [_decisions_to_show(comparison, verdict.over_leader, rival, leader, lead, threshold)]
+    if question.margin:
+        gaps = verdict.over_control
+        others = question.in_use & (np.arange(comparison.arms) != control)
+        widest = _best(np.maximum(gaps.high, -gaps.low), gaps.estimate, others)
+        room = question.margin - abs(gaps.estimate[widest])
+        needed.append(_decisions_to_show(comparison, gaps, widest, control, room, threshold))
+    if min(needed) > 1e15:
+        return None
+    return int(float(f"{max(min(needed), comparison.blocks.rows / 20, 10):.2g}"))
+
+
+def _decisions_to_show(
+    comparison: Comparison, gaps: Gaps, arm: int, reference: int, distance: float, threshold: float
+) -> float:
+    """That an arm's difference is not `distance` away from its estimate."""
+    weight, rate = gaps.sums.weight[arm], comparison.recent_weight(arm, reference)
+    if not (distance > 0 and weight > 0 and rate > 0):
+        return math.inf
+    by_noise = 2 * threshold * gaps.sums.variance[arm] / weight / distance**2
+    reach = (gaps.high[arm] - gaps.low[arm]) / 2
+    if math.isnan(reach):  # it awaits enough rewards that are not 0
+        fewest = max(comparison.blocks.not_zero[[arm, reference]].min(), 1)
+        at_least = weight * LEAST_NOT_ZERO / fewest
+    else:  # an interval shrinks no faster than the weight grows
+        at_least = weight * reach / distance
+    return float(max(by_noise, at_least) - weight) / rate
+
+
+def slowdown(comparison: Comparison, question: Question, verdict: Verdict) -> float | None:
+    """If the policy starves the leader's comparison with its rival, how many times as fast an even split would be."""
+    if not comparison.blocks.rows or not question.in_use[verdict.rival]:
+        return None
+    even = 0.5 / np.count_nonzero(question.in_use)
+    rate = comparison.recent_weight(verdict.leader, verdict.rival)
+    if rate >= STARVED * even:
+        return None
+    return even / rate if rate > 0 else math.inf

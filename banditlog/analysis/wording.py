@@ -1,0 +1,99 @@
+"""A conclusion in words. They may end up in a report, so they never quote a key or a context."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from banditlog.analysis.comparison import LEAST_NOT_ZERO, MOST_PAIRED, Comparison, Method
+from banditlog.analysis.verdict import NO_DIFFERENCE, WINNER, Question, Verdict
+from banditlog.history.evidence import Evidence
+
+
+def sentence(verdict: Verdict, question: Question, arms: Sequence[str], more: int | None) -> str:
+    leader, rival, control = (f"arm {arms[each]!r}" for each in (verdict.leader, verdict.rival, question.control))
+    if verdict.word == NO_DIFFERENCE:
+        return f"You can stop: no arm differs from the control, {control}, by as much as {question.margin:g}."
+    if verdict.word == WINNER and verdict.leader == question.control:
+        gaps, arm = verdict.over_leader, verdict.rival
+        lead = _amount(-gaps.estimate[arm], -gaps.high[arm], -gaps.low[arm])
+        return f"You can stop: the control, {leader}, won, and pays {lead} more per decision than {rival}."
+    if verdict.word == WINNER:
+        gaps, arm = verdict.over_control, verdict.leader
+        lead = _amount(gaps.estimate[arm], gaps.low[arm], gaps.high[arm])
+        return f"You can stop: {leader} won, and pays {lead} more per decision than the control, {control}."
+    if not verdict.over_leader.estimate[verdict.rival] < 0:
+        return f"Continue: nothing yet tells {leader} from {rival}."
+    beats_control = verdict.over_control.low[verdict.leader] > 0
+    standing = f"beats the control, {control}, but" if beats_control else "leads, but"
+    outlook = f", which will take about {more:,} more decisions if the differences hold" if more else ""
+    return f"Continue: {leader} {standing} is not yet shown to beat {rival}{outlook}."
+
+
+def _amount(estimate: float, low: float, high: float) -> str:
+    return f"{_figure(estimate)} ({_figure(low)} to {_figure(high)})"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}"
+
+
+def about_starving(verdict: Verdict, arms: Sequence[str], slower: float, is_live: bool) -> str:
+    pair = f"arms {arms[verdict.leader]!r} and {arms[verdict.rival]!r}"
+    if slower > 1000:
+        problem = f"it hardly ever gives both of {pair} a chance at the same time"
+    else:
+        problem = f"an even split would tell {pair} apart about {slower:.0f} times as fast"
+    remedy = "switch with 'banditlog arms' to" if is_live else "use"
+    return (
+        f"The policy is starving the comparison: {problem}. For an answer soon, {remedy} top-two-thompson or uniform."
+    )
+
+
+def about_method(comparison: Comparison, arms: Sequence[str], misfit: bool) -> list[str]:
+    method, notes = comparison.method, []
+    if method is Method.CONSTANT_MEANS:
+        return ["The policy is not random, so this relies on the simulation's constant means."]
+    if method is Method.BLOCKS:
+        notes.append(f"This is approximate: {_why_blocks(comparison, misfit)}.")
+    if not comparison.fills_range:
+        lack = "fill little of their range" if comparison.spec.reward_range else "have no range"
+        notes.append(f"This is approximate: the rewards {lack}, so larger ones than those seen so far could change it.")
+        few = np.flatnonzero(comparison.blocks.not_zero < LEAST_NOT_ZERO)
+        if len(few):
+            notes.append(
+                f"An interval needs {LEAST_NOT_ZERO} rewards that are not 0 from each of its arms, and arm "
+                f"{arms[few[0]]!r} has {comparison.blocks.not_zero[few[0]]:.0f}."
+            )
+    return notes
+
+
+def _why_blocks(comparison: Comparison, misfit: bool) -> str:
+    if misfit:
+        cause = "the propensities do not fit the choices"
+    elif comparison.arms > MOST_PAIRED:
+        cause = f"there are over {MOST_PAIRED} arms"
+    elif comparison.spec.is_imported:
+        cause = "the log does not give every arm's probability"
+    else:
+        cause = "there are too many groups for the exact method"
+    if comparison.blocks.is_sorted:
+        return f"{cause}. Its rows are sorted and have no times, so this assumes that the arms ran side by side"
+    return (
+        f"{cause}, so arms are compared within days or blocks of rows. That assumes that their shares were fixed "
+        "within each, whatever the context"
+    )
+
+
+def about_omissions(evidence: Evidence, unrewarded: int) -> list[str]:
+    notes = []
+    if evidence.open is not None:
+        until = "its wait is over" if evidence.spec.waits else "it has one"
+        notes.append(
+            f"The last {evidence.unscored:,} decision(s) are left out, from step {evidence.open:,} on, which awaits "
+            f"its reward. They count once {until}."
+        )
+    if unrewarded:
+        notes.append(f"{unrewarded:,} row(s) without a reward are left out.")
+    if evidence.spec.history:
+        notes.append(f"The history from run {evidence.spec.history.run} is left out.")
+    return notes

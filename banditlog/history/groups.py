@@ -1,0 +1,50 @@
+"""Splitting decisions by the values of a context column."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from banditlog.errors import BanditlogError, brief, unknown
+from banditlog.events import Array
+from banditlog.history.contexts import Contexts
+
+GROUPS = 1_000
+LABELS_LENGTH = 4_000_000  # characters in the names of all groups
+CELLS = 2_000_000  # groups times arms
+
+
+class Grouping:
+    """Without a column, all rows are in the one group None."""
+
+    def __init__(self, column: str | None, arms: int) -> None:
+        self._column = column
+        self._most = min(GROUPS, CELLS // arms)
+        self._labels: set[str] = set()
+        self._columns: dict[str, Any] = {}
+
+    def split(self, contexts: Contexts) -> Iterator[tuple[str | None, Array]]:
+        """Each group among some rows, with their positions."""
+        column = self._column
+        if column is None:
+            yield None, np.arange(len(contexts.steps))
+            return
+        members = defaultdict(list)
+        for row, label in enumerate(contexts.labels(column)):
+            members[label].append(row)
+        self._labels.update(members)
+        self._columns = self._columns or next(iter(contexts.tables), {})
+        if len(self._labels) > self._most:
+            message = f"column {brief(column)} has over {self._most:,} values; split by one that has fewer"
+            raise BanditlogError(message, code="too-large")
+        if sum(map(len, self._labels)) > LABELS_LENGTH:
+            message = f"column {brief(column)} has values too long to name groups; split by another"
+            raise BanditlogError(message, code="too-large")
+        for label, rows in members.items():
+            yield label, np.array(rows)
+
+    def check_found(self) -> None:
+        """After the last row, refuse a column that none of them had."""
+        if self._labels == {""}:
+            raise BanditlogError(unknown("context column", self._column, self._columns), code="unknown-column")

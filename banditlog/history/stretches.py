@@ -1,0 +1,99 @@
+"""A live or imported run as blocks of consecutive decisions, with the sums of each arm in each."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from banditlog.engine.cursor import RunCursor
+from banditlog.events import Array, Kind
+from banditlog.history.contexts import Contexts
+from banditlog.history.decisions import read_decisions
+from banditlog.history.groups import Grouping
+from banditlog.recording import resume
+from banditlog.stats.blocks import Blocks, BlockSums
+from banditlog.store import seals, times
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+SNAPSHOTS = 128  # that a long run is cut at
+
+
+class Stretches:
+    """The blocks of one group, and by arm, its `rewards` with their `totals` and its `pending` decisions.
+
+    The first `settled` blocks have no pending decision.
+    """
+
+    def __init__(self, arms: int, may_be_sorted: bool) -> None:
+        self.blocks = Blocks(arms, may_be_sorted)
+        self.rewards, self.totals, self.pending = np.zeros((3, arms))
+        self.first_pending: int | None = None
+
+    @property
+    def settled(self) -> int:
+        ends = self.blocks.ends
+        return len(ends) if self.first_pending is None else int(np.searchsorted(ends, self.first_pending, "right"))
+
+
+class Rows(NamedTuple):
+    step: Array
+    action: Array
+    reward: Array
+    time: Array | None
+
+
+def read_stretches(
+    store: Store, run: Run, cursor: RunCursor, by: str | None, now: int | None
+) -> dict[str | None, Stretches]:
+    """By group. `cursor` is at the end of the run, and tells how much a pending decision counts as a default."""
+    arms, default = len(cursor.lineup.arms), cursor.spec.default_reward or 0.0
+    presumed = (cursor.moments()["n"] - cursor.counts()).sum() / max((cursor.pulls() - cursor.counts()).sum(), 1)
+    timed = times.has_times(store, run.run)
+    groups: dict[str | None, Stretches] = defaultdict(lambda: Stretches(arms, may_be_sorted=not timed))
+    for label, rows in _rows_by_group(store, run, Grouping(by, arms), brief=by is None, timed=timed, now=now):
+        group, waiting = groups[label], np.isnan(rows.reward)
+        group.rewards += np.bincount(rows.action[~waiting], minlength=arms)
+        group.totals += np.bincount(rows.action[~waiting], rows.reward[~waiting], arms)
+        group.pending += np.bincount(rows.action[waiting], minlength=arms)
+        if presumed and waiting.any() and group.first_pending is None:
+            group.first_pending = int(rows.step[waiting.argmax()])
+        kept = slice(None) if presumed else ~waiting
+        reward, weight = np.where(waiting, default, rows.reward)[kept], np.where(waiting, presumed, 1.0)[kept]
+        group.blocks.add(
+            rows.step[kept], rows.action[kept], reward, weight, None if rows.time is None else rows.time[kept]
+        )
+    if by is None:
+        return {None: groups[None]}
+    return dict(groups)
+
+
+def _rows_by_group(
+    store: Store, run: Run, grouping: Grouping, brief: bool, timed: bool, now: int | None
+) -> Iterator[tuple[str | None, Rows]]:
+    """Overrides are left out. Only an import's times are read, since a live run is in the order of its decisions."""
+    for found in read_decisions(store, run, brief=brief, now=now):
+        own = np.flatnonzero(found.column("kind") != Kind.OVERRIDE.value)
+        if not len(own):
+            continue
+        step, action = found.column("step").astype(int), found.column("action").astype(int)
+        time = times.times_of(store, run.run, step) if timed and run.source == "imported" else None
+        for label, positions in grouping.split(Contexts(found.note("context") or (), step)[own]):
+            rows = own[positions]
+            yield label, Rows(step[rows], action[rows], found.reward[rows], None if time is None else time[rows])
+    grouping.check_found()
+
+
+def between_snapshots(store: Store, run: Run, last: RunCursor) -> BlockSums:
+    """Coarser blocks, without reading the run: what each arm gained from one snapshot to a later one."""
+    places = np.linspace(0, run.pulls, SNAPSHOTS, endpoint=False).astype(int).tolist()
+    chosen = dict.fromkeys(seals.before(store, run.run, step, run.events, snapshot=True) for step in places)
+    cursors = (resume(store, run, seal)[0] for seal in chosen)
+    sums = np.zeros((3, len(chosen) + 2, len(last.lineup.arms)))
+    for row, cursor in enumerate(chain(cursors, [last]), 1):
+        moments = cursor.moments()
+        sums[:, row, : len(moments)] = moments["n"], moments["total"], moments["squares"]
+    n, total, squares = np.diff(sums, axis=1)
+    return BlockSums(np.maximum(n, 0), total, squares)
