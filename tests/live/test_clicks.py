@@ -1,0 +1,75 @@
+"""A shop that reports only clicks, with a wait of a day. BANDITLOG_EVIDENCE=1 runs these at full size."""
+
+import heapq
+import os
+import random
+import re
+
+import pytest
+
+import banditlog
+from tests.live.fakes import DAY
+
+FULL = bool(os.environ.get("BANDITLOG_EVIDENCE"))
+CALL = 50 if FULL else 200  # visitors
+MEAN_DELAY = 450  # seconds
+
+
+class Shop:
+    def __init__(self, log, clock, rates, visitors_a_day, seed):
+        self.run = log.start(f"shop-{seed}", policy="thompson", arms=list(rates), wait=DAY, seed=seed)
+        self.clock, self.rates, self.calls = clock, rates, visitors_a_day // CALL
+        self.luck, self.due = random.Random(seed), []
+
+    def day(self):
+        """The arms that were served."""
+        served = []
+        for _ in range(self.calls):
+            for made in self.run.decide_many(CALL):
+                served.append(made.arm)
+                if self.luck.random() < self.rates[made.arm]:
+                    delay = self.luck.expovariate(1 / MEAN_DELAY) * 10**6
+                    heapq.heappush(self.due, (self.clock.microseconds + delay, made.key))
+            self.clock.advance(DAY / self.calls)
+            clicked = []
+            while self.due and self.due[0][0] <= self.clock.microseconds:
+                clicked.append(heapq.heappop(self.due)[1])
+            self.run.reward_many(dict.fromkeys(clicked, 1))
+        return served
+
+
+@pytest.mark.parametrize("seed", range(20 if FULL else 1))
+def test_a_poor_arm_that_joins_a_mature_run_takes_little_of_its_first_day(log, clock, tmp_path, seed):
+    shop = Shop(log, clock, {"a": 0.04, "b": 0.06}, 9600, seed)
+    for _ in range(7 if FULL else 2):
+        shop.day()
+    shop.rates["new"] = 0.02
+    shop.run.change(add=["new"])
+    served = shop.day()
+    share = served.count("new") / len(served)
+    _, best, new = log.state(shop.run)
+    print(f"the new arm took {share:.1%}, with a mean of {new.mean:.3f} and P(best) {new.p_best:.3f}")
+    assert share < 0.15
+    assert new.mean < best.mean == pytest.approx(0.06, abs=0.01) and best.p_best > 0.5 > new.p_best
+    assert all(arm.low <= shop.rates[arm.arm] <= arm.high for arm in log.state(shop.run))
+
+    rewards = log.events(shop.run).reward
+    clicks_a_visitor = (rewards == 1).mean()
+    assert log.plot(shop.run).axes[0].lines[0].get_ydata()[-1] == pytest.approx(clicks_a_visitor, rel=0.03)
+    report = log.report(tmp_path / "shop.html", shop.run)
+    average = re.search(r"with an average of (0\.\d+)", report.path.read_text())[1]
+    assert float(average) == pytest.approx(clicks_a_visitor, rel=0.03) and report.audit.ok
+
+
+def test_a_loser_seldom_passes_95_percent_on_any_day(tmp_path, clock):
+    runs, days = (20, 14) if FULL else (10, 2)
+    misled = 0
+    for seed in range(runs):
+        with banditlog.Log(tmp_path / f"{seed}.db") as log:
+            shop, highest = Shop(log, clock, {"a": 0.04, "b": 0.05, "c": 0.06}, 2400, seed), 0
+            for _ in range(days):
+                shop.day()
+                highest = max(highest, *(arm.p_best for arm in log.state(shop.run)[:2]))
+        misled += highest > 0.95
+    print(f"a loser passed 95% in {misled} of {runs} runs")
+    assert misled <= runs / 10
