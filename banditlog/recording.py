@@ -36,7 +36,9 @@ def resume(store: Store, run: Run, seal: Seal | None) -> tuple[RunCursor, RunDig
 def compile_fold(waits: bool = False) -> None:
     """Compiling takes seconds, so it is done before the writer's lock is taken. A waiting time has code of its own."""
     trial = Events(0, np.zeros(1, EVENT))
-    RunCursor(_trial_spec(waits, policy=None)).fold(attrs.evolve(trial, notes=Notes(time=[0])))
+    cursor = RunCursor(_trial_spec(waits, policy=None))
+    cursor.fold(attrs.evolve(trial, notes=Notes(time=[0])))
+    cursor.moments()  # which a change needs
     formats.LATEST.open_block(DigestState(b""), 0).add(trial)
 
 

@@ -118,15 +118,21 @@ class Comparison:
         return normal_interval(sample.n, sample.total, np.array(environment.sd), alpha)
 
     def _approximate_bounds(self, sums: Differences, reference: int, alpha: float) -> tuple[Array, Array]:
-        """The reward that has not been seen is at an end of the range, or else as extreme as the arm's own so far."""
+        """The reward that has not been seen is at an end of the range, or else as extreme as the arm's own so far.
+
+        If an arm's tail is so many times heavier than the other's, more of it is unseen, and that reward grows with it.
+        """
         blocks, share = self.blocks, sums.own_share
         bounded = self.spec.reward_range if self.fills_range else None
         least, greatest = bounded or (blocks.least, blocks.greatest)
-        mean = own_sample(blocks.sums, blocks.origin).mean
-        down, up = np.maximum(mean - least, 0), np.maximum(greatest - mean, 0)
+        sample = own_sample(blocks.sums, blocks.origin)
+        down, up = np.maximum(sample.mean - least, 0), np.maximum(greatest - sample.mean, 0)
+        has_one_sign = blocks.least.min() >= 0 or blocks.greatest.max() <= 0
+        heaviness = sample.heaviness(blocks.not_zero) if has_one_sign and not bounded else np.ones(self.arms)
+        own, other = np.maximum([heaviness / heaviness[reference], heaviness[reference] / heaviness], 1)
         unseen = (
-            np.maximum(share * up[reference], (1 - share) * down),
-            np.maximum(share * down[reference], (1 - share) * up),
+            np.maximum(share * other * up[reference], (1 - share) * own * down),
+            np.maximum(share * other * down[reference], (1 - share) * own * up),
         )
         low, high = sums.approximate_bounds(blocks.not_zero + blocks.not_zero[reference], unseen, alpha)
         if bounded:

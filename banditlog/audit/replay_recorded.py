@@ -8,6 +8,7 @@ from banditlog.audit.seals import compare_seals
 from banditlog.engine.cursor import RunCursor
 from banditlog.errors import FormulaError, TamperedError
 from banditlog.events import Events, Kind
+from banditlog.live.clock import JITTER
 from banditlog.store import changes, events, seals
 from banditlog.store.connection import Store
 from banditlog.store.digests import RunDigest
@@ -25,7 +26,7 @@ class RecordedReplay:
         self._store, self._run, self._stored, self._findings = store, run, stored, findings
         self._cursor: RunCursor | None = RunCursor(stored.spec, run.repetition)
         self._digest: RunDigest | None = RunDigest(store, run, stored)
-        self._step = 0
+        self._step = self._time = 0
 
     def check(self) -> tuple[str, ...] | None:
         """Return the arms that the run ends with, if it could be followed that far."""
@@ -83,6 +84,8 @@ class RecordedReplay:
             pieces = [whole_block] if whole_block else events.pieces(self._store, run.run, start, stop)
             for piece in pieces:
                 self._check_rewards(piece)
+                if self._run.source == "live":
+                    self._check_times(piece)
                 self._check_decisions(self._cursor, piece)
 
     def _digest_from(self, seal: Seal | None) -> RunDigest | None:
@@ -98,6 +101,15 @@ class RecordedReplay:
         outside = piece.numbers[(piece.numbers["reward"] < low) | (piece.numbers["reward"] > high)]
         for step, reward in outside[["step", "reward"]].tolist():
             self._add(step, "reward", f"reward {reward!r} is outside the declared range, {low:g} to {high:g}")
+
+    def _check_times(self, piece: Events) -> None:
+        times = np.array(piece.notes.time or [None] * len(piece), float)
+        back = -np.diff(times, prepend=self._time)
+        self._time = times[-1]
+        fits = np.where(piece.numbers["kind"] == Kind.CLOCK, back > JITTER, back <= 0)
+        if not fits.all():
+            step = changes.step_of(self._store, self._run.run, piece.start + int(fits.argmin()))
+            self._add(step, "event", "its time and the events that say when the clock went back do not agree")
 
     def _check_decisions(self, cursor: RunCursor, piece: Events) -> None:
         if not cursor.lineup.policy:

@@ -109,7 +109,10 @@ def note_amount(pending: Pending, event: Record, sign: float) -> None:
 
 @inlined
 def presume(policy: CompiledPolicy, state: StateArrays, pending: Pending) -> float:
-    """Fill in `pending.seen`, and return how many decisions are presumed in all."""
+    """Fill in `pending.seen`, and return how many decisions are presumed in all.
+
+    A count never rises from 0 to less than 1, because a formula may take its logarithm for 0 or more.
+    """
     ages = pending.ages[0]
     if ages.pending and ages.silence and pending.version[0] != ages.version:
         _find_unripe(pending)
@@ -119,7 +122,7 @@ def presume(policy: CompiledPolicy, state: StateArrays, pending: Pending) -> flo
         seen, arm = pending.seen[action], pending.arms[action]
         waiting = seen.pulls - seen.lifetime.n
         presumed = ages.silence * (waiting - arm.fresh - pending.unripe[action])
-        if presumed > 0:
+        if presumed > 0 and seen.lifetime.n + presumed >= 1:
             total += presumed
             add_reward(seen.lifetime, pending.default, presumed)
             seen.weighted += presumed / waiting * arm.inverse * pending.default
@@ -127,7 +130,7 @@ def presume(policy: CompiledPolicy, state: StateArrays, pending: Pending) -> flo
         if arm.held.n:
             add_moments(seen.recent, arm.held)
         presumed_in_queue = ages.silence * (arm.queued - arm.fresh - pending.unripe[action])
-        if presumed_in_queue > 0:
+        if presumed_in_queue > 0 and seen.recent.n + presumed_in_queue >= 1:
             add_reward(seen.recent, pending.default, presumed_in_queue)
     return total
 

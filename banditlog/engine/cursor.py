@@ -275,9 +275,9 @@ class RunCursor:
 
     def _move_to(self, lineup: Lineup) -> None:
         """Go on under another lineup, with what has been learnt so far."""
-        old_policy, old_pending = self.lineup.policy, self._pending
+        old_policy, old_pending, so_far = self.lineup.policy, self._pending, self.moments()
         self._set_lineup(self._under_stand_in(lineup))
-        self._state = carried_over(self._state, old_policy, self.lineup)
+        self._state = carried_over(self._state, old_policy, self.lineup, so_far)
         self._pending = self._blank_pending()
         if old_pending and self._pending:
             keeps_queue = forgets_alike(old_policy, self.lineup.policy)

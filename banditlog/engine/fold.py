@@ -51,8 +51,8 @@ def fold(policy: CompiledPolicy, variables: Array, state: StateArrays, pending: 
         if event.propensity > 0 and (event.reward != 0 or policy.low != 0):
             arm.weighted += sign * event.reward / event.propensity
             arm.weighted_low += sign * policy.low / event.propensity
-        if is_first_reward and _forgets(policy, state) and not queued:
-            _add_to_recent(policy, variables, state, action, event.reward, clock.t - _held(pending))
+        if pending is None and is_first_reward and _forgets(policy, state):
+            _add_to_recent(policy, variables, state, action, event.reward, clock.t)
         clock.t += is_first_reward
         update_variables(policy, variables, state, action)
     if pending is not None and queued:
@@ -61,7 +61,10 @@ def fold(policy: CompiledPolicy, variables: Array, state: StateArrays, pending: 
 
 @inlined
 def _fold_pending(state: StateArrays, pending: Pending, event: Record) -> bool:
-    """Keep the ages up to date, and say whether the event went into the queue."""
+    """Keep the ages up to date, and say whether the event went into the queue.
+
+    A policy that forgets takes nothing from the decisions before its queue began, whose early rewards it has missed.
+    """
     kind, step = event.kind, state.clock[0].step
     counts = event.action != NO_ACTION and kind != PULL and kind != LATE
     if not counts:
@@ -91,7 +94,6 @@ def _enqueue(pending: Pending, event: Record) -> None:
     slot.settled, slot.reward = kind != WITHDRAWN, event.reward
     if kind <= DEFAULT:
         arm.queued -= 1
-        pending.ages[0].held += 1
 
 
 @inlined
@@ -103,17 +105,10 @@ def _release_settled(policy: CompiledPolicy, variables: Array, state: StateArray
         ages.oldest += 1
         if slot.action != NO_ACTION:
             action = np.int64(slot.action)
-            _add_to_recent(policy, variables, state, action, slot.reward, clock.t - ages.held)
+            _add_to_recent(policy, variables, state, action, slot.reward, ages.released)
             add_reward(pending.arms[action].held, slot.reward, -1.0)
             scale(pending.arms[action].held, 1.0)  # clears rounding errors if that was the last
-            ages.held -= 1
-
-
-@inlined
-def _held(pending: Pending | None) -> Any:
-    if pending is None:
-        return 0
-    return pending.ages[0].held
+            ages.released += 1
 
 
 @inlined

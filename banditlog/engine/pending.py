@@ -32,7 +32,7 @@ RUN_AGES = np.dtype(
         ("hears_defaults", "<i8"),  # whether the caller has ever reported the default reward itself
         ("silence", "<f8"),  # 1 where the caller leaves outcomes unreported, and 0 where it reports them all
         ("oldest", "<i8"),  # the first step in the queue
-        ("held", "<i8"),  # how many rewards the queue has
+        ("released", "<i8"),  # how many rewards have left it, or came before it
         # By age:
         ("first_step", "<i8", AGES),  # of the cohort that has this age now
         ("decided", "<i8", AGES),  # in that cohort
@@ -77,7 +77,7 @@ def blank_pending(spec: RunSpec, state: StateArrays, queue: int = 0) -> Pending 
     stack, shape = state.arms.shape[:-1], state.arms.shape
     ages = np.zeros((*stack, 1), RUN_AGES)
     ages["time"], ages["silence"] = NO_TIME, 1
-    ages["oldest"] = state.clock["step"]
+    ages["oldest"], ages["released"] = state.clock["step"], state.clock["t"]
     ages["first_step"] = state.clock["step"][..., np.newaxis]
     ages["pending"] = (state.arms["pulls"] - state.arms["lifetime"]["n"]).sum(axis=-1, keepdims=True)
     return Pending(
@@ -107,7 +107,7 @@ def carried_over(old: Pending, new: Pending, keeps_queue: bool) -> Pending:
     new.arms[: len(old.arms)] = old.arms
     if keeps_queue:
         return new._replace(queue=old.queue)
-    new.ages["oldest"], new.ages["held"] = oldest, 0
+    new.ages["oldest"] = oldest
     new.arms["queued"] = new.arms["held"] = 0
     return new
 

@@ -72,15 +72,15 @@ def forgets_alike(first: Policy | None, second: Policy | None) -> bool:
     return _forgetting(first) == _forgetting(second)
 
 
-def carried_over(old: StateArrays, old_policy: Policy | None, lineup: Lineup) -> StateArrays:
-    """The state under a new lineup. A new discount starts from all rewards so far, and a new window from none."""
+def carried_over(old: StateArrays, old_policy: Policy | None, lineup: Lineup, so_far: Array) -> StateArrays:
+    """The state under a new lineup. A new discount starts from the moments `so_far`, and a new window from none."""
     new = blank_state(lineup.policy, len(lineup.arms))
     new.clock[:] = old.clock
     new.arms[: len(old.arms)] = old.arms
     if forgets_alike(lineup.policy, old_policy):
         new.window[:] = old.window
     elif "discount" in _forgetting(lineup.policy):
-        new.arms["recent"] = new.arms["lifetime"]
+        new.arms["recent"][: len(so_far)] = so_far
     else:
         new.arms["recent"] = 0
     return new

@@ -27,7 +27,8 @@ def with_history(store: Store, spec: RunSpec, earlier: Run) -> RunSpec:
     if not set(names) & set(spec.arms):
         shown = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
         raise BanditlogError(f"{place} has none of these arms; its own are {shown}", code="unknown-arm")
-    _check_range(store, spec, earlier)
+    if spec.reward_range:
+        _check_range(store, set(spec.arms), spec.reward_range, earlier)
     return attrs.evolve(spec, history=history_of(store, earlier, spec.arms, system_time()))
 
 
@@ -41,21 +42,22 @@ def history_of(store: Store, run: Run, arms: tuple[str, ...], time: int) -> Hist
     return History(run.run, run.events, run.digest, time, {arm: own for arm, own in sums.items() if own.n})
 
 
-def _check_range(store: Store, spec: RunSpec, earlier: Run) -> None:
-    """The rewards are read only if the earlier run's range leaves room for doubt."""
-    if not spec.reward_range:
-        return
-    low, high = spec.reward_range
-    its_low, its_high = stored_specs.spec_of(store, earlier).reward_range or (-np.inf, np.inf)
+def _check_range(store: Store, arms: set[str], bounds: tuple[float, float], earlier: Run) -> None:
+    """The rewards are read only if that run's range leaves room for doubt. A pending one counts as the default."""
+    spec, (low, high) = stored_specs.spec_of(store, earlier), bounds
+    its_low, its_high = spec.reward_range or (-np.inf, np.inf)
     if low <= its_low and its_high <= high:
         return
-    is_inherited = np.isin(stored_specs.arm_names(store, earlier), spec.arms)
+    if spec.history and spec.history.run < earlier.run:
+        _check_range(store, arms & spec.history.arms.keys(), bounds, runs.find(store, spec.history.run))
+    is_inherited = np.array([arm in arms for arm in stored_specs.arm_names(store, earlier)])
     for found in read_decisions(store, earlier, brief=True):
         counted = is_inherited[found.column("action")] & (found.column("kind") != Kind.OVERRIDE.value)
-        outside = np.flatnonzero(counted & ((found.reward < low) | (found.reward > high)))
+        reward = np.nan_to_num(found.reward, nan=spec.default_reward or 0) if spec.waits else found.reward
+        outside = np.flatnonzero(counted & ((reward < low) | (reward > high)))
         if len(outside):
-            step, reward = found.column("step")[outside[0]], found.reward[outside[0]]
             raise BanditlogError(
-                f"history: run {earlier.run} has reward {reward:g} at step {step}, outside {low:g} to {high:g}; "
+                f"history: run {earlier.run} has reward {reward[outside[0]]:g} at step "
+                f"{found.column('step')[outside[0]]}, outside {low:g} to {high:g}; "
                 "give a wider `reward_range`, or `reward_range=None`"
             )

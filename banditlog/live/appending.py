@@ -138,7 +138,7 @@ class RunEnd:
     def _rewardable(self, keys: list[str]) -> dict[str, Rewardable]:
         decisions = {key: decision for key in keys if (decision := self._open.pop(key, None))}
         if len(decisions) < len(keys):
-            decisions |= live.rewardable(self._store, self._run.run, list(set(keys) - decisions.keys()))
+            decisions |= live.rewardable(self._store, self._run.run, sorted(set(keys) - decisions.keys()))
             for key in keys:
                 if key not in decisions:
                     message = f"key {key!r} is unknown: run {self._run.name!r} made no decision with it"

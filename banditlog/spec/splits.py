@@ -20,6 +20,7 @@ def shares_in(text: str) -> dict[str, float]:
             raise SpecError(f"{brief(text)}: name the arm, as in always:a")
         return {rest: 1.0}
     shares: dict[str, float] = {}
+    named = set()
     for pair in rest.split(","):
         name, equals, number = pair.rpartition("=")
         try:
@@ -28,9 +29,10 @@ def shares_in(text: str) -> dict[str, float]:
             share = math.nan
         if not 0 <= share <= 1:
             raise SpecError(f"{brief(text)}: write each as arm=probability, as in weights:a=0.2,b=0.8")
-        if name in shares or name.strip() in shares:
+        if name.strip() in named:
             raise SpecError(f"{brief(text)}: names arm {name.strip()!r} twice")
         shares[name] = share
+        named.add(name.strip())
     total = math.fsum(shares.values())
     if abs(total - 1) > 0.0101:  # three times 0.33 will do
         raise SpecError(f"{brief(text)}: the probabilities add up to {total:g}, not 1")

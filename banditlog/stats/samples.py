@@ -52,6 +52,12 @@ class Sample:
         lead = (self.total - self.n * pooled) / (self.n + 1) / spread
         return lead, np.maximum(np.sqrt(self.variance) / spread, 1) / np.sqrt(self.n + 1)
 
+    def heaviness(self, not_zero: Array) -> Array:
+        """Of each arm's rewards that are not 0, and that have one sign: their mean square over their squared mean."""
+        squares = self.n * (self.variance + self.mean**2)
+        ratio = np.divide(not_zero * squares, self.total**2, out=np.ones(len(self.n)), where=self.total != 0)
+        return np.maximum(ratio, 1)  # type: ignore[no-any-return]
+
     def approximate_interval(self) -> tuple[Array, Array]:
         """The normal mixture, with each arm's own sd as if it were known. It is NaN where rewards are too few."""
         mean_square = self.variance + self.mean**2

@@ -110,7 +110,9 @@ class Ledger:
             if not made.fresh:
                 age = self.age(made)
                 excess[made.action] += (ripeness[age] if age < AGES else 1) - (made.reward is not None)
-        return [self.silence * each if each > 1e-12 else 0 for each in excess]
+        rewarded = {made.action for made in self.made.values() if made.reward is not None}
+        counts = [self.silence * each if each > 1e-12 else 0 for each in excess]
+        return [count if count >= 1 or action in rewarded else 0 for action, count in enumerate(counts)]
 
     def weights(self, window=math.inf, discount=1):
         """Each counted reward as (action, weight, reward). Forgetting touches only the released ones."""
@@ -124,7 +126,9 @@ class Ledger:
         """Each arm's variables, with rewards scaled from `low` over `span`."""
         counted, found = self.weights(**forgetting), []
         for action, presumed in enumerate(self.presumed(arms)):
-            own = [(weight, reward) for each, weight, reward in counted if each == action] + [(presumed, self.default)]
+            own = [(weight, reward) for each, weight, reward in counted if each == action]
+            if sum(weight for weight, _ in own) + presumed >= 1:
+                own.append((presumed, self.default))
             n = sum(weight for weight, _ in own)
             total = sum(weight * (reward - low) / span for weight, reward in own)
             mean = total / n if n else 0

@@ -19,6 +19,7 @@ import pytest
 
 import banditlog
 from banditlog.store import formats
+from banditlog.store.connection import Store
 from banditlog.store.formats import format1
 from tests.fixtures import format_1_large
 from tests.samples import banditlog_in, experiment, released_source
@@ -41,12 +42,20 @@ def small(log):
     return log
 
 
+@pytest.fixture
+def as_it_was_left(monkeypatch):
+    """A reader treats a wait that is over as over. At this time none is."""
+    monkeypatch.setattr("banditlog.history.decisions.system_time", lambda: 0)
+
+
 def format_of(log):
     return log.sql("PRAGMA user_version")[0]["user_version"]
 
 
 def migrate(log):
-    log.live("shop").expire()
+    """By a write that no run takes part in."""
+    with Store(log.path, write=True) as store:
+        store.transact(lambda: None)
 
 
 def test_the_first_fixture_opens_whole_passes_its_audit_and_goes_on(small):
@@ -64,6 +73,7 @@ def test_the_first_fixture_opens_whole_passes_its_audit_and_goes_on(small):
     assert small.audit(anchor=anchor).findings == []
 
 
+@pytest.mark.usefixtures("as_it_was_left")
 def test_reading_gives_what_the_release_gave_and_changes_no_byte(old, tmp_path):
     before = old.path.read_bytes()
     assert format_1_large.outputs(old.path) == KNOWN["outputs"]
@@ -74,6 +84,7 @@ def test_reading_gives_what_the_release_gave_and_changes_no_byte(old, tmp_path):
     assert old.path.read_bytes() == before and [file.name for file in tmp_path.iterdir()] == [old.path.name]
 
 
+@pytest.mark.usefixtures("as_it_was_left")
 def test_the_migration_changes_no_output_and_no_digest(old):
     pulls = old.sql("SELECT * FROM pulls")
     migrate(old)

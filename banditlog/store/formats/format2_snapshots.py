@@ -21,7 +21,7 @@ RUN_AGES = np.dtype(
         *((name, "<i8") for name in ("time", "phase", "version", "pending", "fresh", "in_cohorts")),
         *((name, "<i8") for name in ("heard_up_to", "hears_defaults")),
         ("silence", "<f8"),
-        *((name, "<i8") for name in ("oldest", "held")),
+        *((name, "<i8") for name in ("oldest", "released")),
         *((name, "<i8", AGES) for name in ("first_step", "decided", "reached")),
         ("arrived", "<f8", AGES),
     ]
