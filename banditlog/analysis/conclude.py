@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -24,6 +25,8 @@ from banditlog.store.runs import Run
 from banditlog.text import natural_key
 
 PAIRED_CELLS = 200_000  # groups times pairs of arms; further groups are compared within blocks
+LOOKS, CURVE_CELLS = 100, 500_000  # points of a course, and those times the arms
+FAR = 10  # times the decisions so far
 RECENT = 0.8  # of the run, from where on its allocation counts as the present one
 
 
@@ -83,7 +86,8 @@ class Inquiry:
             alpha=ALPHA,
         )
         if not np.delete(self.question.in_use, self.question.control).any():
-            raise BanditlogError(f"run {run.run} has no arm in use beside the control, {arms[self.question.control]!r}")
+            message = f"run {run.run} has no arm in use beside the control, {arms[self.question.control]!r}"
+            raise BanditlogError(message, code="one-arm")
         self._timed = times.has_times(store, run.run)
         self.groups: dict[str | None, Comparison] = defaultdict(self._new_comparison)
         self.unrewarded = 0
@@ -144,7 +148,9 @@ class Inquiry:
         slower = slowdown(comparison, question, verdict) if goes_on else None
         notes = wording.about_method(comparison, arms, self.misfit)
         if slower:
-            notes.insert(0, wording.about_starving(verdict, arms, slower, is_live=self.run.source == "live"))
+            notes.insert(0, wording.about_starving(verdict, arms, slower, self.run.policy, self.run.source == "live"))
+        elif more and more > FAR * comparison.blocks.rows and not question.margin:
+            notes.insert(0, "The arms may be about equal. With a `margin`, the test can also end in no difference.")
         notes += wording.about_omissions(self.evidence, self.unrewarded)
         return Conclusion(
             run=self.run.run,
@@ -160,6 +166,29 @@ class Inquiry:
             starving=slower is not None,
             notes=notes,
         )
+
+
+class Course(NamedTuple):
+    """How a run came to its conclusion: after each number of `steps`, a row with each arm's difference and interval."""
+
+    conclusion: Conclusion
+    steps: Array
+    estimate: Array
+    low: Array
+    high: Array
+
+
+def course_of(store: Store, run: Run, control: str | None, margin: float | None, progress: Progress | None) -> Course:
+    inquiry = Inquiry(store, run, control, margin)
+    arms, steps, looks = len(inquiry.arms), [], []
+    for step in inquiry.looks(min(LOOKS, CURVE_CELLS // arms)):
+        gaps = inquiry.groups[None].against(inquiry.question.control, ALPHA / arms)
+        steps.append(step)
+        looks.append([gaps.estimate, gaps.low, gaps.high])
+        if progress:
+            progress(step, run.pulls)
+    [conclusion] = inquiry.conclusions()
+    return Course(conclusion, np.array(steps), *np.array(looks).transpose(1, 0, 2))
 
 
 def conclude(

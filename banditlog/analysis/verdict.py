@@ -36,12 +36,7 @@ def judge(comparison: Comparison, question: Question) -> Verdict:
     """A false winner has to beat one given arm that is as good as any, so each of its claims gets alpha over k."""
     control, alpha = question.control, question.alpha / comparison.arms
     over_control = comparison.against(control, alpha)
-    # Arms meet at different times, so the best against the control need not be the best against the others.
-    leader = _best(over_control.low, over_control.estimate, question.in_use)
-    tried = {}
-    while leader not in tried:
-        gaps = tried[leader] = over_control if leader == control else comparison.against(leader, alpha)
-        lead, leader = leader, _best(gaps.estimate, gaps.estimate, question.in_use)
+    lead, gaps = _leader(comparison, question, over_control, alpha)
     others = question.in_use.copy()
     others[control], others[lead] = True, False
     rival = _best(np.nan_to_num(gaps.high, nan=np.inf), gaps.estimate, others)
@@ -54,6 +49,29 @@ def judge(comparison: Comparison, question: Question) -> Verdict:
     else:
         word = CONTINUE
     return Verdict(word, lead, rival, over_control, gaps)
+
+
+def _leader(comparison: Comparison, question: Question, over_control: Gaps, alpha: float) -> tuple[int, Gaps]:
+    """The arm that trails least behind any other, and all arms against it.
+
+    Arms meet at different times, so their differences need not add up. But a winner is ahead of every arm, so only
+    those are tried that are ahead of all that were tried before.
+    """
+    tried = {question.control: over_control} if question.in_use[question.control] else {}
+    lead = over_control.estimate
+    hopeful = question.in_use & (lead > 0) if tried else question.in_use.copy()
+    while hopeful.any():
+        arm = _best(lead, lead, hopeful)
+        tried[arm] = comparison.against(arm, alpha)
+        lead = np.fmin(lead, tried[arm].estimate)
+        hopeful &= tried[arm].estimate > 0
+
+    def trailing(arm: int) -> float:
+        ahead = np.delete(np.where(question.in_use, tried[arm].estimate, np.nan), arm)
+        return float(np.nan_to_num(ahead, nan=-np.inf).max())
+
+    leader = min(tried, key=trailing)
+    return leader, tried[leader]
 
 
 def _best(values: Array, tie_break: Array, among: Array) -> int:

@@ -22,10 +22,11 @@ def sentence(verdict: Verdict, question: Question, arms: Sequence[str], more: in
         lead = _amount(gaps.estimate[arm], gaps.low[arm], gaps.high[arm])
         return f"You can stop: {leader} won, and pays {lead} more per decision than the control, {control}."
     if not verdict.over_leader.estimate[verdict.rival] < 0:
-        return f"Continue: nothing yet tells {leader} from {rival}."
+        outlook = f"; a verdict will take about {more:,} more decisions" if more else ""
+        return f"Continue: nothing yet tells {leader} from {rival}{outlook}."
     beats_control = verdict.over_control.low[verdict.leader] > 0
     standing = f"beats the control, {control}, but" if beats_control else "leads, but"
-    outlook = f", which will take about {more:,} more decisions if the differences hold" if more else ""
+    outlook = f"; a verdict will take about {more:,} more decisions if the differences hold" if more else ""
     return f"Continue: {leader} {standing} is not yet shown to beat {rival}{outlook}."
 
 
@@ -37,16 +38,15 @@ def _figure(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}"
 
 
-def about_starving(verdict: Verdict, arms: Sequence[str], slower: float, is_live: bool) -> str:
+def about_starving(verdict: Verdict, arms: Sequence[str], slower: float, policy: str | None, is_live: bool) -> str:
     pair = f"arms {arms[verdict.leader]!r} and {arms[verdict.rival]!r}"
     if slower > 1000:
         problem = f"it hardly ever gives both of {pair} a chance at the same time"
     else:
         problem = f"an even split would tell {pair} apart about {slower:.0f} times as fast"
-    remedy = "switch with 'banditlog arms' to" if is_live else "use"
-    return (
-        f"The policy is starving the comparison: {problem}. For an answer soon, {remedy} top-two-thompson or uniform."
-    )
+    better = "uniform" if (policy or "").startswith("top-two") else "top-two-thompson or uniform"
+    remedy = f"switch to {better} with 'banditlog arms'" if is_live else f"use {better}"
+    return f"The policy is starving the comparison: {problem}. For an answer soon, {remedy}."
 
 
 def about_method(comparison: Comparison, arms: Sequence[str], misfit: bool) -> list[str]:

@@ -42,13 +42,13 @@ def table_options(command: Command) -> Command:
     return log_option(json_option(csv_option(command)))
 
 
+control_option = click.option("--control", metavar="ARM", help="The arm to compare with.  [default: the first]")
+margin_option = click.option("--margin", type=float, metavar="X", help="A difference in reward too small to matter.")
+
+
 def question_options(command: Command) -> Command:
     """--control and --margin."""
-    control = click.option("--control", metavar="ARM", help="The arm to compare with.  [default: the first]")
-    margin = click.option(
-        "--margin", type=float, metavar="X", help="A difference in reward that is too small to matter."
-    )
-    return control(margin(command))
+    return control_option(margin_option(command))
 
 
 def complete_runs(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:

@@ -9,7 +9,7 @@ from banditlog.cli.auditing import FAILED
 from banditlog.log import Log
 from banditlog.text import printable
 
-KINDS = ("reward", "regret", "best", "pulls", "share", "means")
+KINDS = ("reward", "regret", "best", "pulls", "share", "means", "difference")
 
 
 @click.command()
@@ -19,6 +19,7 @@ KINDS = ("reward", "regret", "best", "pulls", "share", "means")
 @click.option("--log-x", is_flag=True, help="A logarithmic axis of pulls.")
 @click.option("--log-y", is_flag=True, help="A logarithmic vertical axis.")
 @click.option("--width", type=float, default=8, metavar="INCHES", help="From 4 to 40.  [default: 8]")
+@options.control_option
 @options.log_option
 def plot(log: Log, runs: tuple[str, ...], **given: Any) -> None:
     """Draw runs or an experiment.
@@ -27,12 +28,13 @@ def plot(log: Log, runs: tuple[str, ...], **given: Any) -> None:
     the latest run where there is none. KIND is one of:
 
     \b
-      reward  average reward against pulls, and the best arm's mean
-      regret  regret against pulls (simulations only)
-      best    the share of pulls that went to a best arm (simulations only)
-      pulls   pulls of each arm
-      share   each arm's share of the pulls over time
-      means   each arm's mean reward, with its interval
+      reward      average reward against pulls, and the best arm's mean
+      regret      regret against pulls (simulations only)
+      best        the share of pulls on a best arm (simulations only)
+      pulls       pulls of each arm
+      share       each arm's share of the pulls over time
+      means       each arm's mean reward, with its interval
+      difference  each arm less the control over time, with its interval
 
     \b
     Example:
@@ -49,14 +51,15 @@ def plot(log: Log, runs: tuple[str, ...], **given: Any) -> None:
 @click.option("--out", "-o", required=True, type=click.Path(), metavar="FILE", help="The .html file to write.")
 @options.policies_option("--rescore", "--policy", help="Also estimate what this policy would have earned.")
 @click.option("--anchor", type=click.Path(), metavar="FILE", help="Also hold the log to this anchor.")
+@options.question_options
 @options.log_option
 @options.json_option
 def report(log: Log, subject: str | None, out: str, **given: Any) -> None:
     """Write one HTML page about an experiment or a run.
 
-    The page has what ran, the comparison, the plots and an audit of the whole log, and needs no other file. The default
-    is the latest experiment, or the latest run where there is none. If the audit fails, the page says so at its top and
-    the exit status is 3.
+    The page has what ran, the comparison or conclusion, the plots and an audit of the whole log, and needs no other
+    file. The default is the latest experiment, or the latest run where there is none. If the audit fails, the page says
+    so at its top and the exit status is 3.
 
     \b
     Example:

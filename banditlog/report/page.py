@@ -13,6 +13,7 @@ from typing import Any, TypedDict
 import attrs
 import jinja2
 
+from banditlog.analysis.conclude import Inquiry
 from banditlog.audit.checking import audit
 from banditlog.audit.findings import Audit
 from banditlog.errors import BanditlogError, DamagedError, SpecError, TamperedError
@@ -21,7 +22,7 @@ from banditlog.report import sections
 from banditlog.report.canvas import rendered
 from banditlog.report.plots import KINDS, draw, pictured
 from banditlog.report.series import Series
-from banditlog.report.subject import Subject, subject_of
+from banditlog.report.subject import Group, Subject, subject_of
 from banditlog.rescore.targets import target_of
 from banditlog.spec.policy import number_text
 from banditlog.store import outputs, stored_specs
@@ -33,10 +34,15 @@ WIDE, NARROW = 8, 4  # inches; a phone gets pictures of its own, because shrunke
 
 
 class ReportOptions(TypedDict, total=False):
-    """`rescore` lists policies as `Log.rescore` takes them, and `anchor` is a file to hold the log to."""
+    """`rescore` lists policies as `Log.rescore` takes them, and `anchor` is a file to hold the log to.
+
+    `control` and `margin` are for the conclusion of a live or imported run.
+    """
 
     rescore: Any
     anchor: str | os.PathLike[str] | None
+    control: str | None
+    margin: float | None
     progress: Progress | None
 
 
@@ -55,6 +61,8 @@ def report(
     *,
     rescore: Any = (),
     anchor: str | os.PathLike[str] | None = None,
+    control: str | None = None,
+    margin: float | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Write the page. The whole log is audited, because a removed run changes a comparison and shows in no other."""
@@ -71,16 +79,26 @@ def report(
     if arms:
         for policy in policies:
             target_of(policy, arms)
+        if control is not None or margin is not None:
+            _check_question(store, find(), control, margin)
     verdict = audit(store, (), None if anchor is None else Path(anchor), progress)
     made = {"log": store.path.name, "version": version("banditlog"), "time": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"}
-    html = _template().render(_parts(store, find, policies, verdict, progress), made=made, rows=sections.ROWS)
+    new_series = partial(Series, store, log_x=False, progress=progress, control=control, margin=margin)
+    html = _template().render(_parts(find, new_series, policies, verdict), made=made, rows=sections.ROWS)
     with outputs.drafted(out, store.path, private=False) as draft:
         draft.write(html.encode(errors="backslashreplace"))
     return Report(out, verdict)
 
 
+def _check_question(store: Store, subject: Subject, control: str | None, margin: float | None) -> None:
+    [group, *_] = subject.groups
+    if group.spec.is_simulated:
+        raise BanditlogError("`control` and `margin` are for a live or imported run; see 'banditlog conclude'")
+    Inquiry(store, group.first, control, margin)
+
+
 def _parts(
-    store: Store, find: Callable[[], Subject], policies: list[Any], verdict: Audit, progress: Progress | None
+    find: Callable[[], Subject], new_series: Callable[[list[Group]], Series], policies: list[Any], verdict: Audit
 ) -> dict[str, Any]:
     """A log that fails its audit may not give every part; `gaps` then says which are missing, and why."""
     gaps: dict[str, list[str]] = {}
@@ -96,27 +114,34 @@ def _parts(
 
     if not (subject := attempt("everything but the audit", find)):
         return {"audit": verdict, "gaps": gaps}
-    series = Series(store, pictured(subject), log_x=False, progress=progress)
+    series = new_series(pictured(subject))
+    store, progress = series.store, series.progress
+    conclusion = attempt("the conclusion", sections.conclusion, series, subject)
+    kinds = _kinds(subject, concluded=bool(conclusion and conclusion["found"].decisions))
+    pictures = {kind: attempt(f"the {kind} plot", _picture, series, subject, kind) for kind in kinds}
     return {
         "audit": verdict,
         "gaps": gaps,
         "subject": subject,
+        "conclusion": conclusion,
+        "course": pictures.pop("difference", None),
         "scores": attempt("the re-scores", sections.scores, store, subject, policies, progress),
         "standings": attempt("the comparison", sections.standings, subject),
         "arms": attempt("the arms", sections.arms, series, subject),
         "changes": attempt("the changes", sections.changes, store, subject),
         "digests": attempt("the digests", sections.digests, store, subject),
         "setting": sections.setting(subject),
-        "pictures": [attempt(f"the {kind} plot", _picture, series, subject, kind) for kind in _kinds(subject)],
+        "pictures": list(pictures.values()),
     }
 
 
-def _kinds(subject: Subject) -> list[str]:
+def _kinds(subject: Subject, concluded: bool) -> list[str]:
     groups = pictured(subject)
     if not all(group.first.pulls for group in groups):
         return []
     known = all(group.summarised or (group.spec.environment and group.spec.environment.stationary) for group in groups)
-    return [kind for kind in KINDS if known or kind not in ("regret", "best")]
+    possible = {"regret": known, "best": known, "difference": concluded}
+    return [kind for kind in KINDS if possible.get(kind, True)]
 
 
 def _picture(series: Series, subject: Subject, kind: str) -> dict[str, str]:
@@ -138,6 +163,10 @@ def _percent(share: float | None) -> str:
     return _figure(None) if share is None else f"{share:.1%}"
 
 
+def _lift(share: float | None) -> str:
+    return _figure(None) if share is None else f"{share:+.1%}"
+
+
 def _visible(value: Any) -> Any:
     """Spell out what would hide or reorder text. Markup is the templates' own."""
     return printable(value, keep="\t\n") if type(value) is str else value
@@ -151,6 +180,7 @@ def _template() -> jinja2.Template:
     environment.filters |= {
         "figure": _figure,
         "percent": _percent,
+        "lift": _lift,
         "exact": number_text,
         "split_at_options": split_at_options,
     }

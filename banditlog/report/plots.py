@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from banditlog.errors import BanditlogError
 from banditlog.progress import Progress
-from banditlog.report import by_arm, over_time
+from banditlog.report import by_arm, difference, over_time
 from banditlog.report.canvas import Canvas, rendered
 from banditlog.report.series import Series
 from banditlog.report.subject import Group, Subject, subject_of
@@ -25,6 +25,7 @@ KINDS = {
     "pulls": "Pulls of each arm",
     "share": "Share of each arm",
     "means": "Mean reward of each arm",
+    "difference": "Difference from the control",
 }
 MOST = 28  # policies in one picture: seven colours with four dashes
 
@@ -37,6 +38,7 @@ class PlotOptions(TypedDict, total=False):
     log_x: bool
     log_y: bool
     width: float
+    control: str | None
     progress: Progress | None
 
 
@@ -49,6 +51,7 @@ def plot(
     log_x: bool = False,
     log_y: bool = False,
     width: float = 8,
+    control: str | None = None,
     progress: Progress | None = None,
 ) -> Figure:
     """Draw experiments, policies or runs, by default the latest experiment."""
@@ -58,11 +61,15 @@ def plot(
         raise BanditlogError(f"a {kind} plot has arms along x, so only its y axis can be logarithmic")
     if log_y and kind == "share":
         raise BanditlogError("a share plot is stacked, so only its x axis can be logarithmic")
+    if log_y and kind == "difference":
+        raise BanditlogError("a difference may be negative, so only the x axis can be logarithmic")
+    if control is not None and kind != "difference":
+        raise BanditlogError('`control` goes with `kind="difference"`')
     target = None if out is None else Path(out).expanduser()
     if target:
         outputs.check_target(target, store.path, (".png", ".svg", ".pdf"))
     subject = subject_of(store, which)
-    series = Series(store, pictured(subject), log_x=log_x, progress=progress)
+    series = Series(store, pictured(subject), log_x=log_x, progress=progress, control=control)
     figure = draw(series, subject, kind, width, log_y=log_y)
     if target:
         with outputs.drafted(target, store.path, private=False) as draft:
@@ -83,6 +90,8 @@ def draw(series: Series, subject: Subject, kind: str, width: float, log_y: bool 
         remarks = by_arm.shares(canvas, series, groups)
     elif kind == "pulls":
         remarks = by_arm.pulls(canvas, series, groups, log_y)
+    elif kind == "difference":
+        remarks = difference.differences(canvas, series, groups)
     elif kind == "means":
         remarks = by_arm.means(canvas, series, groups, log_y)
     else:

@@ -41,6 +41,22 @@ def scores(
         raise BanditlogError(f"{error.problem}; 'banditlog rescore' lists the columns", code=error.code) from None
 
 
+def conclusion(series: Series, subject: Subject) -> dict[str, Any] | None:
+    """Of a live or imported run that has arms to compare. It lists the control, a winner and the most played."""
+    [group, *others] = subject.groups
+    if others or group.spec.is_simulated:
+        return None
+    try:
+        found = series.course(group).conclusion
+    except BanditlogError as error:
+        if error.code != "one-arm":
+            raise
+        return None
+    ranked = sorted(found.arms, key=lambda row: (row.arm not in (found.control, found.winner), -row.n))
+    kept = {row.arm for row in ranked[:ROWS]}
+    return {"found": found, "listed": [row for row in found.arms if row.arm in kept]}
+
+
 def arms(series: Series, subject: Subject) -> dict[str, Any] | None:
     """The state of a single run, for the arms with the most rewards."""
     [group, *others] = subject.groups

@@ -6,6 +6,7 @@ import attrs
 import numpy as np
 
 from banditlog.analysis.compare import curves_of
+from banditlog.analysis.conclude import Course, course_of
 from banditlog.analysis.state import ArmState, state_at
 from banditlog.engine.environment import true_means
 from banditlog.errors import BanditlogError, TamperedError
@@ -57,8 +58,18 @@ class Reading(Summary):
 class Series:
     """Reads what pictures ask for, once however many ask."""
 
-    def __init__(self, store: Store, groups: Sequence[Group], log_x: bool, progress: Progress | None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        groups: Sequence[Group],
+        log_x: bool,
+        progress: Progress | None,
+        control: str | None = None,
+        margin: float | None = None,
+    ) -> None:
         self.store, self.log_x, self.progress = store, log_x, progress
+        self.control, self.margin = control, margin
+        self._courses: dict[Group, Course] = {}
         self.budget = READ // len(groups)
         self._stored: dict[tuple[int, int], Summary] = {}
         self._readings: dict[Group, Reading] = {}
@@ -93,6 +104,11 @@ class Series:
         if group not in self._states:
             self._states[group] = state_at(self.store, group.first)
         return self._states[group]
+
+    def course(self, group: Group) -> Course:
+        if group not in self._courses:
+            self._courses[group] = course_of(self.store, group.first, self.control, self.margin, self.progress)
+        return self._courses[group]
 
     def reading(self, group: Group) -> Reading:
         if group not in self._readings:

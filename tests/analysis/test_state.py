@@ -3,6 +3,8 @@ import pytest
 from scipy import stats
 
 from banditlog.store import events
+from tests.analysis.test_conclude import imported, shifting
+from tests.oracles import chance_of_best
 
 
 def simulated(log, horizon=3000, policy="uniform", **environment):
@@ -82,3 +84,41 @@ def test_state_does_not_read_the_whole_of_a_long_run(log, monkeypatch):
     monkeypatch.setattr(events, "pieces", lambda *given: counts.append(given[3] - given[2]) or pieces(*given))
     assert log.state(run)[0].n == 50_000
     assert 0 < sum(counts) < 20_000
+
+
+def test_a_moving_base_rate_withholds_the_intervals_and_names_no_best_arm(log):
+    arms = log.state(imported(log, *shifting(np.random.default_rng(0))))
+    assert arms[1].mean > 1.5 * arms[0].mean and max(arm.p_best for arm in arms) < 0.95
+    assert {arm.low for arm in arms} == {None} and "base rate moved" in arms[0].caution
+
+
+def test_a_long_run_is_ranked_between_its_snapshots_as_a_short_one_is_from_its_rows(log, monkeypatch):
+    run = imported(log, *shifting(np.random.default_rng(0), count=32 * 4096, lift=0.002))
+    from_rows = [arm.p_best for arm in log.state(run)]
+    monkeypatch.setattr("banditlog.analysis.fair_samples.MOST_READ", 0)
+    arms = log.state(run)
+    # Blocks of 200 rows spend 1/200 of the information on their levels, which moves a chance by an sd of about 0.03.
+    assert [arm.p_best for arm in arms] == pytest.approx(from_rows, abs=0.06) and "base rate moved" in arms[0].caution
+
+
+def test_a_steady_base_rate_is_seldom_said_to_move(log):
+    luck = np.random.default_rng(0)
+    for rewards in (lambda: luck.random(5000) < 0.02, lambda: luck.lognormal(0, 1.5, 5000) * (luck.random(5000) < 0.3)):
+        runs = [imported(log, luck.integers(3, size=5000), rewards(), f"x{luck.random()}") for _ in range(20)]
+        assert sum("base rate" in (log.state(run)[0].caution or "") for run in runs) <= 1
+
+
+def test_an_arm_that_was_hardly_tried_does_not_rank_first_at_a_low_rate(log):
+    counts, clicks = [24, 515, 9000], [0, 11, 55]
+    action = np.repeat([0, 1, 2], counts)
+    reward = np.concatenate([np.arange(n) < wins for n, wins in zip(counts, clicks, strict=True)])
+    found = [arm.p_best for arm in log.state(imported(log, action, reward))]
+    odds = (sum(counts) - sum(clicks) + 1) / (sum(clicks) + 1)
+    assert found == pytest.approx(chance_of_best(stats.beta, 1 + np.array(clicks), odds + np.subtract(counts, clicks)))
+    assert found[1] > 0.8
+
+
+def test_on_a_public_thompson_log_the_arm_with_the_most_clicks_for_its_count_ranks_first(log, public_logs):
+    run = log.import_data(public_logs / "open-bandit" / "men-thompson.csv", arm="item_id", reward="click").run
+    first = max(log.state(run), key=lambda arm: arm.p_best)
+    assert (first.n, round(first.n * first.mean)) == (515, 11)

@@ -65,6 +65,7 @@ def test_no_command_but_sql_and_backup_gives_the_secret_away(log, unseeded, run_
         ("runs",),
         ("events", name),
         ("state", name),
+        ("conclude", name),
         ("explain", name, 5),
         ("explain", name, 5, "--policy", "thompson"),
         ("replay", name),

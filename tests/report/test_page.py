@@ -161,7 +161,7 @@ def test_in_a_browser_nothing_overflows_and_the_pictures_can_be_read(browser, sh
     scales = browser.evaluate(
         "[...document.images].map(image => image.naturalWidth && image.width / image.naturalWidth)"
     )
-    assert len(scales) == 4 and min(scales) > 0.7
+    assert len(scales) == 5 and min(scales) > 0.7
 
 
 def test_in_a_browser_it_prints_on_a_few_pages(browser, shop):

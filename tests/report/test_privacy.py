@@ -123,4 +123,4 @@ def test_no_picture_of_an_edited_log_leaks(edited, tmp_path):
 
 def test_a_verdict_names_the_command_that_shows_the_awaited_key(marked):
     [command] = re.findall(r"'banditlog (events .*?)'", printed(marked, "rescore", LIVE, "--policy", "uniform"))
-    assert re.findall(rf"{MARK}-\w+", printed(marked, *command.split())) == [f"{MARK}-15"]
+    assert re.findall(rf"{MARK}-\w+", printed(marked, *command.split())) == [f"{MARK}-15", f"{MARK}-unit"]
