@@ -118,8 +118,8 @@ def _standing_in(store: Store, run: Run, cursor: RunCursor, policy: Policy) -> R
 
 def _counts(cursor: RunCursor) -> list[ArmView]:
     """What can be said of each arm without a policy."""
-    arms = zip(cursor.lineup.arms, cursor.counts().tolist(), cursor.totals().tolist(), strict=True)
-    return [ArmView(arm=arm, n=n, mean=total / n if n else None) for arm, n, total in arms]
+    arms = zip(cursor.lineup.arms, cursor.counts().tolist(), cursor.moments()[["n", "total"]].tolist(), strict=True)
+    return [ArmView(arm=arm, n=n, mean=total / count if count else None) for arm, n, (count, total) in arms]
 
 
 def _by_policy(run: Run, cursor: RunCursor, excluded: list[int]) -> Explanation:
@@ -131,6 +131,8 @@ def _by_policy(run: Run, cursor: RunCursor, excluded: list[int]) -> Explanation:
     arms = [_with_choice(view, choice, action, read) for action, view in enumerate(_counts(cursor))]
     chosen = arms[choice.action]
     reason, sentence = _why(policy, arms, chosen, choice)
+    if presumed := round((cursor.moments()["n"] - cursor.counts()).sum()):
+        sentence += f" By their age, pending decisions counted as {presumed:,} default reward(s) in the means."
     variables = {name: value for name, value in choice.run_variables.items() if policy.reads(name)}
     variables |= policy.run_params
     return Explanation(

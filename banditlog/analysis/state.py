@@ -184,7 +184,7 @@ def _cautions(store: Store, run: Run, spec: RunSpec, by: str | None) -> list[str
 
 
 def _pending_cautions(spec: RunSpec, pending: int) -> list[str]:
-    if not pending or spec.environment:
+    if not pending or (spec.environment and not spec.waits):
         return []
     if spec.waits:
         return [

@@ -4,6 +4,9 @@ A click is reported at once, but a non-click only when the wait ends. So the rew
 Let F(u) be the share of the eventual reward that has come by age u, learnt from all arms together. An arm's rewards so
 far are then those of sum(F(age)) finished decisions (after Vernade, Cappé and Perchet 2017). What that sum has above
 the arm's count of rewards is *presumed*: formulas see so many more default rewards.
+
+A caller may report all the time, or a whole day at once. So a decision begins to age only at the caller's next report,
+or when that is overdue.
 """
 
 from banditlog.compiling.decorators import Record, inlined
@@ -23,12 +26,17 @@ def move_clock(pending: Pending, step: int, time: int) -> None:
         time = step - step % pending.batch
     if time == ages.time:
         return
-    _take_in_fresh(pending)
-    if ages.time != NO_TIME:
-        ages.phase += min(max(time - ages.time, 0), AGES * pending.cohort)
+    passed = 0 if ages.time == NO_TIME else min(max(time - ages.time, 0), AGES * pending.cohort)
     ages.time = time
+    if ages.fresh:
+        ages.fresh_for += passed
+        # A quiet spell shows a habit of reporting late only if some report has come as late as that.
+        report_is_overdue = 0 < 2 * min(ages.longest_quiet, ages.longest_lag) < ages.quiet
+        if report_is_overdue or 2 * ages.fresh_for >= pending.wait:
+            _take_in_fresh(pending)
+    ages.phase += passed
     if ages.phase >= pending.cohort:
-        _age_cohorts(pending, step, ages.phase // pending.cohort)
+        _age_cohorts(pending, ages.fresh_from if ages.fresh else step, ages.phase // pending.cohort)
         ages.phase %= pending.cohort
 
 
@@ -43,12 +51,13 @@ def _take_in_fresh(pending: Pending) -> None:
     ages.decided[0] += ages.fresh
     ages.reached[0] += ages.fresh
     ages.in_cohorts += ages.fresh
-    ages.fresh = 0
+    ages.fresh = ages.fresh_for = 0
     ages.version += 1
 
 
 @inlined
 def _age_cohorts(pending: Pending, step: int, by: int) -> None:
+    """The new cohorts begin at `step`."""
     ages = pending.ages[0]
     ages.in_cohorts = 0
     for age in range(AGES - 1, -1, -1):
@@ -66,7 +75,10 @@ def _age_cohorts(pending: Pending, step: int, by: int) -> None:
 @inlined
 def note_decision(pending: Pending, event: Record) -> None:
     ages, arm = pending.ages[0], pending.arms[event.action]
+    if not ages.fresh:
+        ages.fresh_from = event.step
     ages.pending += 1
+    ages.quiet += 1
     ages.fresh += 1
     arm.fresh += 1
     if event.propensity > 0:
@@ -80,10 +92,11 @@ def note_outcome(pending: Pending, step: int, event: Record, reported: bool) -> 
     ages.pending -= 1
     if event.propensity > 0:
         arm.inverse = max(arm.inverse - 1 / event.propensity, 0.0)
-    note_amount(pending, event, 1.0)
     if not reported:
         ages.silence = 1.0
         return
+    note_report(pending, event, 1.0)
+    ages.longest_lag = max(ages.longest_lag, step - event.step)
     ages.heard_up_to = max(ages.heard_up_to, event.step + 1)
     ages.hears_defaults |= event.reward == pending.default
     # A caller who reports failures too may just not have come to the later decisions yet.
@@ -94,10 +107,11 @@ def note_outcome(pending: Pending, step: int, event: Record, reported: bool) -> 
 
 
 @inlined
-def note_amount(pending: Pending, event: Record, sign: float) -> None:
+def note_report(pending: Pending, event: Record, sign: float) -> None:
     """Book a reward under the age of its decision, or with a sign of -1, take it out."""
     ages = pending.ages[0]
     _take_in_fresh(pending)
+    ages.longest_quiet, ages.quiet = max(ages.longest_quiet, ages.quiet), 0
     if event.reward == pending.default:
         return
     for age in range(AGES):

@@ -19,7 +19,15 @@ from banditlog.engine.loops import VERDICT, Derivation, derive_events, fold_even
 from banditlog.engine.moments import add_to_each, variances
 from banditlog.engine.policy import compile_policy
 from banditlog.engine.quadrature import Quadrature, quadrature_for
-from banditlog.engine.state import StateArrays, carried_over, first_state, forgets, forgets_alike, restored_state
+from banditlog.engine.state import (
+    StateArrays,
+    carried_over,
+    first_state,
+    forget_all,
+    forgets,
+    forgets_alike,
+    restored_state,
+)
 from banditlog.engine.streams import secret_streams
 from banditlog.errors import SpecError, TamperedError
 from banditlog.events import EVENT, Array, Events, excluded_actions
@@ -282,6 +290,8 @@ class RunCursor:
         if old_pending and self._pending:
             keeps_queue = forgets_alike(old_policy, self.lineup.policy)
             self._pending = pending.carried_over(old_pending, self._pending, keeps_queue)
+        elif self._pending and self._pending.ages["pending"].item():
+            forget_all(self._state)  # under the old rules it took in the rewards that came soonest
 
     def _blank_pending(self) -> pending.Pending | None:
         return None if self.spec.is_outdated(self.lineup) else pending.blank_pending(self.spec, self._state)

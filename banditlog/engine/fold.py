@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from banditlog.compiling.decorators import Record, inlined
-from banditlog.engine.ageing import note_amount, note_decision, note_outcome
+from banditlog.engine.ageing import note_decision, note_outcome, note_report
 from banditlog.engine.buffers import MEAN, PULLS, TOTAL, VARIANCE, WEIGHTED, N
 from banditlog.engine.moments import add_reward, scale, variance
 from banditlog.engine.pending import Pending
@@ -74,7 +74,7 @@ def _fold_pending(state: StateArrays, pending: Pending, event: Record) -> bool:
     elif REWARD <= kind <= DEFAULT:
         note_outcome(pending, step, event, kind == REWARD)
     elif WITHDRAWN <= kind <= REVISED:
-        note_amount(pending, event, -1.0 if kind == WITHDRAWN else 1.0)
+        note_report(pending, event, -1.0 if kind == WITHDRAWN else 1.0)
     if not len(pending.queue) or event.step < pending.ages[0].oldest:
         return False
     _enqueue(pending, event)

@@ -263,6 +263,7 @@ def _pending_of(every: Pending | None, run: int) -> Any:
         ages=every.ages[run],
         arms=every.arms[run],
         queue=every.queue[run],
+        wait=every.wait,
         cohort=every.cohort,
         batch=every.batch,
         default=every.default,

@@ -26,7 +26,12 @@ RUN_AGES = np.dtype(
         ("phase", "<i8"),  # how much of the current cohort has passed
         ("version", "<i8"),  # grows whenever the arms' `unripe` would change
         ("pending", "<i8"),
-        ("fresh", "<i8"),  # decisions made at this very time and since the last reward; no cohort has them yet
+        ("fresh", "<i8"),  # decisions that the caller has had no occasion to report on; no cohort has them yet
+        ("fresh_from", "<i8"),  # the step of the first of them
+        ("fresh_for", "<i8"),  # the time since then
+        ("quiet", "<i8"),  # decisions since the caller's last report
+        ("longest_quiet", "<i8"),  # between two reports, or before the first
+        ("longest_lag", "<i8"),  # in steps, from a decision to its first report
         ("in_cohorts", "<i8"),  # the sum of `decided`
         ("heard_up_to", "<i8"),  # the step after the latest one that the caller has reported on
         ("hears_defaults", "<i8"),  # whether the caller has ever reported the default reward itself
@@ -58,7 +63,8 @@ class Pending(NamedTuple):
     ages: Array  # one record
     arms: Array
     queue: Array  # for a policy that forgets: the decisions from the oldest pending one on, in a ring by step
-    cohort: int  # its length, in microseconds or steps
+    wait: int  # in microseconds or steps
+    cohort: int  # the length of one
     batch: int  # in a simulation, whose time is the first step of the current batch; else 0
     default: float
     # What was last worked out from the state:
@@ -84,6 +90,7 @@ def blank_pending(spec: RunSpec, state: StateArrays, queue: int = 0) -> Pending 
         ages=ages,
         arms=np.zeros(shape, ARM_AGES),
         queue=np.zeros((*stack, queue), QUEUED),
+        wait=wait,
         cohort=math.ceil(wait / COHORTS),
         batch=environment.batch if environment else 0,
         default=spec.default_reward or 0.0,

@@ -86,6 +86,12 @@ def carried_over(old: StateArrays, old_policy: Policy | None, lineup: Lineup, so
     return new
 
 
+def forget_all(state: StateArrays) -> None:
+    """Empty the window, or all that is being discounted."""
+    state.arms["recent"] = 0
+    state.window[:] = (NO_ACTION, 0)
+
+
 def restored_state(snapshot: Snapshot, lineup: Lineup, seq: int) -> StateArrays:
     """The state that a snapshot holds. A field that the snapshot lacks stays blank."""
     state = blank_state(lineup.policy, len(lineup.arms))

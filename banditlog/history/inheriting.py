@@ -14,6 +14,8 @@ from banditlog.store import runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
+MOST_UNREWARDED = 0.05  # of an import's decisions
+
 
 def with_history(store: Store, spec: RunSpec, earlier: Run) -> RunSpec:
     if begun := runs.named(store, spec.name):  # as by another worker; then there is nothing to work out
@@ -27,6 +29,8 @@ def with_history(store: Store, spec: RunSpec, earlier: Run) -> RunSpec:
     if not set(names) & set(spec.arms):
         shown = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
         raise BanditlogError(f"{place} has none of these arms; its own are {shown}", code="unknown-arm")
+    if earlier.source == "imported":
+        _check_rewarded(store, earlier)
     if spec.reward_range:
         _check_range(store, set(spec.arms), spec.reward_range, earlier)
     return attrs.evolve(spec, history=history_of(store, earlier, spec.arms, system_time()))
@@ -40,6 +44,17 @@ def history_of(store: Store, run: Run, arms: tuple[str, ...], time: int) -> Hist
     moments = dict(zip(cursor.lineup.arms, cursor.moments(whole=True).tolist(), strict=True))
     sums = {arm: Sums(*moments[arm]) for arm in arms if arm in moments}
     return History(run.run, run.events, run.digest, time, {arm: own for arm, own in sums.items() if own.n})
+
+
+def _check_rewarded(store: Store, earlier: Run) -> None:
+    """Rows without a reward are most often non-clicks, and an import does not say how long they have waited."""
+    cursor = position_now(store, earlier).cursor
+    missing = int((cursor.pulls() - cursor.counts()).sum())
+    if missing > MOST_UNREWARDED * earlier.pulls:
+        raise BanditlogError(
+            f"history: {missing:,} of the {earlier.pulls:,} decisions of run {earlier.run} have no reward, so its "
+            "means may be far too high; import the file again with `default_reward`, or without those rows"
+        )
 
 
 def _check_range(store: Store, arms: set[str], bounds: tuple[float, float], earlier: Run) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
@@ -167,19 +168,20 @@ class RewardTable:
 
 
 def _corrections(store: Store, run: Run, reports: list[Report]) -> list[bool]:
-    """Which reports correct. One that the run has had, and that a later row corrects again, is only a repeat.
+    """Which reports correct. Those that the run has had already, in the same order, are only repeats.
 
-    Otherwise a second reading of the table would take that part back to its older amount, and then forward again.
+    Otherwise a second reading of the table would take a part back to an older amount.
     """
     flags = [report.correct for report in reports]
-    rows = np.flatnonzero(flags).tolist()
-    last = {(reports[row].key, reports[row].part): row for row in rows}
-    outdated = sorted(set(rows) - set(last.values()))
-    logged = live.rewardable(store, run.run, list({reports[row].key for row in outdated})) if outdated else {}
-    for row in outdated:
-        report = reports[row]
-        if report.key in logged and (report.part, report.amount) in logged[report.key].reports:
-            flags[row] = False
+    rows_of_part = defaultdict(list)
+    for row in np.flatnonzero(flags).tolist():
+        rows_of_part[reports[row].key, reports[row].part].append(row)
+    logged = live.rewardable(store, run.run, sorted({key for key, _ in rows_of_part})) if rows_of_part else {}
+    for (key, part), rows in rows_of_part.items():
+        amounts = [amount for name, amount in logged[key].reports if name == part] if key in logged else []
+        unmatched = iter(amounts[1:])  # the first is no correction
+        for row in rows:
+            flags[row] = reports[row].amount not in unmatched  # which uses them up as far as that amount
     return flags
 
 

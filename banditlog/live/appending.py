@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from banditlog.engine.cursor import RunCursor
-from banditlog.errors import RefusedError
+from banditlog.errors import FormulaError, RefusedError
 from banditlog.events import Array, Events, Kind, Notes, numbers_of
 from banditlog.live import requests, rules
 from banditlog.live.clock import RunClock, system_time
@@ -113,7 +113,12 @@ class RunEnd:
         if units or excluded:
             notes = notes._replace(unit=units, excluded=[excluded] * count if excluded else None)
         self.appended, self._clock.last = True, now
-        self._recorder.append(Events(seq, numbers, notes), RunCursor.decide)
+        try:
+            self._recorder.append(Events(seq, numbers, notes), RunCursor.decide)
+        except FormulaError as error:
+            if error.code == "no-arm-available":  # the policy is sound, and it is the caller who left it no arm
+                raise RefusedError(str(error), code=error.code) from None
+            raise
         if len(self._open) > MOST_REMEMBERED:
             self._open.clear()
         made, arms, opened = [], cursor.lineup.arms, self._open

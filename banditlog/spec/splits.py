@@ -28,7 +28,7 @@ def shares_in(text: str) -> dict[str, float]:
         except ValueError:
             share = math.nan
         if not 0 <= share <= 1:
-            raise SpecError(f"{brief(text)}: write each as arm=probability, as in weights:a=0.2,b=0.8")
+            raise SpecError(f"{brief(text)}: write each as arm=probability, from 0 to 1, as in weights:a=0.2,b=0.8")
         if name.strip() in named:
             raise SpecError(f"{brief(text)}: names arm {name.strip()!r} twice")
         shares[name] = share

@@ -160,7 +160,8 @@ class LogFile:
         if self.journal_size() and (not self._in_wal_mode() or stamps.is_foreign(journal, self._log)):
             raise BanditlogError(
                 f"{self.name}-wal holds events of the log that had this name before, and would damage this one; "
-                f"delete it and {self.name}-shm, or move them to that log's new name",
+                "to keep those events, put that log back or move the journal to its new name. To give them up, "
+                f"delete the journal and {self.name}-shm",
                 code="log-moved",
             )
 

@@ -66,7 +66,7 @@ GOLDEN = {
     "gaussian/index": "5a379bbe83e71f0e",
     "gaussian/window": "d5469df8aa6bd5f9",
     "gaussian/normal": "146792b087260834",
-    "clicks/p_best": "af4a1d41a1f547a1",
+    "clicks/p_best": "efab8f713618a514",
 }
 
 

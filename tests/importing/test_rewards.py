@@ -117,3 +117,15 @@ def test_the_command_takes_the_decisions_with_rewards_filled_in(run_cli, shop):
     assert "give --key with one of 'id'" in run_cli("reward", "shop", "--file", "-", input="id,reward", status=1).stderr
     assert "not both" in run_cli("reward", "shop", "007", 1, "--file", "-", status=2).stderr
     assert "--key describes a --file" in run_cli("reward", "shop", "--key", "007", 1, status=2).stderr
+
+
+def test_reading_a_table_again_does_not_undo_a_later_correction(log):
+    run = log.start("sales", policy="uniform", arms=2, wait=None, reward_range=None)
+    run.decide("k")
+    table = {"key": ["k"] * 3, "reward": [100, 70, 40], "part": ["o1"] * 3, "correct": [False, True, True]}
+    log.import_rewards(run, table)
+    run.reward("k", 0, part="o1", correct=True)
+    log.import_rewards(run, table)
+    assert log.events(run).reward.tolist() == [0]
+    log.import_rewards(run, {"key": ["k"], "reward": [100], "part": ["o1"], "correct": [True]})
+    assert log.events(run).reward.tolist() == [100]

@@ -15,8 +15,9 @@ class Made:
     step: int
     action: int
     propensity: float | None
-    cohort: float  # in which it was made
-    fresh: bool = True  # neither time has passed nor a reward has come since
+    cohort: float  # in which it began to age
+    elapsed: int = 0  # when it was made
+    fresh: bool = True  # no report has come since, nor is one overdue
     reward: float | None = None
     released: float | None = None  # its reward when it and all earlier decisions had one
 
@@ -26,7 +27,9 @@ class Ledger:
 
     def __init__(self, wait, default=0.0):
         self.cohort_length, self.default = math.ceil(wait / 32), default
-        self.made, self.steps = {}, 0
+        self.wait, self.made, self.steps = wait, {}, 0
+        self.quiet = [0]  # how many decisions came before each report, and since the last
+        self.lags = set()
         self.time, self.elapsed = None, 0
         self.arrived = [0.0] * AGES
         self.silence, self.heard_up_to, self.hears_defaults = 1.0, 0, False
@@ -35,19 +38,25 @@ class Ledger:
     def move(self, time):
         """A clock that goes back takes no time, and a pause counts for at most all the cohorts."""
         if self.time is not None and time != self.time:
-            self.elapsed += min(max(time - self.time, 0), AGES * self.cohort_length)
-            self.end_freshness()
+            later = self.elapsed + min(max(time - self.time, 0), AGES * self.cohort_length)
+            *earlier, current = self.quiet
+            is_overdue = 0 < 2 * min(max(earlier, default=0), max(self.lags, default=0)) < current
+            if self.fresh and (is_overdue or later - self.fresh[0].elapsed >= self.wait / 2):
+                self.end_freshness()
+            self.elapsed = later
         self.time = time
 
     def end_freshness(self):
         while self.fresh:
-            self.fresh.pop().fresh = False
+            made = self.fresh.pop()
+            made.fresh, made.cohort = False, self.elapsed // self.cohort_length
 
     def age(self, made):
         return self.elapsed // self.cohort_length - made.cohort
 
     def decide(self, action, propensity):
-        made = self.made[self.steps] = Made(self.steps, action, propensity, self.elapsed // self.cohort_length)
+        made = self.made[self.steps] = Made(self.steps, action, propensity, math.inf, self.elapsed)
+        self.quiet[-1] += 1
         self.unreleased.append(made)
         self.fresh.append(made)
         self.steps += 1
@@ -55,9 +64,11 @@ class Ledger:
     def override(self):
         self.steps += 1
 
-    def set_reward(self, step, reward):
+    def set_reward(self, step, reward, reported=True):
         made = self.made[step]
-        self.end_freshness()
+        if reported:
+            self.end_freshness()
+            self.quiet.append(0)
         before = self.default if made.reward is None else made.reward
         if self.age(made) < AGES:
             self.arrived[self.age(made)] += abs(reward - self.default) - abs(before - self.default)
@@ -67,12 +78,13 @@ class Ledger:
             oldest.released = oldest.reward
 
     def expire(self, step):
-        self.set_reward(step, self.default)
+        self.set_reward(step, self.default, reported=False)
         self.silence = 1.0
 
     def report(self, step, reward):
         """A first reward. It also tells how far the caller is one who leaves outcomes unreported."""
         self.set_reward(step, reward)
+        self.lags.add(self.steps - step)
         self.heard_up_to = max(self.heard_up_to, step + 1)
         self.hears_defaults = self.hears_defaults or reward == self.default
         not_yet_come_to = self.steps - self.heard_up_to if self.hears_defaults else 0

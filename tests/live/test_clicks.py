@@ -73,3 +73,33 @@ def test_a_loser_seldom_passes_95_percent_on_any_day(tmp_path, clock):
         misled += highest > 0.95
     print(f"a loser passed 95% in {misled} of {runs} runs")
     assert misled <= runs / 10
+
+
+def test_clicks_that_are_reported_once_a_night_give_the_true_rate_at_any_hour(log, clock):
+    run = log.start("shop", policy="uniform", arms=["a"], wait=7 * 86_400, seed=1)
+    for day in range(9):
+        made = []
+        for hour in range(24):
+            made += run.decide_many(100)
+            clock.advance(3600)
+            if day and hour == 15:
+                assert log.state(run)[0].mean == pytest.approx(0.05)
+        run.reward_many({each.key: 1 for each in made[::20]})
+        assert log.state(run)[0].mean == pytest.approx(0.05)
+    assert log.explain(run, run.decide().step).arms[0].mean == pytest.approx(0.05)
+
+
+def test_a_policy_that_sticks_to_an_arm_without_clicks_learns_so_though_no_report_comes(log, clock):
+    run = log.start("shop", policy="ucb1", arms=["good"], wait=86_400, seed=1)
+    for _ in range(50):
+        run.reward(run.decide_many(4)[0].key, 1)
+        clock.advance(1)
+    run.change(add=["broken"], policy={"score": "mean + 20 / n"})
+    broken = 0
+    for _ in range(300):
+        made = run.decide()
+        broken += made.arm == "broken"
+        if made.arm == "good" and made.step % 4 == 0:
+            run.reward(made.key, 1)
+        clock.advance(1)
+    assert broken < 100

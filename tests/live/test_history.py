@@ -166,3 +166,11 @@ def test_an_edited_source_is_no_history_and_fails_the_audit_of_its_heir(log, the
     with pytest.raises(banditlog.TamperedError):
         start(log, theirs, "later")
     assert ["history" in finding.message for finding in log.audit(run).findings] == [True]
+
+
+def test_an_import_of_clicks_alone_is_no_history_until_the_rest_get_a_reward(log):
+    table = {"arm": ["a"] * 40, "reward": [1, None, None, None] * 10}
+    with pytest.raises(banditlog.BanditlogError, match="30 of the 40 decisions"):
+        log.start("x", policy="thompson", arms=["a"], wait=None, history=log.import_data(table).run)
+    whole = log.import_data(table, default_reward=0, name="whole").run
+    assert log.state(log.start("x", policy="thompson", arms=["a"], wait=None, history=whole))[0].mean == 0.25

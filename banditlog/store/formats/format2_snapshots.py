@@ -18,8 +18,9 @@ from banditlog.store.formats.format2_specs import change_text
 AGES = 33
 RUN_AGES = np.dtype(
     [
-        *((name, "<i8") for name in ("time", "phase", "version", "pending", "fresh", "in_cohorts")),
-        *((name, "<i8") for name in ("heard_up_to", "hears_defaults")),
+        *((name, "<i8") for name in ("time", "phase", "version", "pending", "fresh")),
+        *((name, "<i8") for name in ("fresh_from", "fresh_for", "quiet", "longest_quiet", "longest_lag")),
+        *((name, "<i8") for name in ("in_cohorts", "heard_up_to", "hears_defaults")),
         ("silence", "<f8"),
         *((name, "<i8") for name in ("oldest", "released")),
         *((name, "<i8", AGES) for name in ("first_step", "decided", "reached")),
