@@ -220,10 +220,10 @@ def test_names_that_are_long_or_that_no_font_has_can_still_be_told_apart(log):
 
 @pytest.mark.parametrize("kind", plots.KINDS)
 def test_every_kind_draws_one_pull_and_logarithmic_axes(log, kind):
-    policies = ["ucb1"] if kind == "difference" else []
-    log.run(experiment(*policies, horizon=1, probabilities=[1.0] * (2 if kind == "difference" else 1)))
+    policies = ["ucb1"] if kind == "difference" else ["ucb1", "uniform"]
+    log.run(experiment(policies=policies, horizon=1, probabilities=[1.0] * (2 if kind == "difference" else 1)))
     log.plot(kind=kind).savefig(BytesIO(), dpi=20)
-    log.run(experiment(*policies, horizon=50), repetitions=2)
+    log.run(experiment(policies=policies, horizon=50), repetitions=2)
     log_x, log_y = kind not in ("pulls", "means"), kind not in ("share", "difference")
     (figure := log.plot(kind=kind, log_x=log_x, log_y=log_y)).savefig(BytesIO(), dpi=20)
     assert {(axes.get_xscale() == "log", axes.get_yscale() == "log") for axes in figure.axes} == {(log_x, log_y)}
