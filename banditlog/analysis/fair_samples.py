@@ -39,7 +39,7 @@ def fair_sample(store: Store, run: Run, cursor: RunCursor, now: int | None) -> F
 def fair_sample_of(stretches: Stretches, spec: RunSpec | None = None) -> FairSample:
     """With a `spec`, its history is one more block."""
     blocks = stretches.blocks
-    sums = blocks.sums
+    sums = BlockSums(*(table * stretches.worth for table in blocks.sums))
     settled = BlockSums(*(table[: stretches.settled] for table in sums))
     drifting = bool(blocks.rows) and drifts(settled, span=blocks.greatest.max() - blocks.least.min())
     if spec and spec.history:

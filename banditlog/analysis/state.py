@@ -21,6 +21,7 @@ from banditlog.spec.run import RunSpec
 from banditlog.stats.arm_means import arm_interval, normal_interval
 from banditlog.stats.same_moment import own_sample
 from banditlog.stats.samples import LEAST_EFFECTIVE, Sample
+from banditlog.store import runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 from banditlog.store.times import Timeline
@@ -59,6 +60,7 @@ class Tally(NamedTuple):
     totals: Array
     pending: Array
     sample: Sample
+    worth: Array | float = 1.0  # of each of those, as evidence
 
 
 def state_at(store: Store, run: Run, step: int | None = None, by: str | None = None) -> list[ArmState]:
@@ -83,13 +85,16 @@ def state_at(store: Store, run: Run, step: int | None = None, by: str | None = N
     now = None if step is None else Timeline(store, run.run).system_time(min(cursor.seq, run.events - 1))
     so_far = attrs.evolve(run, events=min(cursor.seq, run.events), pulls=cursor.step)
     cautions = _cautions(store, so_far, spec, by)
-    if by is None:
+    if runs.is_thinned(store, run):  # the fold counts rows, and knows nothing of their weights
+        cautions.append("Rows count by their _weight, so the intervals are approximate.")
+    elif by is None:
         return _arm_states(cursor, whole, fair_sample(store, so_far, cursor, now), cautions)
     groups = read_stretches(store, so_far, cursor, by, now)
     found = []
     for label in sorted(groups, key=lambda label: natural_key(label or "")):
         group = groups[label]
-        own = Tally(group.rewards, group.totals, group.pending, own_sample(group.blocks.sums, group.blocks.origin))
+        sample = own_sample(group.blocks.sums, group.blocks.origin)
+        own = Tally(group.rewards, group.totals, group.pending, sample, group.worth)
         found += _arm_states(cursor, own, fair_sample_of(group), cautions, label)
     return found
 
@@ -114,10 +119,10 @@ def _arm_states(
     return [
         ArmState(
             arm=name,
-            n=int(tally.rewards[action]),
+            n=round(tally.rewards[action]),
             mean=float(sample.mean[action]) if sample.n[action] else None,
             sd=math.sqrt(sample.variance[action]) if sample.n[action] else None,
-            pending=int(tally.pending[action]),
+            pending=round(tally.pending[action]),
             retired=not in_use[action],
             low=_known(low[action]),
             high=_known(high[action]),
@@ -149,11 +154,13 @@ def _doubt_of_means(fair: FairSample, ranking: Ranking, low: Array, high: Array)
 
 def _intervals(spec: RunSpec, tally: Tally) -> tuple[Array, Array]:
     """The low and high ends for each arm."""
-    environment, (n, total, pending, sample) = spec.environment, tally
+    environment, worth = spec.environment, tally.worth
+    n, total, pending = tally.rewards * worth, tally.totals * worth, tally.pending * worth
     if environment and environment.kind == "gaussian":
         return normal_interval(n, total, np.array(environment.sd))
     if not spec.reward_range:
-        return sample.approximate_interval()
+        sample = tally.sample
+        return Sample(sample.n * worth, sample.total * worth, sample.variance).approximate_interval()
     if environment and not spec.waits:
         low, high = arm_interval(n * environment.trials, total)
         return low * environment.trials, high * environment.trials

@@ -64,6 +64,16 @@ class Contexts:
             raise MissingColumnError(f"step {self.steps[row]} has no {brief(name)} in its context", self._remedy(name))
         raise BanditlogError(f"step {self.steps[row]}: context column {brief(name)} is not a number")
 
+    def sizes(self) -> Array:
+        """How many decisions each row of an import stands for, which is above 1 where its logger dropped some."""
+        if not self.mentions("_weight"):
+            return np.ones(len(self.steps))
+        sizes = self.numbers("_weight", 1)
+        wrong = (sizes <= 0) | (sizes > 1e12)
+        if wrong.any():
+            raise BanditlogError(f"step {self.steps[wrong.argmax()]}: _weight must be above 0 and at most 1e12")
+        return sizes
+
     def _remedy(self, name: str) -> str:
         """These are only some rows of the run, so a column that none of them has may still be in others."""
         columns = dict.fromkeys(chain.from_iterable(self.tables))

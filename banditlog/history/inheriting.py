@@ -29,6 +29,8 @@ def with_history(store: Store, spec: RunSpec, earlier: Run) -> RunSpec:
     if not set(names) & set(spec.arms):
         shown = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
         raise BanditlogError(f"{place} has none of these arms; its own are {shown}", code="unknown-arm")
+    if runs.is_thinned(store, earlier):
+        raise BanditlogError(f"{place} has rows with a _weight, and a policy learns only from single decisions")
     if earlier.source == "imported":
         _check_rewarded(store, earlier)
     if spec.reward_range:

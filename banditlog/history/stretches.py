@@ -33,6 +33,12 @@ class Stretches:
         self.first_pending: int | None = None
 
     @property
+    def worth(self) -> Array:
+        """By arm, what a decision that a row stands for is worth: 1, or less where rows stand for several."""
+        sizes, squares = self.blocks.sums.n.sum(axis=0), self.blocks.noise.n.sum(axis=0)
+        return np.divide(sizes, squares, out=np.ones(len(sizes)), where=squares > sizes)  # type: ignore[no-any-return]
+
+    @property
     def settled(self) -> int:
         ends = self.blocks.ends
         return len(ends) if self.first_pending is None else int(np.searchsorted(ends, self.first_pending, "right"))
@@ -42,6 +48,7 @@ class Rows(NamedTuple):
     step: Array
     action: Array
     reward: Array
+    size: Array
     time: Array | None
 
 
@@ -55,13 +62,13 @@ def read_stretches(
     groups: dict[str | None, Stretches] = defaultdict(lambda: Stretches(arms, may_be_sorted=not timed))
     for label, rows in _rows_by_group(store, run, Grouping(by, arms), brief=by is None, timed=timed, now=now):
         group, waiting = groups[label], np.isnan(rows.reward)
-        group.rewards += np.bincount(rows.action[~waiting], minlength=arms)
-        group.totals += np.bincount(rows.action[~waiting], rows.reward[~waiting], arms)
-        group.pending += np.bincount(rows.action[waiting], minlength=arms)
+        group.rewards += np.bincount(rows.action, rows.size * ~waiting, arms)
+        group.totals += np.bincount(rows.action, rows.size * np.nan_to_num(rows.reward), arms)
+        group.pending += np.bincount(rows.action, rows.size * waiting, arms)
         if presumed and waiting.any() and group.first_pending is None:
             group.first_pending = int(rows.step[waiting.argmax()])
         kept = slice(None) if presumed else ~waiting
-        reward, weight = np.where(waiting, default, rows.reward)[kept], np.where(waiting, presumed, 1.0)[kept]
+        reward, weight = np.where(waiting, default, rows.reward)[kept], np.where(waiting, presumed, rows.size)[kept]
         group.blocks.add(
             rows.step[kept], rows.action[kept], reward, weight, None if rows.time is None else rows.time[kept]
         )
@@ -80,9 +87,12 @@ def _rows_by_group(
             continue
         step, action = found.column("step").astype(int), found.column("action").astype(int)
         time = times.times_of(store, run.run, step) if timed and run.source == "imported" else None
-        for label, positions in grouping.split(Contexts(found.note("context") or (), step)[own]):
+        contexts = Contexts(found.note("context") or (), step)
+        size = contexts.sizes() if run.source == "imported" else np.ones(len(step))
+        for label, positions in grouping.split(contexts[own]):
             rows = own[positions]
-            yield label, Rows(step[rows], action[rows], found.reward[rows], None if time is None else time[rows])
+            own_time = None if time is None else time[rows]
+            yield label, Rows(step[rows], action[rows], found.reward[rows], size[rows], own_time)
     grouping.check_found()
 
 

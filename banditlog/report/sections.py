@@ -65,12 +65,16 @@ def arms(series: Series, subject: Subject) -> dict[str, Any] | None:
     state, truth = series.state(group), truth_of(group)
     by_rewards = sorted(range(len(state)), key=lambda arm: -state[arm].n)
     kept = sorted(by_rewards[:ROWS])
-    rewards, moments = sum(arm.n for arm in state), position_now(series.store, group.first).cursor.moments()
+    rewards = sum(arm.n for arm in state)
+    counts = [arm.n for arm in state]
+    if group.spec.waits:  # the means then count some of the pending decisions too
+        counts = position_now(series.store, group.first).cursor.moments()["n"].tolist()
+    earned = sum(count * (arm.mean or 0) for count, arm in zip(counts, state, strict=False))
     return {
         "listed": [(state[arm], None if truth is None else float(truth[arm])) for arm in kept],
         "count": len(state),
         "rewards": rewards,
-        "reward": float(moments["total"].sum() / moments["n"].sum()) if rewards else None,
+        "reward": earned / sum(counts) if rewards else None,
         "pending": sum(arm.pending for arm in state),
     }
 

@@ -10,7 +10,8 @@ from banditlog.analysis.conclude import Course, course_of
 from banditlog.analysis.state import ArmState, state_at
 from banditlog.engine.environment import true_means
 from banditlog.errors import BanditlogError, TamperedError
-from banditlog.events import NO_ACTION, Array, Kind, decisions
+from banditlog.events import NO_ACTION, Array, Events, Kind, decisions
+from banditlog.history.contexts import Contexts
 from banditlog.history.reader import read_events
 from banditlog.history.states import position_now
 from banditlog.progress import Progress
@@ -175,21 +176,23 @@ def _read(store: Store, run: Run, arms: int, edges: Array, truth: Array | None, 
     spaced = (np.linspace(1, run.pulls, POINTS), np.geomspace(1, run.pulls, POINTS // 2))
     steps = np.unique(np.concatenate(spaced).round().astype(int))
     reward, rewards, pulls, regret, best = np.zeros((5, len(steps)))
-    windows = np.zeros((len(edges) - 1, arms), np.uint32)
+    windows = np.zeros((len(edges) - 1, arms), float)
 
     def summed(events: Array, values: Array | None = None) -> Array:
         """For each point of the curve, the sum of the values up to its step, or else the number of events."""
         return np.bincount(np.searchsorted(steps, events["step"], "right"), values, len(steps)).cumsum()
 
     for part in read_events(store, run, brief=True):
-        events = part.numbers[(part.numbers["action"] != NO_ACTION) & ~np.isin(part.numbers["kind"], IGNORED)]
+        counts = (part.numbers["action"] != NO_ACTION) & ~np.isin(part.numbers["kind"], IGNORED)
+        events, size = part.numbers[counts], _sizes(run, part)[counts]
         if (events["action"] >= arms).any() or (events["step"] >= run.pulls).any():
             raise TamperedError(f"run {run.run} has an event outside its arms or steps; see 'banditlog audit'")
-        pulled, paid = events[decisions(events)], events[np.isfinite(events["reward"])]
-        np.add.at(windows, (np.searchsorted(edges, pulled["step"], "right") - 1, pulled["action"]), np.uint32(1))
-        sign = np.where(paid["kind"] == Kind.WITHDRAWN, -1, 1)
-        reward += summed(paid, sign * paid["reward"])
-        rewards += summed(paid, sign)
+        is_pull, is_paid = decisions(events), np.isfinite(events["reward"])
+        pulled, paid = events[is_pull], events[is_paid]
+        np.add.at(windows, (np.searchsorted(edges, pulled["step"], "right") - 1, pulled["action"]), size[is_pull])
+        times = np.where(paid["kind"] == Kind.WITHDRAWN, -1, size[is_paid])
+        reward += summed(paid, times * paid["reward"])
+        rewards += summed(paid, times)
         pulls += summed(pulled)
         if truth is not None:
             gaps = (truth.max() - truth)[pulled["action"]]
@@ -206,6 +209,11 @@ def _read(store: Store, run: Run, arms: int, edges: Array, truth: Array | None, 
         known = {"regret": regret, "best": best / steps, "ceiling": np.full(len(steps), truth.max())}
         lines |= {kind: Line(steps, value) for kind, value in known.items()}
     return Reading(lines, windows.sum(axis=0), edges, windows)
+
+
+def _sizes(run: Run, part: Events) -> Array:
+    contexts = part.notes.context if run.source == "imported" else None
+    return Contexts(contexts or (), part.numbers["step"]).sizes()
 
 
 def _unlogged_defaults(store: Store, run: Run, spec: RunSpec, logged: float) -> float:

@@ -113,6 +113,12 @@ def as_stored(store: Store, run: Run) -> Run:
     return attrs.evolve(run, policy=store.value("SELECT policy FROM runs WHERE run = ?", (run.run,)))
 
 
+def is_thinned(store: Store, run: Run) -> bool:
+    """Whether it is an import in which a row may stand for several decisions. Finding that out reads the run."""
+    sql = """SELECT 1 FROM events WHERE run = ? AND context GLOB '*"_weight"*' LIMIT 1"""
+    return run.source == "imported" and bool(store.rows(sql, (run.run,)))
+
+
 class Head(NamedTuple):
     """How many events a run has, and their digest."""
 

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -122,3 +124,17 @@ def test_on_a_public_thompson_log_the_arm_with_the_most_clicks_for_its_count_ran
     run = log.import_data(public_logs / "open-bandit" / "men-thompson.csv", arm="item_id", reward="click").run
     first = max(log.state(run), key=lambda arm: arm.p_best)
     assert (first.n, round(first.n * first.mean)) == (515, 11)
+
+
+def test_a_thinned_log_counts_each_row_by_its_weight(log):
+    luck = np.random.default_rng(0)
+    action, reward = luck.integers(2, size=100_000), luck.random(100_000) < 0.02
+    kept = reward | (luck.random(100_000) < 0.1)
+    run = imported(log, action[kept], reward[kept], _weight=np.where(reward, 1, 10)[kept])
+    arms = log.state(run)
+    assert [(arm.n, arm.mean) for arm in arms] == [pytest.approx((50_000, 0.02), rel=0.1)] * 2
+    assert all(0.01 < arm.low < 0.02 < arm.high < 0.04 for arm in arms) and "_weight" in arms[0].caution
+    assert log.plot(run).axes[0].lines[0].get_ydata()[-1] == pytest.approx(0.02, rel=0.1)
+    assert log.conclude(run).arms[1].low < 0 < log.conclude(run).arms[1].high < 0.01
+    page = log.report(log.path.with_suffix(".html"), run).path.read_text()
+    assert float(re.search(r"average of (0\.\d+)", page)[1]) == pytest.approx(0.02, rel=0.1)
