@@ -14,7 +14,7 @@ from banditlog.stats.samples import Sample
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
-MOST_READ = 1_000_000  # decisions; a longer run is compared between its snapshots,
+MOST_READ = 100_000  # decisions; a longer run is compared between its snapshots,
 LEAST_KEPT = 0.2  # if such long blocks keep this share of its rewards' worth
 FARTHEST = 100  # standard deviations that rewards are taken to lie apart, where they are not read
 
@@ -26,7 +26,8 @@ class FairSample(NamedTuple):
 
 def fair_sample(store: Store, run: Run, cursor: RunCursor, now: int | None) -> FairSample:
     """Of a whole run, at whose end the cursor is."""
-    if run.pulls > MOST_READ:
+    has_fair_snapshots = cursor.spec.rules != 1 or not cursor.spec.waits  # under rules 1, clicks got in first
+    if run.pulls > MOST_READ and has_fair_snapshots:
         sums = between_snapshots(store, run, cursor)
         sample = adjusted(sums, origin=0.0)
         if sample.n.sum() > LEAST_KEPT * sums.n.sum():

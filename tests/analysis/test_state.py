@@ -1,3 +1,4 @@
+import random
 import re
 
 import numpy as np
@@ -6,6 +7,7 @@ from scipy import stats
 
 from banditlog.store import events
 from tests.analysis.test_conclude import imported, shifting
+from tests.live.fakes import DAY, HOUR, Clock
 from tests.oracles import chance_of_best
 
 
@@ -96,9 +98,9 @@ def test_a_moving_base_rate_withholds_the_intervals_and_names_no_best_arm(log):
 
 def test_a_long_run_is_ranked_between_its_snapshots_as_a_short_one_is_from_its_rows(log, monkeypatch):
     run = imported(log, *shifting(np.random.default_rng(0), count=32 * 4096, lift=0.002))
-    from_rows = [arm.p_best for arm in log.state(run)]
-    monkeypatch.setattr("banditlog.analysis.fair_samples.MOST_READ", 0)
     arms = log.state(run)
+    monkeypatch.setattr("banditlog.analysis.fair_samples.MOST_READ", 1e9)
+    from_rows = [arm.p_best for arm in log.state(run)]
     # Blocks of 200 rows spend 1/200 of the information on their levels, which moves a chance by an sd of about 0.03.
     assert [arm.p_best for arm in arms] == pytest.approx(from_rows, abs=0.06) and "base rate moved" in arms[0].caution
 
@@ -138,3 +140,19 @@ def test_a_thinned_log_counts_each_row_by_its_weight(log):
     assert log.conclude(run).arms[1].low < 0 < log.conclude(run).arms[1].high < 0.01
     page = log.report(log.path.with_suffix(".html"), run).path.read_text()
     assert float(re.search(r"average of (0\.\d+)", page)[1]) == pytest.approx(0.02, rel=0.1)
+
+
+def test_the_snapshots_of_a_run_of_late_clicks_show_neither_drift_nor_a_false_leader(log, monkeypatch):
+    monkeypatch.setattr("banditlog.live.clock.time", clock := Clock())
+    run, luck = log.start("shop", policy="thompson:explore=0.3", arms=["a", "b"], wait=DAY, seed=1), random.Random(0)
+    on_their_way = [[] for _ in range(400)]
+    for hour in range(120):
+        if hour == 110:
+            run.change(add=["new"])
+        for made in run.decide_many(1000):
+            if luck.random() < (0.04, 0.06, 0.02)[made.action]:
+                on_their_way[hour + min(int(luck.expovariate(1 / 3)), 20)].append((made.key, 1))
+        clock.advance(HOUR)
+        run.reward_many(on_their_way[hour])
+    arms = log.state(run)
+    assert arms[1].p_best > 0.99 and arms[2].mean < 0.035 and "base rate" not in arms[0].caution
