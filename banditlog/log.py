@@ -234,20 +234,27 @@ class Log:
         self,
         *which: Runs,
         policy: PolicyLike | None = None,
+        batch: int | None = None,
+        delay: float | None = None,
         anchor: PathLike | None = None,
         progress: Progress | None = None,
     ) -> Audit:
         """Check the file and some or all runs, also against an `anchor`, given as a file or as its text.
 
-        With `policy`, ask instead whether it allows their decisions.
+        With `policy`, ask instead whether it allows their decisions. The logger of an import may have learnt its
+        rewards only every `batch` decisions, or `delay` seconds after each, or both.
         """
         from banditlog.audit.checking import audit
         from banditlog.audit.conformance import conformance
+        from banditlog.audit.lag import lag_from
 
+        lag = lag_from(batch, delay)
+        if lag and policy is None:
+            raise BanditlogError("`batch` and `delay` say how late a policy learnt its rewards; name it with `policy`")
         if policy is not None and anchor is not None:
             raise BanditlogError("a policy and an anchor are different questions; audit with one, then with the other")
         if policy is not None:
-            return conformance(self._reader, _flat(which), load_policy(policy), progress)
+            return conformance(self._reader, _flat(which), load_policy(policy), lag, progress)
         if anchor is None or (isinstance(anchor, str) and "\n" in anchor):
             return audit(self._reader, _flat(which), anchor, progress)
         return audit(self._reader, _flat(which), Path(anchor), progress)

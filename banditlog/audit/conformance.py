@@ -1,88 +1,51 @@
 """Could this policy have made these decisions?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import attrs
-import numpy as np
 
 from banditlog.audit.findings import Audit, Findings
-from banditlog.engine.cursor import RunCursor
-from banditlog.events import Array, Events, Kind
-from banditlog.history.evidence import CELLS
-from banditlog.history.reader import read_events
+from banditlog.audit.lag import Lag
+from banditlog.audit.lag_search import lag_that_explains
+from banditlog.audit.policy_check import PolicyCheck
 from banditlog.progress import Progress
 from banditlog.spec.policy import Policy
-from banditlog.stats.frequencies import FALSE_ALARMS, Alarm, FrequencyTest
-from banditlog.store import runs, stored_specs
+from banditlog.stats.frequencies import FALSE_ALARMS
+from banditlog.store import runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run, RunLike
 
-NEAR_TIE = 1e-9  # relative; another program rounds its scores in its own way
-TESTED_EVERY = 1024  # decisions
 
-
-def conformance(store: Store, which: Sequence[RunLike], policy: Policy, progress: Progress | None = None) -> Audit:
+def conformance(
+    store: Store, which: Sequence[RunLike], policy: Policy, lag: Lag | None = None, progress: Progress | None = None
+) -> Audit:
     """Show the policy each run's history, and count the decisions that it could not have made."""
     wanted = list(dict.fromkeys(runs.find(store, run) for run in which)) or runs.listed(store)
     findings = Findings(progress)
     findings.total = sum(run.pulls for run in wanted)
-    disallowed = sum(_check_run(store, run, policy, findings) for run in wanted)
+    disallowed = sum(_check_run(store, run, policy, lag, findings) for run in wanted)
     return attrs.evolve(findings.report(len(wanted)), disallowed=disallowed)
 
 
-def _check_run(store: Store, run: Run, policy: Policy, findings: Findings) -> int:
+def _check_run(store: Store, run: Run, policy: Policy, lag: Lag | None, findings: Findings) -> int:
     """Return how many decisions the policy does not allow."""
-    spec = stored_specs.spec_of(store, run)
-    policy.check_arms(stored_specs.arm_names(store, run))
-    cursor = RunCursor(spec, run.repetition, policy)
-    foreign = spec.is_imported  # made by another program, with its own rounding and its own random numbers
-    fit = FrequencyTest(spec.arms) if foreign and policy.is_random else None
-    tabled_arms = len(spec.arms) if fit else 0
-    disallowed, first = 0, None
-    for part in _parts(store, run, tabled_arms):
-        verdicts, probabilities = cursor.derive(part, tabled_arms)
-        numbers, by_policy = part.numbers, part.numbers["kind"] <= Kind.DECISION
-        allowed = (verdicts["propensity"] > 0) | (verdicts["warming"] & verdicts["unwarmed"])
-        if foreign:
-            allowed |= np.isclose(verdicts["logged_score"], verdicts["drawn_score"], rtol=NEAR_TIE, atol=0)
-        wrong = np.flatnonzero(by_policy & ~allowed)
-        if len(wrong) and not first:
-            event = numbers[wrong[0]]
-            first = Alarm(int(event["step"]), _instead(cursor, int(event["action"]), verdicts[wrong[0]]))
-        disallowed += len(wrong)
-        findings.count(int(by_policy.sum()))
-        if fit:
-            tested = by_policy & allowed & ~verdicts["warming"]
-            fit.add(numbers["action"][tested], probabilities[tested], last_step=cursor.step - 1)
-    misfit = fit.alarm if fit else None
-    if first:
-        count = f"{disallowed:,} of {run.pulls:,} decisions are not ones that {policy.name} allows"
+    check = PolicyCheck(store, run, policy, lag)
+    for decisions in check.walk(run.events):
+        findings.count(decisions)
+    if first := check.first:
+        count = f"{check.disallowed:,} of {run.pulls:,} decisions are not ones that {policy.name} allows"
         findings.add(run.run, first.step, "policy", f"{count}. At the first, {first.reason}")
-    if misfit:
+    if misfit := check.misfit:
         rate = f"chance alone does this in at most 1 of {1 / FALSE_ALARMS:,.0f} runs"
         message = f"the choices do not fit {policy.name}: by this step {misfit.reason}; {rate}"
         findings.add(run.run, misfit.step, "fit", message)
-    if foreign and (first or misfit):
+    if check.cold * 2 > run.pulls:
         findings.notes.append(
-            f"run {run.run} is imported, so the policy was shown each reward before the next decision. "
-            "A system that learnt late or in batches fails this check even if it followed the policy"
+            f"in run {run.run}, {check.cold:,} of {run.pulls:,} decisions chose an arm whose warm-up rewards "
+            "had not come under this lag, and any such choice is allowed"
         )
-    return disallowed
-
-
-def _parts(store: Store, run: Run, tabled_arms: int) -> Iterator[Events]:
-    """The events, in parts short enough for a table of probabilities with that many columns."""
-    for piece in read_events(store, run, brief=True):
-        if tabled_arms:
-            yield from piece.split(max(1, min(TESTED_EVERY, CELLS // tabled_arms)))
-        else:
-            yield piece
-
-
-def _instead(cursor: RunCursor, action: int, verdict: Array) -> str:
-    logged, drawn = (f"arm {cursor.lineup.arms[each]}" for each in (action, int(verdict["action"])))
-    if verdict["warming"]:
-        return f"the log has {logged}, but {drawn} still had warm-up left"
-    return (
-        f"the log has {logged} with score {verdict['logged_score']:.9g}, but {drawn} has {verdict['drawn_score']:.9g}"
-    )
+    failed_at = check.failed_at
+    may_have_lagged = check.foreign and not lag
+    if may_have_lagged and failed_at is not None and (remark := lag_that_explains(store, run, policy, failed_at)):
+        findings.notes.append(remark)
+    return check.disallowed

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from banditlog.cli import options, output
+from banditlog.cli.durations import seconds_in
 from banditlog.cli.flags import with_flags
 from banditlog.cli.tables import Figure, number, rounded
 from banditlog.log import Log
@@ -114,14 +115,28 @@ def replay(log: Log, run: str, store: bool) -> None:
     _report(report, f"Run {run} replays: all {report.checked:,} decisions are as the log has them.")
 
 
+def _delay(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if (seconds := seconds_in(text)) is None:
+        raise click.BadParameter("give seconds, or a time such as 10m, 2h or 7d")
+    return seconds
+
+
 @click.command()
 @click.argument("runs", nargs=-1, metavar="[RUN]...", shell_complete=options.complete_runs)
 @options.policy_option("Ask instead whether this policy allows the decisions.")
+@click.option("--batch", type=int, metavar="N", help="With --policy: an import's logger learnt every N decisions.")
+@click.option(
+    "--delay", callback=_delay, metavar="TIME", help="With --policy: it learnt each reward this late: 600, 10m, 2h, 7d."
+)
 @click.option(
     "--anchor", type=click.Path(), metavar="FILE", help="Also prove that the log starts with what this anchored."
 )
 @options.table_options
-def audit(log: Log, runs: tuple[str, ...], policy: str | None, anchor: str | None) -> None:
+def audit(
+    log: Log, runs: tuple[str, ...], policy: str | None, batch: int | None, delay: float | None, anchor: str | None
+) -> None:
     """Check the file, and every digest, decision and reward in it.
 
     It never writes, and exits with 3 if it finds anything.
@@ -130,9 +145,10 @@ def audit(log: Log, runs: tuple[str, ...], policy: str | None, anchor: str | Non
     Example:
       banditlog audit --anchor anchor.txt
       banditlog audit 1 --policy ucb1
+      banditlog audit theirs --policy thompson --batch 1000
     """
     with output.progress("Auditing") as progress:
-        report = log.audit(*runs, policy=policy, anchor=anchor, progress=progress)
+        report = log.audit(*runs, policy=policy, batch=batch, delay=delay, anchor=anchor, progress=progress)
     scope = f"{report.checked:,} decisions in {report.runs:,} run(s)"
     anchored = f" {report.anchored:,} run(s) start with what was anchored." if anchor else ""
     passed = f"{policy} allows all {scope}." if policy else f"The audit passed: {scope}, and no finding.{anchored}"

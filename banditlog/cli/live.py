@@ -1,18 +1,16 @@
 """Commands for live runs."""
 
 import json
-import re
 from typing import Any
 
 import click
 
 from banditlog.cli import options, output
+from banditlog.cli.durations import seconds_in
 from banditlog.errors import BanditlogError
 from banditlog.importing.formats import EXPORTED
 from banditlog.log import Log
 from banditlog.store.runs import Run
-
-SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 def _seconds(ctx: click.Context, option: click.Parameter, text: str) -> float | None:
@@ -20,8 +18,8 @@ def _seconds(ctx: click.Context, option: click.Parameter, text: str) -> float | 
         if isinstance(ctx.params.get("default_reward"), float):
             raise click.UsageError("with --wait never, no decision gets the --default-reward; leave one of them out")
         return None
-    if match := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(|s|m|min|h|d)\s*", text.lower()):
-        return float(match[1]) * SECONDS[match[2]]
+    if (seconds := seconds_in(text)) is not None:
+        return seconds
     raise click.BadParameter("give seconds, a time such as 10m, 2h or 7d, or never")
 
 

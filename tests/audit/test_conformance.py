@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from banditlog.errors import BanditlogError
 from tests.samples import experiment
 
 
@@ -53,7 +54,7 @@ def test_another_programs_warm_up_and_rounding_are_allowed(log):
     log.import_data(their_log(ucb1, 0), name="theirs")
     assert log.audit("theirs", policy="ucb1").ok
     report = log.audit("theirs", policy="moss")
-    assert not report.ok and "in batches" in report.notes[0]
+    assert not report.ok and not report.notes
 
 
 def test_choices_are_tested_against_a_random_policy(log):
@@ -72,3 +73,34 @@ def test_the_published_runs_agree_with_their_own_policy_only(log, public_logs, m
     assert log.audit(1, policy=made).ok
     report = log.audit(1, policy=other)
     assert (report.disallowed, report.findings[0].step) == (count, first)
+
+
+def test_a_simulated_split_fails_as_another_split(log):
+    log.run(experiment("weights:0=0.8,1=0.1,2=0.1", horizon=2000))
+    assert log.audit(policy="weights:0=0.8,1=0.1,2=0.1").ok
+    assert [finding.kind for finding in log.audit(policy="weights:0=0.6,1=0.2,2=0.2").findings] == ["fit"]
+
+
+def test_a_live_split_is_tested_across_overrides_exclusions_and_added_arms(log, run_cli):
+    live = log.start("shop", policy="weights:a=0.9,b=0.1", arms=["a", "b"], wait=600, seed=1)
+    live.decide_many(500)
+    live.decide_many(500, force="b")
+    live.change(add=["c"], policy="weights:a=0.45,b=0.05,c=0.5")
+    live.decide_many(1500)
+    live.decide_many(500, exclude=["a"])
+    assert log.audit(policy="weights:a=0.45,b=0.05,c=0.5").ok
+    [finding] = log.audit(policy="weights:a=0.6,b=0.0667,c=0.3333").findings
+    assert finding.kind == "fit" and finding.step > 1000
+    assert "do not fit" in run_cli("audit", "--policy", "weights:a=0.5,b=0.5", status=3).stdout
+
+
+def test_a_thinned_log_is_tested_by_its_weights_and_refused_for_a_learner(log):
+    luck = np.random.default_rng(0)
+    arm = np.where(luck.random(20_000) < 0.8, "a", "b")
+    arm = arm[(arm == "b") | (luck.random(20_000) < 0.1)]
+    log.import_data({"arm": arm, "reward": [0] * len(arm), "_weight": np.where(arm == "a", 10, 1)})
+    assert log.audit(policy="weights:a=0.8,b=0.2").ok
+    for other in ("weights:a=0.7,b=0.3", "weights:a=0.29,b=0.71", "uniform"):
+        assert not log.audit(policy=other).ok
+    with pytest.raises(BanditlogError, match="is thinned"):
+        log.audit(policy="thompson")
