@@ -168,7 +168,7 @@ def _columns(pulls: Pulls, excluded: Cells | None, source: str) -> Columns:
 
 def _write_parquet(sink: Any, parts: Iterator[Columns], declared: dict[str, Any]) -> None:
     schema = pa.table(next(parts)).schema.with_metadata({METADATA: json.dumps(declared)})
-    with pq.ParquetWriter(sink, schema) as writer:
+    with pq.ParquetWriter(sink, schema, write_page_checksum=True) as writer:
         for group in _row_groups(pa.table(columns, schema) for columns in parts):
             writer.write_table(pa.concat_tables(group).combine_chunks())
 

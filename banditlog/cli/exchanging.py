@@ -22,6 +22,9 @@ UNRECOGNISED = [name for name in FORMATS if name not in RECOGNISED]
 @click.option("--propensity", metavar="COLUMN", help="The probability it had.  [default: propensity]")
 @click.option("--time", metavar="COLUMN", help="What orders the rows; '' for none.  [default: time or timestamp]")
 @click.option("--key", metavar="COLUMN", help="What identifies a decision.  [default: key]")
+@click.option("--context", metavar="COLUMN,...", help="Keep only these as context; '' for none.  [default: all others]")
+@click.option("--no-header", is_flag=True, help="The first row is data. Columns are named by position, from 1.")
+@click.option("--exact-names", is_flag=True, help="Arms that differ only in letter case or spaces are different arms.")
 @click.option(
     "--format",
     type=click.Choice(list(FORMATS), case_sensitive=False),
@@ -42,7 +45,7 @@ UNRECOGNISED = [name for name in FORMATS if name not in RECOGNISED]
 @click.option("--dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="The order, where 01/02/2024 is in doubt.")
 @click.option("--encoding", metavar="NAME", help="Of the text, such as cp1252.  [default: UTF-8]")
 @options.table_options
-def import_(log: Log, file: str, arms: list[str], **given: Any) -> None:
+def import_(log: Log, file: str, arms: list[str], context: str | None, exact_names: bool, **given: Any) -> None:
     """Add another system's log as a run, whole or not at all.
 
     FILE may be gzipped, or - for standard input. Other columns are kept as context.
@@ -51,6 +54,10 @@ def import_(log: Log, file: str, arms: list[str], **given: Any) -> None:
     Example:
       banditlog import clicks.csv --arm item --reward click --propensity p
     """
+    if context is not None:
+        given["context"] = [name for name in context.split(",") if name]
+    if exact_names:  # otherwise an exported file may declare it
+        given["exact_names"] = True
     with output.progress("Importing") as progress:
         imported = log.import_data(file, arms=arms or None, progress=progress, **given)
     run = imported.run

@@ -2,7 +2,6 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 
 from banditlog.errors import brief, unknown
 from banditlog.events import EVENT, Array, Events, Kind, Notes
-from banditlog.importing import context, survey, times
+from banditlog.importing import context, event_rows, survey, times, totals
 from banditlog.importing.cells import Cells, each_distinct, flags
 from banditlog.importing.spool import ahead, in_order
 from banditlog.importing.validator import RowValidator
@@ -32,14 +31,18 @@ class EventBuilder:
         self.validator = validator
         source, settings = validator.source, validator.settings
         if not validator.count:
-            source.refuse(None, "has no decisions")
+            skipped = [f"{lines:,} {what}" for what, lines in source.account.items() if lines and what != "header"]
+            source.refuse(None, f"has no decisions ({', '.join(skipped)})" if skipped else "has no decisions")
         if validator.count > limits.STEPS:
             source.refuse(None, f"a run may have at most {limits.STEPS:,} pulls", "too-large")
         validator.check_last_row()
+        validator.kept_context.check_names(source)
         self.arms = self._arms()
-        self.actions = {arm: action for action, arm in enumerate(self.arms)}
+        places = {arm: action for action, arm in enumerate(self.arms)}
+        self.actions = [places[name] for name in validator.arm_names.names]  # by code
         rewarded = validator.count - validator.unrewarded
         binary = rewarded > 0 and validator.ones + validator.zeros == rewarded
+        totals.refuse_totals(validator, binary)
         self.reward_range = settings.reward_range or ((0.0, 1.0) if binary else None)
         self.timed = validator.missing["time"] < validator.count
         self.scale = self._time_scale()
@@ -48,6 +51,8 @@ class EventBuilder:
             source.refuse(validator.first_untimed_line, f"has no time, and the other rows are not in order; {remedy}")
         has_keys = "key" in validator.spool[0].column_names
         self.key_remark = survey.key_remark(validator) if has_keys else None
+        if self.key_remark:
+            event_rows.refuse_event_rows(validator)
         self.date_remark = survey.date_remark(validator)
         self.keyed = has_keys and not self.key_remark
         self._check_contexts()
@@ -80,12 +85,12 @@ class EventBuilder:
         validator, source, settings = self.validator, self.validator.source, self.validator.settings
         declared = list(settings.arms)
         if source.format == "vw":  # its actions are numbered from 1, so all below the highest exist
-            declared += map(str, range(1, max(map(int, validator.codes))))
+            declared += map(str, range(1, max(map(int, validator.arm_names.names))))
         for name in declared:
-            validator.code(name, None)
-        arms = tuple(naturally(validator.codes))
+            validator.arm_names.code(name, None)
+        arms = tuple(naturally(validator.arm_names.names))
         if (arm := settings.propensity_of) is not None:
-            if arm not in arms:
+            if validator.arm_names.find(arm) is None:
                 source.refuse(None, f"`propensity_of`: {unknown('arm', arm, arms)}")
             if len(arms) > 2 or validator.missing["propensity"] == validator.count:
                 source.refuse(None, "`propensity_of` needs two arms, and a column of probabilities in `propensity`")
@@ -99,7 +104,7 @@ class EventBuilder:
             yield _noted(start, numbers, notes)
 
     def _batches(self) -> Iterator[tuple[int, Array, dict[str, Cells]]]:
-        actions, start = np.array([self.actions[name] for name in self.validator.codes]), 0
+        actions, start = np.array(self.actions), 0
         size = min(BATCH, LISTED // len(self.arms)) if self.validator.rows_with_offers else BATCH
         tables = self.validator.spool if self.validator.ordered else in_order(self.validator.spool, "time")
         for table in tables:
@@ -142,11 +147,12 @@ class EventBuilder:
         }
         if "key" in rows and not self.keyed:
             values[named.get("key", "key")] = context.quoted(rows["key"])
+        values = {name: cells for name, cells in values.items() if validator.kept_context.keeps(name)}
         return context.objects(rows.get("context"), values)
 
     def _excluded(self, rows: dict[str, Cells]) -> Cells | None:
         def actions(text: str) -> str | None:
-            listed = {self.actions[name] for name in json.loads(text)}
+            listed = {self.actions[self.validator.arm_names.code(name, None)] for name in json.loads(text)}
             excluded = set(range(len(self.arms))) - listed if "offered" in rows else listed
             return context.encode(sorted(excluded)) if excluded else None
 
@@ -174,12 +180,8 @@ class EventBuilder:
         elif absent:
             yield f"{absent:,} pull(s) have no propensity."
         yield from filter(None, (self.key_remark, self.date_remark))
-        alike: dict[str, str] = {}
-        for arm in self.arms:
-            twin = alike.setdefault(unicodedata.normalize("NFKC", arm).casefold().strip(" ."), arm)
-            if twin != arm:
-                yield f"Arms {brief(twin)} and {brief(arm)} look alike, but are counted apart."
-                break
+        yield from validator.missed_trials.remarks()
+        yield from validator.arm_names.remarks()
 
 
 def _noted(start: int, numbers: Array, columns: dict[str, Cells]) -> Events:

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from banditlog.events import Array
-from banditlog.importing import numerals
+from banditlog.importing import numerals, shapes
 from banditlog.importing.cells import Cells, flags, trimmed
-from banditlog.importing.roles import NAMING
+from banditlog.importing.roles import DECISIONS, NAMING
 from banditlog.importing.rows import Header, Rows, matches, require_columns
 from banditlog.importing.source import Source
 
@@ -44,9 +44,13 @@ class HeaderCandidate(NamedTuple):
 def read(source: Source) -> Iterator[Rows]:
     blocks = source.blocks()
     _, text = next(blocks, (1, ""))
-    names, start = _header(source, text)
-    header, unfinished = Header(source, names, start), ""
+    if not text.strip():
+        source.refuse(None, "the file is empty")
+    names, start = _positions(source, text) if source.no_header else _header(source, text)
+    if len(names) > COLUMNS:
+        source.refuse(start, f"a table may have at most {COLUMNS:,} columns", "too-large")
     body = text.split("\n", start)[-1]
+    header, unfinished = Header(source, names, start, _top(body, source.delimiter or "")), ""
     source.decimal = numerals.decimal_mark(_sample(body, source.delimiter or "", header))
     roles = {header.roles.get(role) for role in (*NAMING, "reward", "propensity")}  # trimmed as they are read
     for first, block in chain([(start + 1, body)], blocks):
@@ -78,8 +82,6 @@ def _sample(text: str, delimiter: str, header: Header) -> Iterator[str]:
 
 def _header(source: Source, text: str) -> tuple[list[str], int]:
     """The first row that names the needed roles under some delimiter, and the line on which it ends."""
-    if not text.strip():
-        source.refuse(None, "the file is empty")
     candidates = []
     for delimiter in DELIMITERS:
         for before, end, names in islice(_records(text, delimiter), TOP):
@@ -90,10 +92,40 @@ def _header(source: Source, text: str) -> tuple[list[str], int]:
         source.refuse(1, "the header is too long", "too-large")
     header = min(candidates, key=HeaderCandidate.rank)
     source.delimiter = header.delimiter
-    if len(header.names) > COLUMNS:
-        source.refuse(header.end, f"a table may have at most {COLUMNS:,} columns", "too-large")
+    if source.roles is DECISIONS and _is_data(source, header, text):
+        remedy = "give `no_header=True`, and name the columns by their position, from 1"
+        source.refuse(header.end, f"this row looks like data, not like names of columns; {remedy}", "ambiguous")
     source.account.update({"above the header": header.before, "header": header.end - header.before})
     return header.names, header.end
+
+
+def _is_data(source: Source, header: HeaderCandidate, text: str) -> bool:
+    """Whether the best candidate is no header. A row of data can match options such as `arm="2"` by chance."""
+    if not any(map(shapes.is_number, header.names)):
+        return False
+    below = list(_top(text.split("\n", header.end)[-1], header.delimiter))
+    if header.missing:
+        return header.missing == len(DECISIONS.needed) and shapes.is_like_rows(header.names, below)
+    arm, reward = (matches(header.names, role, source)[0] for role in DECISIONS.needed)
+    if not shapes.is_number(header.names[reward]):
+        return False
+    if shapes.is_numbering(header.names):
+        above = _top("\n".join(text.split("\n")[: header.before]), header.delimiter)
+        return any(len(row) == len(header.names) for row in above)
+    return shapes.is_number(header.names[arm]) or any(row[arm : arm + 1] == [header.names[arm]] for row in below)
+
+
+def _positions(source: Source, text: str) -> tuple[list[str], int]:
+    """Names for the columns of a file that has no header, under the delimiter that splits its rows best."""
+    widths = {delimiter: [len(row) for row in _top(text, delimiter)] or [1] for delimiter in DELIMITERS}
+    # Commas lose a tie, because they may be decimal marks.
+    source.delimiter = max(DELIMITERS, key=lambda each: (min(widths[each]), widths[each][0], each != ","))
+    return [str(number) for number in range(1, widths[source.delimiter][0] + 1)], 0
+
+
+def _top(text: str, delimiter: str) -> Iterator[list[str]]:
+    """The first rows that are not empty."""
+    yield from islice((row for _, _, row in _records(text, delimiter) if any(map(str.strip, row))), TOP)
 
 
 def _regular(source: Source, first: int, text: str, width: int) -> tuple[Block, str] | None:

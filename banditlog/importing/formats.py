@@ -33,7 +33,7 @@ FORMATS = {
     "parquet": InputFormat("parquet.read", suffixes=(".parquet",), exported=True),
     "vw": InputFormat("vowpal.read_cb", vowpal=True),
     "vw-adf": InputFormat("vowpal.read_adf", vowpal=True),
-    "dsjson": InputFormat("vowpal.read_dsjson", vowpal=True),
+    "dsjson": InputFormat("vowpal_json.read", vowpal=True),
 }
 
 SUFFIXES = {suffix: name for name, each in FORMATS.items() for suffix in each.suffixes}

@@ -1,7 +1,7 @@
 """Reading JSON Lines. A key may be absent from some lines, or change its type, so each line is read by itself."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
@@ -12,8 +12,8 @@ from banditlog.importing.rows import Record, Rows, gathered, require_columns, ro
 from banditlog.importing.source import RECORDS, Source
 
 
-def objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
-    for line, text in source.numbered():
+def objects(source: Source, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, dict[str, Any]]]:
+    for line, text in lines:
         if not text.strip():
             source.account["empty"] += 1
             continue
@@ -25,7 +25,9 @@ def objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
                 source.refuse(line, f"not valid JSON ({cause}); each line must hold one whole object")
             value = []
         if not isinstance(value, dict):
-            source.refuse(line, f"not a JSON object; {RECORDS}, with no array around them")
+            is_array = line == 1 and isinstance(value, list)
+            remedy = f"{RECORDS}, with no array around them" if is_array else "each line must hold one whole object"
+            source.refuse(line, f"not a JSON object; {remedy}")
         yield line, value
 
 
@@ -38,23 +40,26 @@ def read(source: Source) -> Iterator[Rows]:
 
 def _is_table(members: dict[str, Any]) -> bool:
     """Whether it is laid out as pandas does it: by column, by index, or as "data" beside its description."""
-    kinds = set(map(type, members.values()))
-    return kinds == {dict} or ("data" in members and kinds <= {dict, list})
+    if members.keys() in ({"columns", "data"}, {"columns", "index", "data"}, {"schema", "data"}):
+        return True
+    if not all(isinstance(each, dict) for each in members.values()):
+        return False
+    return len({tuple(each) for each in members.values()}) == 1
 
 
 def _records(source: Source) -> Iterator[tuple[int, Record]]:
     @lru_cache(maxsize=1024)
     def keys_of(names: tuple[str, ...]) -> dict[str, str]:
         roles = roles_of(source, names, line)
-        if source.roles.needed[0] not in roles and "_label_cost" in names:
+        if source.roles.needed[0] not in roles and any(name.startswith(("_label", "_multi")) for name in names):
             source.refuse(line, 'this is a decision of Vowpal Wabbit; give `format="dsjson"`')
         if source.roles.needed[0] not in source.columns:
-            require_columns(source, names)
+            require_columns(source, names, [list(members.values())])
         source.others = source.others or [name for index, name in enumerate(names) if index not in roles.values()]
         return {role: names[index] for role, index in roles.items()}
 
-    for line, members in objects(source):
-        if not source.columns and _is_table(members):
+    for line, members in objects(source, source.numbered()):
+        if not source.columns and source.lines == 1 and _is_table(members):
             source.refuse(line, f"this is a whole table in one object; {RECORDS}")
         keys = keys_of(tuple(members))
         record = {role: members[key] for role, key in keys.items()}

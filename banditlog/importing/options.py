@@ -33,6 +33,9 @@ class ImportOptions(TypedDict, total=False):
     decimal: str | None
     dates: str | None
     encoding: str | None
+    context: Sequence[str] | None
+    no_header: bool | None
+    exact_names: bool | None
     progress: Progress | None
 
 
@@ -50,6 +53,9 @@ class Settings:
     decimal: str | None
     dates: str | None
     encoding: str | None
+    context: tuple[str, ...] | None
+    no_header: bool
+    exact_names: bool
     progress: Progress
 
 
@@ -74,8 +80,17 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
         decimal=given("decimal", CheckedValue.choice, numerals.MARKS),
         dates=given("dates", CheckedValue.choice, times.ORDERS),
         encoding=given("encoding", CheckedValue.name),
+        context=given("context", _columns),
+        no_header=bool(given("no_header", CheckedValue.flag)),
+        exact_names=bool(given("exact_names", CheckedValue.flag)),
         progress=options.get("progress") or (lambda done, total: None),
     )
+
+
+def _columns(names: CheckedValue) -> tuple[str, ...]:
+    if isinstance(names.value, list | tuple) and not names.value:
+        return ()
+    return tuple(each.text() for each in names.items("columns", limits.CONTEXT_LENGTH))
 
 
 def _arm(arm: CheckedValue) -> str:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from banditlog.errors import BanditlogError, brief
-from banditlog.importing.cells import Cells
+from banditlog.importing.arm_names import need_exact_names
+from banditlog.importing.cells import Cells, as_text
 from banditlog.importing.rows import Header, Rows
 from banditlog.importing.source import Source
 
@@ -24,9 +26,9 @@ FAILURES = (pa.ArrowException, OSError, ValueError, TypeError, OverflowError)
 
 def read(source: Source) -> Iterator[Rows]:
     try:
-        with pq.ParquetFile(source.path, buffer_size=1 << 20, pre_buffer=False) as file:
+        with _opened(source.path, _int96_unit(source.path)) as file:
             names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-            header = Header(source, names)
+            header = Header(source, names, sample=_first_rows(file, names))
             arm = header.roles.get("arm")
             if arm is not None and pa.types.is_nested(file.schema_arrow.field(names[arm]).type):
                 source.refuse(None, "the arm must be text or a number; a slate of several arms cannot be imported")
@@ -41,6 +43,35 @@ def read(source: Source) -> Iterator[Rows]:
                 yield header.rows(np.arange(first, source.lines + 1), columns)
     except FAILURES as error:
         source.refuse(None, f"not a Parquet file, or a damaged one ({str(error).strip()[:200]})", "unreadable-file")
+
+
+def _opened(path: Path, int96_unit: str) -> Any:
+    return pq.ParquetFile(
+        path,
+        buffer_size=1 << 20,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit=int96_unit,
+    )
+
+
+def _int96_unit(path: Path) -> str:
+    """Spark's INT96 times have nanoseconds, but in that unit a date outside 1677 to 2262 wraps round."""
+    with _opened(path, "ns") as fine, _opened(path, "us") as coarse:
+        pairs = zip(fine.schema_arrow, coarse.schema_arrow, strict=True)
+        if names := [field.name for field, other in pairs if field.type != other.type]:
+            batches = (file.iter_batches(columns=names, use_threads=False) for file in (fine, coarse))
+            for nanoseconds, microseconds in zip(*batches, strict=True):
+                if not nanoseconds.cast(microseconds.schema, safe=False).equals(microseconds):
+                    return "us"
+    return "ns"
+
+
+def _first_rows(file: Any, names: list[str]) -> Iterator[tuple[Any, ...]]:
+    for batch in islice(file.iter_batches(SAMPLE, use_threads=False), 1):
+        batch.validate(full=True)
+        columns = [cells for name, cells in zip(batch.schema.names, batch.columns, strict=True) if name in names]
+        yield from zip(*(as_text(_plain(cells)).to_pylist() for cells in columns), strict=True)
 
 
 def _rows_at_a_time(file: Any, columns: int) -> int:
@@ -63,7 +94,8 @@ def declared(source: Source) -> dict[str, Any]:
     """The options that an export left in its file."""
     with suppress(*FAILURES, KeyError, RecursionError):
         found = json.loads(pq.read_schema(source.path).metadata[METADATA])
-        return {name: found[name] for name in ("arms", "reward_range")}
+        options = {name: found[name] for name in ("arms", "reward_range")}
+        return options | {"exact_names": need_exact_names(list(map(str, found["arms"])))}
     return {}
 
 
@@ -75,7 +107,11 @@ def save(frame: Any, path: Path) -> None:
         raise BanditlogError(f"cannot import a {type(frame).__name__}; give a path, a data frame or a dict of arrays")
     try:
         table = _table(frame) if isinstance(frame, Mapping) else pa.table(frame)
-        pq.write_table(pa.table(list(map(_storable, table.columns)), names=table.column_names), path)
+        columns = list(map(_storable, table.columns))
+        try:
+            pq.write_table(pa.table(columns, names=table.column_names), path)
+        except pa.ArrowNotImplementedError:  # only then, because a frame is recognised by the hash of this copy
+            pq.write_table(pa.table(list(map(_without_views, columns)), names=table.column_names), path)
     except FAILURES as error:
         raise BanditlogError(f"data: {'; '.join(map(str, error.args))[:300]}") from None
 
@@ -89,6 +125,21 @@ def _storable(cells: Cells) -> Cells:
     if coded:
         return pa.chunked_array([_storable(each.dictionary).take(each.indices) for each in cells.chunks], pa.string())
     return pa.array(list(map(str, cells.to_pandas())), pa.string(), mask=np.asarray(cells.is_null()))
+
+
+def _without_views(cells: Cells) -> Cells:
+    """Polars holds text as views, which Arrow cannot write to Parquet from within a category or a struct."""
+    return cells.cast(_viewless(cells.type))
+
+
+def _viewless(kind: Any) -> Any:
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _viewless(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_viewless(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.large_list(_viewless(kind.value_type))
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
 
 
 def _table(columns: Mapping[Any, Any]) -> Any:

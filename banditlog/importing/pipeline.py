@@ -73,6 +73,7 @@ def import_data(store: Store, source: Any, **options: Unpack[ImportOptions]) -> 
 def copy_of(source: Any, path: Path, settings: Settings) -> tuple[Source, dict[str, Any]]:
     """A file or a frame, copied to `path`, and where it came from."""
     if not isinstance(source, str | os.PathLike):
+        _check_no_header(settings, "frame")
         parquet.save(source, path)
         copy = Source(name="data", path=path, format="frame", encoding="", named=settings.named)
         return copy, {"sha256": sha256_of(path)}
@@ -87,8 +88,15 @@ def copy_of(source: Any, path: Path, settings: Settings) -> tuple[Source, dict[s
         format=settings.format or format_of(file, path),
         encoding=settings.encoding or "utf-8-sig",
         named=settings.named,
+        no_header=settings.no_header,
     )
+    _check_no_header(settings, copy.format)
     return copy, {"file": CONTROL.sub("_", Path(file).name)} | hashes
+
+
+def _check_no_header(settings: Settings, format: str) -> None:
+    if settings.no_header and format not in ("csv", "tsv"):
+        raise BanditlogError("`no_header` is only for CSV and TSV; leave it out")
 
 
 def _spec(builder: EventBuilder, origin: dict[str, Any]) -> RunSpec:
@@ -96,6 +104,9 @@ def _spec(builder: EventBuilder, origin: dict[str, Any]) -> RunSpec:
     options = ("default_reward", "propensity_of", "decimal", "dates", "encoding")
     origin["columns"] = validator.source.columns
     origin |= {option: value for option in options if (value := getattr(settings, option)) is not None}
+    origin |= {flag: True for flag in ("no_header", "exact_names") if getattr(settings, flag)}
+    if settings.context is not None:
+        origin["context"] = list(settings.context)
     name = settings.name or _name(origin.get("file", "data"))
     return RunSpec("imported", name, builder.arms, builder.reward_range, horizon=validator.count, origin=origin)
 

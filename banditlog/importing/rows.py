@@ -1,6 +1,7 @@
 """What every reader gives: some thousands of rows, with each column in its role."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -10,15 +11,15 @@ import pyarrow.compute as pc
 
 from banditlog.errors import brief, unknown
 from banditlog.events import Array
-from banditlog.importing import context
+from banditlog.importing import context, shapes
 from banditlog.importing.cells import Cells, as_text, each_distinct
-from banditlog.importing.roles import LIVE
+from banditlog.importing.roles import DECISIONS, LIVE
 from banditlog.importing.source import BLOCK, Source
 
 Record = Mapping[str, Any]  # one row, by role
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Rows:
     """`cells` are by role, and `others` by column name.
 
@@ -28,6 +29,15 @@ class Rows:
     lines: Array
     cells: dict[str, Cells]
     others: dict[str, Cells] = attrs.Factory(dict)
+
+    @cached_property
+    def coded_arms(self) -> Cells:
+        """The arms as a dictionary of texts, in which a missing one is empty."""
+        return as_text(self.cells["arm"]).fill_null("").dictionary_encode()
+
+    def where(self, kept: Array) -> "Rows":
+        cells = {role: each.filter(kept) for role, each in self.cells.items()}
+        return Rows(self.lines[kept], cells, {name: each.filter(kept) for name, each in self.others.items()})
 
 
 def matches(names: Sequence[str], role: str, source: Source) -> list[int]:
@@ -69,7 +79,8 @@ def _live_roles(source: Source, names: Sequence[str]) -> Sequence[str]:
     return LIVE if exported else ()
 
 
-def require_columns(source: Source, names: Sequence[str]) -> None:
+def require_columns(source: Source, names: Sequence[str], sample: shapes.Sample = ()) -> None:
+    """The `sample` of first rows is read only to explain a refusal."""
     for role, usual in source.roles.names.items():
         if matches(names, role, source):
             continue
@@ -78,14 +89,21 @@ def require_columns(source: Source, names: Sequence[str]) -> None:
         if role in source.roles.needed:
             listed = ", ".join(map(brief, names[:12])) + (", ..." if len(names) > 12 else "")
             problem = f"no column is called {' or '.join(usual)}; give `{role}` with one of {listed}"
+            has_no_role = source.roles is DECISIONS and not any(
+                matches(names, each, source) for each in DECISIONS.needed
+            )
+            if has_no_role and shapes.has_column_per_arm(sample):
+                problem += f". {shapes.COLUMN_PER_ARM}"
             source.refuse(None, problem, "unknown-column")
 
 
 class Header:
     """The columns of a table, which are the same in every row."""
 
-    def __init__(self, source: Source, names: Sequence[str], line: int | None = None) -> None:
-        require_columns(source, names)
+    def __init__(
+        self, source: Source, names: Sequence[str], line: int | None = None, sample: shapes.Sample = ()
+    ) -> None:
+        require_columns(source, names, sample)
         self.roles = roles_of(source, names, line)
         self.names: list[str] = []
         seen: set[str] = set()

@@ -19,6 +19,7 @@ import attrs
 from banditlog.errors import BanditlogError
 from banditlog.importing.formats import SUFFIXES
 from banditlog.importing.roles import DECISIONS, Roles
+from banditlog.store.migrations import APPLICATION_ID
 
 BLOCK = 1_000_000  # characters read at a time
 LINE_LENGTH = 16_000_000
@@ -28,7 +29,7 @@ RECORDS = 'write one object a line (in pandas, to_json with orient="records", li
 
 @attrs.define
 class Source:
-    """`named` holds the columns that options name, by role. A reader fills in the fields after `roles`."""
+    """`named` holds the columns that options name, by role. A reader fills in the fields after `no_header`."""
 
     name: str
     path: Path
@@ -36,6 +37,7 @@ class Source:
     encoding: str
     named: Mapping[str, str]
     roles: Roles = DECISIONS
+    no_header: bool = False
     columns: dict[str, str] = attrs.Factory(dict)  # that were found, by role
     others: list[str] = attrs.Factory(list)  # the names of the other columns
     account: Counter[str] = attrs.Factory(Counter)
@@ -53,7 +55,7 @@ class Source:
 
     def again(self) -> "Source":
         """The same source, for a second reading that keeps its own account."""
-        return Source(self.name, self.path, self.format, self.encoding, self.named, self.roles)
+        return Source(self.name, self.path, self.format, self.encoding, self.named, self.roles, self.no_header)
 
     def blocks(self) -> Iterator[tuple[int, str]]:
         """Stretches of whole lines, each with the number of its first."""
@@ -67,7 +69,7 @@ class Source:
                     first = self.lines + 1
                     self.lines += text.count("\n")
                     if len(rest) == LINE_LENGTH:
-                        hint = f"; {RECORDS}" if self.format == "jsonl" else ""
+                        hint = f"; {RECORDS}" if self.format == "jsonl" and self.lines == 1 else ""
                         self.refuse(
                             self.lines, f"a line may have at most {LINE_LENGTH:,} characters{hint}", "too-large"
                         )
@@ -141,6 +143,10 @@ def refuse_packed(file: str, copy: Path) -> None:
 
 
 def _packing_problem(head: bytes, suffix: str) -> str | None:
+    if head.startswith(b"SQLite format 3\0"):
+        if int.from_bytes(head[68:72]) == APPLICATION_ID:
+            return "this is a banditlog log; to import one of its runs, write that to a file with 'banditlog export'"
+        return "this is an SQLite database; save its table of decisions as CSV"
     zipped = head.startswith(b"PK\x03\x04")
     old_workbook = head.startswith(b"\xd0\xcf\x11\xe0")
     if old_workbook or (zipped and suffix in (".xlsx", ".xlsm", ".xlsb", ".ods")):
@@ -168,4 +174,4 @@ def format_of(file: str, copy: Path) -> str:
 
 def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(64)
+        return file.read(100)

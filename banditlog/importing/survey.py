@@ -62,7 +62,7 @@ def date_remark(validator: RowValidator) -> str | None:
     source, top = validator.source, validator.spool[0][:100]
     if "time" in source.columns or "time" in source.named:
         return None
-    for name in source.others[:LOOKED_AT]:
+    for name in filter(validator.kept_context.keeps, source.others[:LOOKED_AT]):
         sample = _column(top, name).drop_null()
         if not len(sample) or re.fullmatch(r"\d+(\.\d\d?)*", sample[0].as_py()):  # 1.2.30 is more likely a version
             continue

@@ -10,17 +10,18 @@ import pyarrow as pa
 from banditlog.errors import brief
 from banditlog.events import Array
 from banditlog.importing import context
+from banditlog.importing.arm_names import ArmNames
 from banditlog.importing.cells import Cells, as_text, flags, trimmed
 from banditlog.importing.column_parser import TOTAL, ColumnParser, names_in, unfit
 from banditlog.importing.formats import Reader
+from banditlog.importing.kept_context import KeptContext
 from banditlog.importing.live_columns import LiveColumns
+from banditlog.importing.missed_trials import MissedTrials
 from banditlog.importing.options import Settings
 from banditlog.importing.rows import Rows
 from banditlog.importing.source import Source
 from banditlog.importing.spool import Spool, ahead
 from banditlog.spec import limits
-from banditlog.spec.reading import CONTROL
-from banditlog.text import unescape_name
 
 ROUNDING = 1e-6  # by which a propensity in single precision may exceed 1
 
@@ -29,13 +30,15 @@ class RowValidator:
     """The spool's columns are "line", those of the roles, and each other column's name after a dot."""
 
     def __init__(self, source: Source, reader: Reader, settings: Settings, spool: Spool) -> None:
-        self.source, self.settings, self.spool = source, settings, spool
+        self.source, self.reader, self.settings, self.spool = source, reader, settings, spool
         self.parsers = {
             role: ColumnParser(source, reader, role, settings.decimal, settings.dates)
             for role in ("reward", "propensity", "time")
         }
         self.live_columns = LiveColumns(source, reader, settings)
-        self.codes: dict[str, int] = {}  # of the arms, in the order in which they appear
+        self.arm_names = ArmNames(source, settings.exact_names)
+        self.missed_trials = MissedTrials(source, reader, settings)
+        self.kept_context = KeptContext(settings.context)
         self.pulls = np.zeros(limits.ARMS, int)  # by code
         self.texts: dict[str, context.TextColumn] = {}
         self.count = 0  # of the rows
@@ -51,7 +54,9 @@ class RowValidator:
         self.steps_count_rows = True  # the column "step" numbers the rows from 0, and so says nothing more
         self.keys_are_valid = True
         for rows in ahead(reader(source)):
-            self._add(rows)
+            chosen = self.missed_trials.left_out_of(rows)
+            if len(chosen.lines):
+                self._add(self.kept_context.of(chosen))
             settings.progress(self.count, 0)
         if "unit" in source.columns and self.steps_count_rows and "time" not in source.named:
             self.ordered = True  # a live run's steps are its order, even where its clock went back
@@ -108,25 +113,12 @@ class RowValidator:
         if wrong.any():
             self.source.refuse(rows.lines[wrong.argmax()], problem.format(f"{values[wrong.argmax()]:.15g}"))
 
-    def code(self, name: str, line: int | None) -> int:
-        if name not in self.codes:
-            if not name.strip():
-                self.source.refuse(line, "the arm is empty; if this is a total or a note, delete it")
-            if len(name) > limits.NAME_LENGTH or CONTROL.search(name):
-                self.source.refuse(line, f"arm {brief(name)} must be 1 to {limits.NAME_LENGTH} printable characters")
-            if len(self.codes) == limits.ARMS:
-                problem = f"a run may have at most {limits.ARMS:,} arms; is this the right column?"
-                self.source.refuse(line, problem, "too-large")
-            self.codes[name] = len(self.codes)
-        return self.codes[name]
-
     def _codes(self, rows: Rows) -> Array:
-        coded = as_text(rows.cells["arm"]).fill_null("").dictionary_encode()
+        coded = rows.coded_arms
         indices, names = np.asarray(coded.indices), coded.dictionary.to_pylist()
-        names = list(map(unescape_name, names)) if self.source.delimiter else names
         lines = np.zeros(len(names), int)
         lines[indices[::-1]] = rows.lines[::-1]  # backwards, so that each name is left with its first line
-        codes: Array = np.array(list(map(self.code, names, lines.tolist())), np.uint16)[indices]
+        codes: Array = np.array(list(map(self.arm_names.code_of_cell, names, lines.tolist())), np.uint16)[indices]
         self.pulls += np.bincount(codes, minlength=limits.ARMS)
         return codes
 
@@ -151,7 +143,7 @@ class RowValidator:
         if (arm := self.settings.propensity_of) is None:
             problem += "; if the column is the probability of one arm of two, name it with `propensity_of`"
         else:
-            chosen = np.where(codes == self.codes.get(arm, -1), chosen, 1 - chosen)
+            chosen = np.where(codes == self.arm_names.find(arm), chosen, 1 - chosen)
         self._refuse_first(rows, chosen == 0, given, problem)
         return chosen
 
@@ -175,7 +167,9 @@ class RowValidator:
         indices, lines = np.asarray(coded.indices.drop_null()), rows.lines[listed].tolist()
         lists = [json.loads(text) for text in coded.dictionary.to_pylist()]
         firsts = np.unique(indices, return_index=True)[1]
-        sets = [{self.code(name, lines[row]) for name in names} for names, row in zip(lists, firsts, strict=True)]
+        sets = [
+            {self.arm_names.code(name, lines[row]) for name in names} for names, row in zip(lists, firsts, strict=True)
+        ]
         if role == "offered":
             self.rows_with_offers += len(indices)
             self.offers += sum(len(sets[index]) for index in indices)
@@ -192,8 +186,9 @@ class RowValidator:
 
     def check_last_row(self) -> None:
         """Refuse a table that ends in its totals: an arm that is new there, and named like a total or paid the sum."""
-        name = list(self.codes)[self.last_code]
-        if self.pulls[self.last_code] > 1 or self.steps_count_rows or name in self.settings.arms or self.count == 1:
+        name = self.arm_names.names[self.last_code]
+        declared = self.last_code in map(self.arm_names.find, self.settings.arms)
+        if self.pulls[self.last_code] > 1 or self.steps_count_rows or declared or self.count == 1:
             return
         rest = self.total - self.last_reward
         paid = self.count - self.zeros - self.unrewarded

@@ -1,4 +1,4 @@
-"""Vowpal Wabbit's three formats. Each logs a cost, which is the reward with its sign turned."""
+"""Vowpal Wabbit's two text formats. Each logs a cost, which is the reward with its sign turned."""
 
 import math
 import re
@@ -7,15 +7,26 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from banditlog.errors import brief
-from banditlog.importing import jsonlines
 from banditlog.importing.rows import Record, Rows, gathered
 from banditlog.importing.source import Source
 from banditlog.spec import limits
 
 NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 LABEL = re.compile(rf"(\d{{1,10}})(?::({NUMBER})(?::({NUMBER}))?)?", re.ASCII)
+NAMED_LABEL = re.compile(rf"([^:]+)(?::({NUMBER})(?::({NUMBER}))?)?", re.ASCII)
 WEIGHTED = re.compile(rf"(.+):({NUMBER})", re.ASCII)
 ROLES = ("arm", "reward", "propensity", "time", "key", "offered", "context")
+
+
+class Observed(NamedTuple):
+    action: int
+    reward: float
+    propensity: float
+
+
+class Labels(NamedTuple):
+    listed: list[int]
+    observed: Observed | None
 
 
 class Example(NamedTuple):
@@ -24,7 +35,7 @@ class Example(NamedTuple):
     line: int
     shared: bool
     listed: list[int]
-    observed: tuple[int, float, float] | None
+    observed: Observed | None
     tag: str
     features: str
 
@@ -37,8 +48,18 @@ def read_adf(source: Source) -> Iterator[Rows]:
     return gathered(source, _adf(source), ROLES)
 
 
-def read_dsjson(source: Source) -> Iterator[Rows]:
-    return gathered(source, _dsjson(source), ROLES)
+def labels(words: list[str], *, named: bool) -> Labels:
+    """Actions may be `named` where a label's place tells the action, and a name is then listed as 0."""
+    listed, observed = [], []
+    for word in words:
+        if not (label := (NAMED_LABEL if named else LABEL).fullmatch(word)):
+            raise ValueError(f"label {brief(word)} is not action:cost:probability")
+        listed.append(int(label[1]) if LABEL.fullmatch(label[1]) else 0)
+        if label[3] and (float(label[3]) or len(words) == 1):  # beside others, a probability of 0 means "not chosen"
+            observed.append(Observed(listed[-1], -float(label[2]), float(label[3])))
+    if len(observed) > 1:
+        raise ValueError(f"{len(observed)} labels have a probability, but only one action can have been chosen")
+    return Labels(listed, observed[0] if observed else None)
 
 
 def _example(source: Source, line: int, text: str) -> Example:
@@ -48,17 +69,11 @@ def _example(source: Source, line: int, text: str) -> Example:
     tag = words.pop().removeprefix("'") if _ends_in_tag(words, touches_bar) else ""
     if words == ["shared"]:
         return Example(line, shared=True, listed=[], observed=None, tag=tag, features=features)
-    listed, observed = [], []
-    for word in words:
-        if not (label := LABEL.fullmatch(word)):
-            source.refuse(line, f"label {brief(word)} is not action:cost:probability")
-        listed.append(int(label[1]))
-        if label[3] and (float(label[3]) or len(words) == 1):  # beside others, a probability of 0 means "not chosen"
-            observed.append((listed[-1], -float(label[2]), float(label[3])))
-    if len(observed) > 1:
-        source.refuse(line, f"{len(observed)} labels have a probability, but only one action can have been chosen")
-    chosen = observed[0] if observed else None
-    return Example(line, shared=False, listed=listed, observed=chosen, tag=tag, features=features)
+    try:
+        listed, observed = labels(words, named=source.format == "vw-adf")
+    except ValueError as error:
+        source.refuse(line, str(error))
+    return Example(line, shared=False, listed=listed, observed=observed, tag=tag, features=features)
 
 
 def _ends_in_tag(words: list[str], touches_bar: bool) -> bool:
@@ -95,7 +110,20 @@ def _context(example: Example) -> dict[str, Any]:
     return found
 
 
+def _evaluates_a_policy(source: Source) -> bool:
+    """In a file for evaluation, every line starts with a policy's action. It shows where a line has it twice."""
+    repeated = False
+    for line, text in source.again().numbered():
+        example = _example(source, line, text)
+        if example.observed:
+            if len(example.listed) == 1 or ":" in text.split(maxsplit=1)[0]:
+                return False
+            repeated |= example.listed[0] in example.listed[1:]
+    return repeated
+
+
 def _cb(source: Source) -> Iterator[tuple[int, Record]]:
+    evaluates = _evaluates_a_policy(source)
     for line, text in source.numbered():
         if not text.strip():
             source.account["empty"] += 1
@@ -108,8 +136,10 @@ def _cb(source: Source) -> Iterator[tuple[int, Record]]:
             source.account["without a chosen action"] += 1
             continue
         record: dict[str, Any] = dict(zip(ROLES, example.observed, strict=False))
-        offered = list(map(str, example.listed)) if len(example.listed) > 1 else None
-        yield line, record | {"offered": offered, "context": _context(example) or None}
+        listed, context = list(map(str, example.listed)), _context(example)
+        if evaluates:
+            context["policy_action"] = listed.pop(0)
+        yield line, record | {"offered": listed if len(listed) > 1 else None, "context": context or None}
 
 
 def _adf(source: Source) -> Iterator[tuple[int, Record]]:
@@ -141,77 +171,3 @@ def _adf(source: Source) -> Iterator[tuple[int, Record]]:
         context = _context(shared) if shared else {}
         context |= {f"chosen_{key}" if key in context else key: value for key, value in _context(chosen).items()}
         yield chosen.line, record | {"offered": list(map(str, range(count))), "context": context or None}
-
-
-def _dsjson(source: Source) -> Iterator[tuple[int, Record]]:
-    for line, event in jsonlines.objects(source):
-        if "_outcomes" in event:
-            source.refuse(line, "_outcomes marks a decision with several slots, which cannot be imported")
-        if event.get("_skipLearn") is True:
-            source.account["never shown (_skipLearn)"] += 1
-        elif "RewardValue" in event and "c" not in event and "a" not in event:
-            source.account["dangling reward"] += 1
-        else:
-            try:
-                record = _decision(event)
-            except (ValueError, OverflowError, RecursionError) as error:
-                source.refuse(line, str(error))
-            yield line, record
-
-
-def _decision(event: dict[str, Any]) -> Record:
-    shared, ranked = _member(event, "c", dict) or {}, _member(event, "a", list) or []
-    if not all(type(each) is int for each in ranked):
-        raise ValueError("a must be a list of whole numbers")
-    index = _member(event, "_labelIndex", int)
-    ids = {None if index is None else index + 1, _member(event, "_label_Action", int), *ranked[:1]} - {None}
-    if len(ids) != 1:
-        raise ValueError("_labelIndex (from 0), _label_Action and the first of a (from 1) must name one chosen action")
-    names, chosen = _candidates(_member(shared, "_multi", list), ranked), ids.pop()
-    if chosen not in names:
-        raise ValueError(f"action {brief(chosen)} is not among the {len(names)} candidate(s)")
-    cost, probability = _member(event, "_label_cost", int, float), _member(event, "_label_probability", int, float)
-    if probability is None and ranked:
-        probability = next(iter(_member(event, "p", list) or ()), None)
-    context = dict(_flat("", {key: value for key, value in shared.items() if key != "_multi"}))
-    if dropped := _member(event, "pdrop", int, float):
-        if not 0 < dropped < 1:
-            raise ValueError(f"pdrop must be at least 0 and below 1, not {brief(dropped)}")
-        context["_weight"] = 1 / (1 - dropped)
-    return {
-        "arm": names[chosen],
-        "reward": None if cost is None else -cost,
-        "propensity": probability,
-        "time": event.get("Timestamp"),
-        "key": event.get("EventId"),
-        "offered": list(names.values()),
-        "context": context or None,
-    }
-
-
-def _member(table: dict[str, Any], key: str, *kinds: type) -> Any:
-    if (value := table.get(key)) is not None and type(value) not in kinds:
-        expected = {dict: "an object", list: "a list", int: "a whole number", float: "a number"}[kinds[-1]]
-        raise ValueError(f"{key} must be {expected}, not {brief(value)}")
-    return value
-
-
-def _candidates(described: list[Any] | None, ranked: list[int]) -> dict[int, str]:
-    """The name of each id: its tag where the tags tell all candidates apart, or else the id."""
-    if not described:
-        return {each: str(each) for each in ranked}
-    tags = [tag for each in described if isinstance(each, dict) and isinstance(tag := each.get("_tag"), str) and tag]
-    if len(set(tags)) == len(described):
-        return dict(enumerate(tags, 1))
-    return {each: str(each) for each in range(1, len(described) + 1)}
-
-
-def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Nested features as namespace_feature, as in the text formats."""
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
-        value = value[0]
-    if isinstance(value, dict):
-        for key, each in value.items():
-            yield from _flat(f"{name}_{key}" if name else key, each)
-    else:
-        yield name, value

@@ -1,7 +1,11 @@
+import csv
+import io
 import json
 import math
 from types import SimpleNamespace
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import banditlog
@@ -18,6 +22,25 @@ def load(log, tmp_path):
         assert sum(result.account.values()) == result.lines
         assert log.audit(result.run).ok
         return result
+
+    return imported
+
+
+@pytest.fixture(params=["csv", "jsonl", "parquet", "frame"])
+def table(request, load, log):
+    """Import a dict of columns, in each form that a table can have."""
+
+    def imported(columns, **options):
+        if request.param == "frame":
+            return log.import_data(columns, **options)
+        rows, file = list(zip(*columns.values(), strict=True)), io.StringIO()
+        if request.param == "csv":
+            csv.writer(file).writerows([columns, *rows])
+        elif request.param == "jsonl":
+            file.writelines(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
+        else:
+            pq.write_table(pa.table(columns), file := io.BytesIO())
+        return load(file.getvalue(), f"theirs.{request.param}", **options)
 
     return imported
 

@@ -57,15 +57,17 @@ def test_a_live_run_imports_back_with_its_notes_and_overrides(log, read, tmp_pat
 @pytest.mark.parametrize("file", FILES)
 def test_awkward_text_and_numbers_import_back(log, read, tmp_path, file):
     rewards = [1.234, -0.1, 1e100, 5e-324, 1 / 3, 1e21, 123456789.125, None] * 2
-    run = log.import_data({"arm": AWKWARD, "key": AWKWARD, "reward": rewards, "=note": AWKWARD}, arms=["Total"]).run
-    log.export(run, tmp_path / file)
-    assert read(log.import_data(tmp_path / file), "arm", "key", "reward", "context") == [
+    columns = {"arm": AWKWARD, "key": AWKWARD, "reward": rewards, "=note": AWKWARD}
+    log.export(log.import_data(columns, arms=["Total"], exact_names=True).run, tmp_path / file)
+    back = log.import_data(tmp_path / file, exact_names=True if file == "out.jsonl" else None)
+    assert read(back, "arm", "key", "reward", "context") == [
         (text, text, reward, {"=note": text}) for text, reward in zip(AWKWARD, rewards, strict=True)
     ]
 
 
 def test_no_cell_of_a_csv_is_a_formula(log, tmp_path):
-    run = log.import_data({"arm": AWKWARD, "key": AWKWARD, "reward": [1] * 16, "=note": AWKWARD}, arms=["Total"]).run
+    columns = {"arm": AWKWARD, "key": AWKWARD, "reward": [1] * 16, "=note": AWKWARD}
+    run = log.import_data(columns, arms=["Total"], exact_names=True).run
     log.export(run, tmp_path / "out.csv")
     with (tmp_path / "out.csv").open(encoding="utf-8") as file:
         assert {cell for row in csv.reader(file) for cell in row if cell.lstrip().startswith(tuple("=+-@"))} == {"-2"}

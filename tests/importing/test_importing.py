@@ -80,7 +80,8 @@ def test_arms_are_in_natural_order_with_those_never_chosen(load, log):
 
 
 def test_arms_that_look_alike_are_pointed_out(load):
-    assert "'Red' and 'red' look alike" in load("arm,reward\nred,1\nRed,0\n").remarks[-1]
+    assert "'Red' and 'red' look alike" in load("arm,reward\nred,1\nRed,0\n", exact_names=True).remarks[-1]
+    assert "'red' and 'red.' look alike" in load("arm,reward\nred,1\nred.,0\n").remarks[-1]
 
 
 def test_a_second_import_adds_nothing_under_any_name(load, log):
@@ -185,7 +186,7 @@ def test_typed_columns_keep_their_types(log, read, tmp_path):
         ({"arm": ["a"], "reward": [1, 0]}, "differ in length: arm has 1, reward has 2"),
         ({"arm": ["a", 1], "reward": [1, 0]}, "column 'arm' must hold values of one type"),
         ({"arm": "a", "reward": [1]}, "column 'arm' must have a value for each row"),
-        ({"arm": [1.0, np.nan], "reward": [1, 0]}, "data, row 2: the arm is empty"),
+        ({"arm": [1.0, np.nan], "reward": [0, 1]}, "data, row 2: the arm is empty"),
         ({"arm": [[1, 2]], "reward": [1]}, "a slate of several arms"),
         ({"arm": [1], "reward": [np.inf]}, "data, row 1: reward 'inf' is not a finite number"),
         ({"arm": [], "reward": []}, "has no decisions"),

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from banditlog import BanditlogError
+
 
 def uniform_weights(pulls):
     assert not any(pulls.excluded)
@@ -43,3 +45,37 @@ def test_the_open_bandit_dataset_imports(log, public_logs, file, clicks, ips):
 def test_the_reference_runs_import(log, public_logs, policy, counts):
     run = log.import_data(public_logs / f"reference-runs/{policy}.csv.gz").run
     assert (run.name, np.bincount(log.events(run).action).tolist()) == (policy, counts)
+
+
+@pytest.mark.parametrize(
+    ("file", "options", "pulls"),
+    [
+        (
+            "no_header.csv",
+            {"no_header": True, "arm": "2", "reward": "4"},
+            [("5", 1), ("2", 0), ("1", 3), ("2", 1), ("1", 2)],
+        ),
+        ("missed_trials.csv", {"arm": "choice"}, [("left", 1), ("right", 0), ("left", 1)]),
+        ("missed_trials_empty.csv", {"arm": "choice"}, [("left", 1), ("right", 0), ("left", 1)]),
+        ("policy_prefix.vw", {"format": "vw"}, [("1", -1), ("2", 0), ("1", 0), ("2", -1)]),
+        ("plain_json.json", {"format": "dsjson"}, [("2", -1)]),
+        ("zero_based.dsjson", {"format": "dsjson"}, [("1", 1)]),
+    ],
+)
+def test_small_logs_shaped_like_real_ones_import(log, public_logs, read, file, options, pulls):
+    imported = log.import_data(public_logs / "cases" / file, **options)
+    assert read(imported, "arm", "reward", "excluded") == [(*pull, None) for pull in pulls]
+
+
+@pytest.mark.parametrize(
+    ("file", "options", "message"),
+    [
+        ("aggregated_daily.csv", {"reward": "clicks"}, "many decisions, counted in 'impressions'"),
+        ("event_rows.csv", {"default_reward": 0}, "line 4: looks like the reward of another row"),
+        ("no_header.csv", {"arm": "2", "reward": "4"}, "no_header=True"),
+        ("column_per_arm.csv", {}, "a column for each arm"),
+    ],
+)
+def test_small_tables_of_other_shapes_are_called_what_they_are(log, public_logs, file, options, message):
+    with pytest.raises(BanditlogError, match=message):
+        log.import_data(public_logs / "cases" / file, **options)

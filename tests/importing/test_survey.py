@@ -11,7 +11,7 @@ def test_repeated_keys_are_counted_and_identical_rows_told_apart(load, small_blo
     said = " ".join(load("key,arm,reward,propensity\n" + "".join(rows)).remarks)
     assert "3 row(s) repeat an earlier key, first at line 202" in said
     assert "2 of them are identical to an earlier row, first at line 203" in said
-    assert "identical" not in " ".join(load("key,arm,reward\nk,a,1\nk,a,0\n").remarks)
+    assert "identical" not in " ".join(load("key,arm,reward\nk,a,1\nk,a,2\n").remarks)
 
 
 @pytest.mark.parametrize("form", ["csv", "jsonl", "frame"])

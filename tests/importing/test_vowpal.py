@@ -61,3 +61,65 @@ def test_dsjson_aligns_p_with_the_ranking_and_accounts_for_what_is_no_decision(l
 )
 def test_what_the_format_does_not_allow_is_refused(refusal, text, options, message):
     assert message in refusal(text, **options)
+
+
+def plain(**members):
+    return json.dumps({"age": 3, "_multi": [{"s": "x"}, {"s": "y"}]} | members) + "\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        plain(_labelIndex=1, _label_Action=0, _label_Cost=-2, _label_PROBABILITY=0.25),
+        plain(_labelindex=1, _label={"cost": -2, "Probability": 0.25}),
+        plain(_multi=[{}, {"_label": "7:-2:0.25"}]),
+        plain(_multi=[{}, {"_label": "sports:-2:0.25"}]),
+        plain(_multi=[{}, {"_label": {"Action": 1, "Cost": -2, "Probability": 0.25}}]),
+        plain(_multi=[{}, {"_label_cost": -2, "_label_probability": 0.25}]),
+        '{"_label_Cost": -2, "_labelIndex": 1, "a": [2, 1], "p": [0.25, 0.75], "c": {"age": 3, "_multi": [{}, {}]}}',
+        '{"_label_cost": -2, "_labelIndex": 1, "a": [1, 0], "p": [0.25, 0.75], "c": {"age": 3, "_multi": [{}, {}]}}',
+        '{"_label_cost": -2, "a": [1, 0], "p": [0.25, 0.75], "c": {"age": 3, "_multi": [{}, {}]}}',
+        '{"a": [2, 1], "c": {"age": 3, "_multi": [{}, {"_label": "0:-2:0.25"}]}}',
+        '{"_label": "2:-2:0.25", "age": 3}',
+    ],
+)
+def test_a_json_label_is_read_wherever_and_however_it_is_written(load, read, line):
+    assert read(load(line, format="dsjson"), *CORE, "context") == [("2", 2, 0.25, None, {"age": 3})]
+
+
+def test_the_label_index_alone_places_a_label_that_has_its_probability(load, read):
+    line = event(_labelIndex=2, _label_probability=0.1, _label_cost="NaN")
+    assert read(load(line, format="dsjson"), *CORE) == [("z", None, 0.1, None)]
+
+
+def test_json_lines_that_vowpal_wabbit_skips_are_counted(load):
+    lines = "checkpoint 7\n" + event() + event("", a=[]) + '{"EventId": "e"}\n' + plain()
+    expected = {"pulls": 1, "not an event": 1, "without actions": 2, "without a chosen action": 1}
+    assert load(lines, format="dsjson").account == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (plain(_slots=[{}]), "_slots marks"),
+        (plain(_label_ca={"cost": 1}), "continuous"),
+        (plain(_label_cots=1, _labelIndex=0), "unknown label property 'cots'"),
+        (plain(_multi=[{"_label": "1:0:0.5"}] * 2), "only one action can have been chosen"),
+        (plain(_label_cost=1, _label_probability=0.5), "must name one chosen action"),
+        (plain(), "has no decisions (1 without a chosen action)"),
+    ],
+)
+def test_a_json_label_that_cannot_be_read_is_refused(refusal, line, message):
+    assert message in refusal(line, format="dsjson")
+
+
+def test_an_adf_label_may_name_its_action(load, read):
+    blocks = "| a=x\nsports:-1:0.5 | a=y\n\nnews:0:0.25 | a=x\nsports | a=y\n"
+    assert read(load(blocks, format="vw-adf"), *CORE) == [("1", 1, 0.5, None), ("0", 0, 0.25, None)]
+
+
+def test_the_action_of_a_policy_to_evaluate_is_not_a_list_of_actions(load, read, small_blocks):
+    imported = load("1 3:0:0.5 | x\n" * 20 + "2 2:1:0.5 | x\n1 1 2:1:0.5 | x\n", format="vw")
+    assert read(imported, "excluded") == [None] * 21 + [["3"]]
+    assert read(imported, "context")[0] == {"features": "x", "policy_action": "1"}
+    assert read(load("1 3:0:0.5 | x\n2 3:0:0.5 | x\n", format="vw"), "excluded") == [["2"], ["1"]]

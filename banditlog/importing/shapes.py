@@ -1,0 +1,48 @@
+"""What the first rows of a table show about its shape: that it has no header, or a column for each arm."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from banditlog.importing import numerals
+
+Sample = Iterable[Sequence[Any]]  # some rows of cells
+
+COLUMN_PER_ARM = "But this looks like a table with a column for each arm, which does not say what was chosen"
+
+
+def is_number(cell: Any) -> bool:
+    text = str(cell).strip().lower()
+    return text in ("true", "false") or any(re.match(shape, text) for shape in numerals.SHAPES.values())
+
+
+def is_numbering(names: Sequence[str]) -> bool:
+    """Whether a header numbers its columns, as that of a data frame without names does."""
+    numbers = [name.strip() for name in names if name.strip()]
+    return any(numbers == list(map(str, range(first, first + len(numbers)))) for first in (0, 1))
+
+
+def is_like_rows(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a row has its numbers in the same columns as one of the rows below it."""
+    numbers = list(map(is_number, row))
+    return any(list(map(is_number, other)) == numbers for other in below)
+
+
+def has_column_per_arm(sample: Sample) -> bool:
+    """Whether all columns but perhaps the first hold numbers of one kind: only 0 and 1, or fractions too.
+
+    Two such columns are not enough, because they may be the variant and the click of an A/B test.
+    """
+    columns = list(zip(*sample, strict=False))
+    kinds = list(map(_kind, columns))
+    alike = kinds[1:] if len(kinds) > 3 else kinds
+    return len(alike) >= 3 and set(alike) in ({"binary"}, {"fractions"})
+
+
+def _kind(cells: Sequence[Any]) -> str:
+    texts = {str(cell).strip().lower().removesuffix(".0") for cell in cells}
+    if texts <= {"0", "1", "true", "false"}:
+        return "binary"
+    if all(map(is_number, texts)) and not all(text.lstrip("-").isdigit() for text in texts):
+        return "fractions"
+    return "other"
