@@ -31,6 +31,15 @@ HAS_BRIEF_NOTES = """(excluded IS NOT NULL OR context GLOB '*"_*')"""
 LENGTH = "ifnull(length(context), 0) + ifnull(length(excluded), 0)"
 SHORT = 64  # notes up to this length are not counted, since a piece of them is small anyway
 
+# Most pulls pay 0 or 1. A column of such pulls as one text of whole numbers is twice as quick to read as their rows.
+SCALE = 2.0**62
+LEAST_SCALED = 2**52  # a propensity that scales to at least this, as 1/1024 does, has lost no bit
+AS_TEXTS = (
+    "group_concat(action), group_concat(CASE reward WHEN 0 THEN '0' WHEN 1 THEN '1' END, ''), "
+    f"group_concat((propensity * {SCALE:.0f}) | 0)"
+)
+PROBED = 64  # rows that are tried first, so that a run of other numbers is seldom read twice
+
 Span = tuple[int, int, int]  # a run, the first seq, and the seq after the last
 
 
@@ -133,16 +142,36 @@ def _spread(columns: dict[str, Any], seqs: Sequence[int], start: int, stop: int)
 
 def _pulls(store: Store, span: Span, condition: str) -> Array | None:
     """The numbers of events that all are pulls and meet the condition. Three columns then say it all."""
-    _, start, stop = span
+    run, start, stop = span
     if not store.value(f"SELECT {condition} FROM events {IN_RANGE} LIMIT 1", span):
         return None
-    floats = store.fetch(f"SELECT action, reward, propensity FROM events {IN_RANGE} AND {condition}", span, floats_of)
+    floats = None
+    if stop - start > PROBED and _clicks(store, (run, start, start + PROBED), condition) is not None:
+        floats = _clicks(store, span, condition)
+    if floats is None:
+        sql = f"SELECT action, reward, propensity FROM events {IN_RANGE} AND {condition}"
+        floats = store.fetch(sql, span, floats_of)
     actions = floats[::3]
     if not ((actions >= 0) & (actions < NO_ACTION)).all():
         return None
     numbers = np.zeros(stop - start, EVENT)
     numbers["step"] = np.arange(start, stop)
     return numbers if _fill(numbers, ("action", "reward", "propensity"), floats) else None
+
+
+def _clicks(store: Store, span: Span, condition: str) -> Array | None:
+    """Each row's action, reward and propensity in turn, or None unless AS_TEXTS gives all of them exactly."""
+    _, start, stop = span
+    sql = f"SELECT {AS_TEXTS} FROM events {IN_RANGE} AND {condition} AND (propensity > 1) IS NOT 1"
+    [(actions, rewards, propensities)] = store.rows(sql, span)
+    if not actions or not rewards or not actions.encode().replace(b",", b"").isdigit():
+        return None
+    action, reward = np.fromstring(actions, np.int64, sep=","), np.frombuffer(rewards.encode(), np.uint8) - ord("0")
+    scaled = np.fromstring(propensities, np.int64, sep=",") if propensities else np.full(len(action), np.nan)
+    # A list leaves out what is NULL, so a short one shows a row that does not fit.
+    if not len(action) == len(reward) == len(scaled) == stop - start or (scaled < LEAST_SCALED).any():
+        return None
+    return np.column_stack([action, reward, scaled / SCALE]).ravel()
 
 
 def _numbers(store: Store, span: Span) -> Array:
