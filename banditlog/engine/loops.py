@@ -5,6 +5,7 @@
 | `derive_events`  | a log, and the policy makes each choice anew | `RunCursor`       |
 | `simulate`       | the policy and a simulated environment       | `Simulation`      |
 | `replay_learner` | the policy, where a log agrees with it       | `RejectionReplay` |
+| `feed_learner`   | the policy, with rewards taken from a log    | `FedLearner`      |
 """
 
 import math
@@ -323,7 +324,7 @@ def replay_learner(
     span: tuple[int, int],
 ) -> int:
     """Write the mean reward of each episode that ends in a span of rows, and return how many did, or FAILED."""
-    replay, event = stream_of(episodes.seed, episodes.repetition, REPLAY), episodes.event[0]
+    replay = stream_of(episodes.seed, episodes.repetition, REPLAY)
     ended = 0
     prepared_offer = -1
     for row in range(span[0], span[1]):
@@ -339,14 +340,81 @@ def replay_learner(
         action = _choose_quickly(policy, buffers, state, quadrature, draw(draw(stream, 1), state.clock[0].step))
         if action == FAILED:
             return FAILED
-        if action == logged.action[row]:
-            event.action, event.reward, event.propensity = action, logged.reward[row], buffers.probabilities[action]
-            fold(policy, buffers.variables, state, None, event)
-            if state.clock[0].step == episodes.horizon:
-                means[ended] = _restart(state, episodes.blank) / episodes.horizon
-                ended += 1
-                prepared_offer = -1
+        if action == logged.action[row] and _learn(policy, buffers, state, episodes, action, logged.reward[row]):
+            means[ended] = _restart(state, episodes.blank) / episodes.horizon
+            ended += 1
+            prepared_offer = -1
     return ended
+
+
+class Supply(NamedTuple):
+    """Where a learner's rewards come from: a queue for each arm, or else a distribution for each arm."""
+
+    rewards: Array  # the queues end to end, or the values that can be drawn
+    taken: Array  # how many rewards each arm has given
+    starts: Array = np.zeros(0, np.int64)  # of each queue, and the end of the last
+    chances: Array = np.zeros((0, 0))  # a row for each arm, with its chance of a value up to each of `rewards`
+
+
+@compiled
+def feed_learner(
+    policy: CompiledPolicy,
+    buffers: ChoiceBuffers,
+    state: StateArrays,
+    quadrature: Quadrature | None,
+    episodes: Episodes,
+    supply: Supply,
+    means: Array,
+    span: tuple[int, int],
+) -> int:
+    """Like `replay_learner`, for a span of the learner's own steps. It stops early at an empty queue.
+
+    The choices take the draws that a simulation of this seed and repetition gives them.
+    """
+    choices = stream_of(episodes.seed, episodes.repetition, CHOICES)
+    rewards = stream_of(episodes.seed, episodes.repetition, REPLAY)
+    ended = 0
+    prepare(policy, buffers, state)
+    for step in range(span[0], span[1]):
+        action = _choose_quickly(policy, buffers, state, quadrature, draw(choices, step))
+        if action == FAILED:
+            return FAILED
+        reward = _next_reward(supply, action, uniform(draw(rewards, step)))
+        if math.isnan(reward):
+            break
+        supply.taken[action] += 1
+        if _learn(policy, buffers, state, episodes, action, reward):
+            means[ended] = _restart(state, episodes.blank) / episodes.horizon
+            ended += 1
+            prepare(policy, buffers, state)
+    return ended
+
+
+@inlined
+def _next_reward(supply: Supply, action: int, u: float) -> Any:
+    """The next in the arm's queue, or NaN if that is empty. Without queues, the value at u in its distribution."""
+    if len(supply.starts):
+        position = supply.starts[action] + supply.taken[action]
+        return supply.rewards[position] if position < supply.starts[action + 1] else math.nan
+    low, high = 0, len(supply.rewards) - 1
+    while low < high:
+        middle = (low + high) // 2
+        if u < supply.chances[action, middle]:
+            high = middle
+        else:
+            low = middle + 1
+    return supply.rewards[low]
+
+
+@inlined
+def _learn(
+    policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, episodes: Episodes, action: int, reward: float
+) -> bool:
+    """Fold a pull of the arm that was just chosen, and say whether that ends the episode."""
+    event = episodes.event[0]
+    event.action, event.reward, event.propensity = action, reward, buffers.probabilities[action]
+    fold(policy, buffers.variables, state, None, event)
+    return bool(state.clock[0].step == episodes.horizon)
 
 
 @inlined
