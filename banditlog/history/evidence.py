@@ -53,6 +53,11 @@ class LoggedRows:
         """How many arms each row had on offer."""
         return self.offers.sum(axis=1)[self.offer]  # type: ignore[no-any-return]
 
+    @property
+    def offered(self) -> Array:
+        """In how many rows each arm was on offer."""
+        return np.bincount(self.offer, minlength=len(self.offers)) @ self.offers
+
 
 class Evidence:
     """One pass over a run. It counts what it leaves out: `warmup`, `overrides`, and all from the first `open` step."""
@@ -70,14 +75,24 @@ class Evidence:
         return 0 if self.open is None else self.run.pulls - self.open
 
     def __iter__(self) -> Iterator[tuple[LoggedRows, Contexts]]:
+        for rows, contexts, is_warmup in self.with_warmup():
+            if not is_warmup:
+                yield rows, contexts
+
+    def with_warmup(self) -> Iterator[tuple[LoggedRows, Contexts, bool]]:
+        """The same rows, and marked True, the warm-up steps that have a reward. They too show what their arms pay."""
         parts = self._with_known_policy(self._cursor) if self._cursor else self._with_unknown_policy()
         for part in parts:
             closed = part.rows.step < (self.run.pulls if self.open is None else self.open)
             self.overrides += int(np.count_nonzero(part.forced & closed))
-            self.warmup += int(np.count_nonzero(part.warming & ~part.forced & closed))
+            warming = np.flatnonzero(part.warming & ~part.forced & closed)
+            self.warmup += len(warming)
+            rewarded = warming[~np.isnan(part.rows.reward[warming])]
+            if len(rewarded):
+                yield part.rows[rewarded], part.contexts[rewarded], True
             kept = np.flatnonzero(closed & ~part.forced & ~part.warming)
             if len(kept):
-                yield part.rows[kept], part.contexts[kept]
+                yield part.rows[kept], part.contexts[kept], False
             if self.open is not None:
                 return
 

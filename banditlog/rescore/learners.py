@@ -1,105 +1,210 @@
-"""Exact rejection replay: a learner meets logged events that are distributed as those of a run of its own.
+"""Scoring the policies that learn: which method suits the request and the log, and why none may."""
 
-With c no more than any arm's probability, an event is kept with probability c / propensity if the learner draws the
-logged arm. Every arm then has the same chance, c, of being answered. On a uniform log this is the replay of Li, Chu,
-Langford and Wang (2011). The learner starts afresh after each episode, so that episodes are independent.
-"""
+from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
 
-from banditlog.engine.rejection import RejectionReplay
-from banditlog.engine.simulation import Simulation
 from banditlog.events import Array
-from banditlog.history.contexts import Contexts
 from banditlog.history.evidence import LoggedRows
-from banditlog.rescore.scores import Score, Settings
+from banditlog.progress import Progress
+from banditlog.rescore import wording
+from banditlog.rescore.queues import RewardQueues
+from banditlog.rescore.rejection import ReplayEstimator
+from banditlog.rescore.resampling import resampled, runs_for
+from banditlog.rescore.scores import Method, Score, Settings
+from banditlog.rescore.tally import MOST_STRETCHES, Stretch, Tally
+from banditlog.rescore.wording import EXPLORE, Findings, Objection, percent
 from banditlog.spec.policy import Policy
-from banditlog.spec.run import RunSpec
-from banditlog.stats.betting import BettingInterval
 from banditlog.stats.propensities import ROUNDING
-from banditlog.store.events import PIECE_EVENTS
+from banditlog.stats.reward_pool import RewardPool
 
 
-class ReplayEstimator:
-    """The running sums for one policy that learns."""
+class Learners:
+    """All that the learners of one call need of some rows. `tally` must have taken each piece before `add` does."""
 
-    def __init__(self, policy: Policy, settings: Settings, repetition: int) -> None:
-        self.policy, self.settings = policy, settings
-        self.replay = RejectionReplay(
-            policy,
-            arms=settings.arms,
-            reward_range=settings.reward_range,
-            horizon=settings.horizon,
-            seed=settings.spec.seed,
-            repetition=repetition,
-        )
-        self.count = self.unrewarded = self.without_propensity = 0  # decisions
-        self.without_overlap = 0  # decisions at which some arm had no chance
-        self.logged = 0.0  # the sum of the logged rewards
-        self.episodes = 0
-        self.earned = 0.0  # the sum of the episodes' mean rewards, scaled to [0, 1]
-        self.floorless = False  # whether the least probability of any arm is unknown
-        self.thinned = False  # whether the logger dropped some decisions
-        self.value = BettingInterval()
+    def __init__(self, policies: Sequence[Policy], settings: Settings, tally: Tally) -> None:
+        self.policies, self.settings, self.tally = policies, settings, tally
+        self._queues = RewardQueues(settings)
+        self._own_rewards, self._weighted_rewards = RewardPool(len(settings.arms)), RewardPool(len(settings.arms))
+        self._needs_weights = not (settings.constant_means and settings.known_constant)
+        self._replays: dict[int, ReplayEstimator] = {}  # by the policy's position
+        if settings.horizon and self._needs_weights:
+            for position, policy in enumerate(policies):
+                if not self._lacks_range(policy):
+                    self._replays[position] = ReplayEstimator(policy, settings, settings.horizon)
 
-    def add(self, rows: LoggedRows, _: Contexts) -> None:
-        self.count += len(rows)
-        self.logged += np.nansum(rows.reward)
-        self.unrewarded += int(np.isnan(rows.reward).sum())
-        self.without_propensity += int(np.count_nonzero(~(rows.propensity > 0)))
-        self.thinned |= bool((rows.size != 1).any())
-        floor = self._floor(rows)
-        if self.stopped:
+    def add(self, rows: LoggedRows) -> None:
+        if self.tally.unrewarded or self.tally.thinned:
             return
-        keep = floor / rows.propensity
-        self.without_overlap += int(np.count_nonzero(keep == 0))
-        means = self.replay.advance(
-            step=rows.step, action=rows.action, reward=rows.reward, keep=keep, offer=rows.offer, offers=rows.offers
+        if self.settings.constant_means:
+            self.add_own_rewards(rows)
+        if self.tally.without_propensity or not self._needs_weights:
+            return
+        for replay in self._replays.values():
+            replay.add(rows)
+        if not self.settings.horizon:
+            weight = 1 / np.maximum(rows.propensity, 1e-100)
+            self._weighted_rewards.add(rows.action, self.settings.unit(rows.reward), weight)
+
+    def add_own_rewards(self, rows: LoggedRows) -> None:
+        """Take rewards as a fair sample of their arms."""
+        self._queues.add(rows)
+        if not self.settings.horizon:
+            self._own_rewards.add(rows.action, self.settings.unit(rows.reward), np.ones(len(rows)))
+
+    def score(self, position: int, findings: Findings, warmup: int, progress: Progress | None) -> Score:
+        """The log's own length includes so many steps of `warmup`."""
+        policy, tally, method = self.policies[position], self.tally, self._method(findings)
+        score = Score(
+            policy=policy.name,
+            method=method,
+            constant_means=findings.constant_means and method != "rejection replay",
+            scored=tally.count,
+            horizon=self.settings.horizon or tally.count + warmup,
+            logged=tally.logged,
         )
-        unit = (means - self.settings.bottom) / self.settings.span
-        self.episodes += len(unit)
-        self.earned += unit.sum()
-        if self.settings.reward_range:
-            self.value.add(unit.clip(0, 1), 1 - unit.clip(0, 1))
+        objection = next(self._objections(position, score, findings), None)
+        misfit = None if score.constant_means else findings.misfit
+        lacks_range = self._lacks_range(policy) or (method != "resampling" and not self.settings.reward_range)
+        if not (objection or misfit or lacks_range):
+            if method == "resampling":
+                score = self._resampled(score, policy, warmup, progress)
+            elif method == "rejection replay":
+                score = self._replays[position].fill(score)
+            else:
+                score = self._queues.with_episodes(score, policy, self._only_offer())
+            if score.episodes:
+                return attrs.evolve(score, verdict=" ".join(self._remarks(score, findings)))
+            objection = self._on_too_few(score)
+        objections = [Objection(misfit, of_weights=True)] if misfit else [objection] if objection else []
+        if lacks_range and tally.count:
+            objections.append(wording.without_range(self.settings))
+        return wording.refused(score, objections, findings)
 
-    @property
-    def stopped(self) -> bool:
-        """Whether the log has shown that it cannot be replayed."""
-        unscaled = self.policy.rewards == "unit" and not self.settings.reward_range
-        return bool(self.without_propensity or self.unrewarded or self.thinned or self.floorless or unscaled)
+    def _method(self, findings: Findings) -> Method:
+        if not self.settings.horizon:
+            return "resampling"
+        has_queues = findings.constant_means and (self.tally.only_offer is not None or not self.tally.count)
+        return "queue replay" if has_queues else "rejection replay"
 
-    def _floor(self, rows: LoggedRows) -> Array | float:
-        """The least probability of any arm. It must not depend on the context, which includes a caller's exclusions."""
-        if self.settings.floor:
-            return self.settings.floor
-        if rows.probabilities is not None and not rows.excluding:
-            return rows.probabilities.min(axis=1, where=rows.offers[0], initial=1)  # type: ignore[no-any-return]
-        not_uniform = abs(rows.propensity * rows.choices - 1) > ROUNDING
-        if not_uniform.any():
-            self.floorless = True
-        return rows.propensity * rows.choices / len(self.settings.arms)  # type: ignore[no-any-return]
+    def _only_offer(self) -> Array:
+        assert self.tally.only_offer is not None
+        return self.tally.only_offer
 
-    def score(self) -> Score:
-        """The figures, as yet without an estimate or a verdict."""
-        settings, rewarded = self.settings, self.count - self.unrewarded
-        logged = float(self.logged / rewarded) if rewarded else None
-        score = Score(policy=self.policy.name, scored=self.count, horizon=settings.horizon, logged=logged)
-        if self.stopped:
-            return score
-        kept = self.episodes * settings.horizon + self.replay.step
-        score = attrs.evolve(score, kept=kept, episodes=self.episodes)
-        if not (self.episodes and settings.reward_range):
-            return score
-        low, high = map(settings.reward, self.value.interval(self.episodes, settings.alpha))
-        return attrs.evolve(score, low=low, high=high)
+    def _lacks_range(self, policy: Policy) -> bool:
+        return policy.rewards == "unit" and not self.settings.reward_range
 
+    def _resampled(self, score: Score, policy: Policy, warmup: int, progress: Progress | None) -> Score:
+        assert self.tally.stretches
+        first, *rest = self.tally.stretches
+        stretches = [Stretch(first.offered, warmup + first.steps), *rest]
+        pool = self._own_rewards if score.constant_means else self._weighted_rewards
+        score = resampled(score, policy, pool, stretches, self.settings, progress)
+        if score.constant_means and not rest:
+            return self._queues.with_one_run(score, policy, first.offered)
+        return score
 
-def on_same_luck(spec: RunSpec, repetition: int, policy: Policy) -> float | None:
-    """What `policy` earns a step over the whole horizon, in place of a simulated run's own."""
-    if not spec.horizon or (policy.rewards == "unit" and not spec.reward_range):
-        return None
-    simulation = Simulation(attrs.evolve(spec, policy=policy), [repetition])
-    for start in range(0, spec.events, PIECE_EVENTS):
-        simulation.advance(min(PIECE_EVENTS, spec.events - start))
-    return float(simulation.curves()["reward"][0, -1]) / spec.horizon
+    def _objections(self, position: int, score: Score, findings: Findings) -> Iterator[Objection]:
+        tally = self.tally
+        if not tally.count:
+            yield wording.NOTHING
+        if tally.without_propensity and not score.constant_means:
+            yield wording.without_propensity(tally.without_propensity, tally.count)
+        if tally.unrewarded:
+            yield wording.without_reward(tally.unrewarded, tally.count)
+        if tally.thinned:
+            yield Objection(
+                "the logger dropped some decisions, so a learner cannot be replayed. Score a fixed policy instead."
+            )
+        if findings.drift:
+            instead = "Simulate this policy" if self.settings.spec.environment else "Score a fixed policy"
+            yield Objection(f"{findings.drift}, and a replay needs the means to stay as they are. {instead} instead.")
+        if score.method == "resampling":
+            yield from self._against_resampling(self.policies[position], score.constant_means)
+        elif score.method == "rejection replay":
+            yield from self._against_rejection(position, findings)
+
+    def _against_rejection(self, position: int, findings: Findings) -> Iterator[Objection]:
+        if findings.sorted_by_arm:
+            yield Objection(
+                "the rows are sorted by arm, or repeat an arm more often than their propensities say, and this replay "
+                "needs them in the order of the decisions. Sort the file by time, or leave out `horizon`.",
+                of_weights=True,
+            )
+        if position in self._replays and self._replays[position].floorless:
+            yield Objection(
+                "replaying a learner on this log needs the least probability that any arm had. Declare it with "
+                "`floor`, or leave out `horizon`.",
+                of_weights=True,
+            )
+
+    def _against_resampling(self, policy: Policy, constant_means: bool) -> Iterator[Objection]:
+        tally, arms = self.tally, self.settings.arms
+        pool = self._own_rewards if constant_means else self._weighted_rewards
+        exact = "The exact replay, with `horizon`,"
+        if tally.stretches is None:
+            yield Objection(f"the arms on offer change {MOST_STRETCHES} times or more. {exact} follows every change.")
+        unseen = np.flatnonzero((tally.offered > 0) & (pool.sizes == 0))
+        if len(unseen):
+            yield wording.never_chosen(arms[unseen[0]])
+        if not constant_means:
+            yield from self._against_weights(pool)
+        if pool.least == pool.most:
+            yield Objection("every reward is the same, so the log shows nothing that a policy could learn.")
+        if not runs_for(policy, self.settings):
+            yield Objection(
+                f"running it many times over so many decisions and arms would take too long. {exact} is quicker."
+            )
+
+    def _against_weights(self, pool: RewardPool) -> Iterator[Objection]:
+        """Under overlap, each arm's weights add up to the number of decisions at which it was on offer."""
+        if self.tally.without_overlap:
+            yield Objection(f"{self._on_no_overlap()}. {EXPLORE}", of_weights=True)
+        offered = np.flatnonzero(self.tally.offered)
+        lacking = 1 - pool.weights.sum(axis=1)[offered] / self.tally.offered[offered]
+        beyond_noise = lacking - ROUNDING - 4 / np.sqrt(pool.sizes[offered])
+        if beyond_noise.max() > 0:
+            worst = beyond_noise.argmax()
+            yield Objection(
+                f"too little overlap: the log has not seen what arm {self.settings.arms[offered[worst]]!r} pays at "
+                f"about {percent(lacking[worst])} of the decisions. {EXPLORE}",
+                of_weights=True,
+            )
+
+    def _on_no_overlap(self) -> str:
+        share = percent(self.tally.without_overlap / self.tally.count)
+        return f"no overlap: in {share} of the decisions some arm had no chance, as under a deterministic logger"
+
+    def _on_too_few(self, score: Score) -> Objection:
+        by_rejection = score.method == "rejection replay"
+        if by_rejection and self.tally.without_overlap > self.tally.count / 2:
+            reason = f"{self._on_no_overlap()}, so the replay kept only {score.kept:,} events. {EXPLORE}"
+        else:
+            reason = (
+                f"the replay kept {score.kept:,} events, too few for one episode of {score.horizon:,} steps. "
+                "A shorter `horizon`, more decisions or a higher explore floor would help."
+            )
+        return Objection(reason, of_weights=by_rejection)
+
+    def _remarks(self, score: Score, findings: Findings) -> Iterator[str]:
+        if score.method == "resampling":
+            yield (
+                f"The mean over {score.horizon:,} steps, the log's own length, from {score.episodes:,} runs on "
+                "resampled rewards. The likely range is no guarantee; `horizon` gives one for the first steps."
+            )
+        else:
+            yield (
+                f"The mean over its first {score.horizon:,} steps, from {score.episodes:,} episode(s); the replay kept "
+                f"{score.kept:,} of {score.scored:,} events."
+            )
+            if wording.is_wide(score, self.settings):
+                yield "The interval is wide because the episodes are few; a shorter `horizon` gives more."
+        if score.constant_means:
+            yield wording.on_constant_means(self.settings)
+        elif not self.settings.known_constant:
+            yield "It assumes that the arms' means do not drift."
+        environment = self.settings.spec.environment
+        if self.settings.spec.waits or (environment and environment.late):
+            yield "It gets each reward at once."
+        yield from wording.on_contradiction(findings)

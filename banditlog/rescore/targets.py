@@ -1,34 +1,55 @@
 """The policies that a log is re-scored for."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import attrs
 import numpy as np
 
-from banditlog.errors import SpecError, brief, unknown
+from banditlog.engine.cursor import RunCursor
+from banditlog.errors import BanditlogError, FormulaError, SpecError, brief, unknown
 from banditlog.events import Array
+from banditlog.history.contexts import Contexts
+from banditlog.history.evidence import LoggedRows
 from banditlog.spec.catalogue import load_policy
+from banditlog.spec.formula import ARM_VARIABLES
 from banditlog.spec.policy import Policy
+from banditlog.spec.run import RunSpec
 from banditlog.spec.splits import is_split, shares_in
 
 
 @attrs.frozen(eq=False)
 class FixedPolicy:
-    """A policy that does not learn: `weights` for the arms, or a context `column` with its chance of the logged arm."""
+    """A policy that does not learn. It has `weights` for the arms, or reads one of two kinds of context column."""
 
     name: str
     weights: Array | None = None
-    column: str | None = None
+    column: str | None = None  # with its chance of the logged arm
+    arm_column: str | None = None  # with the name of the arm that it plays
+    # For one that is a formula: its probabilities without some actions. Otherwise the weights are scaled up.
+    without: Callable[[tuple[int, ...]], Array] | None = None
 
-    def shares(self, offers: Array) -> Array:
-        """Its probabilities under each offer of arms: all 0 where none of its arms is on offer."""
-        offered = offers * self.weights
+    @property
+    def reads_context(self) -> bool:
+        return self.weights is None
+
+    def shares(self, rows: LoggedRows, contexts: Contexts, arms: tuple[str, ...]) -> tuple[Array, Array]:
+        """A table of its probabilities, and each row's line in it. They are 0 where none of its arms is on offer."""
+        if self.arm_column is not None:
+            wanted = _actions_in(contexts, self.arm_column, arms)
+            offered = rows.offers[rows.offer, wanted]
+            actions, line = np.unique(np.where(offered, wanted, -1), return_inverse=True)
+            return 1.0 * (actions[:, None] == np.arange(len(arms))), line
+        if self.without:
+            return np.array([self.without(tuple(np.flatnonzero(~offer))) for offer in rows.offers]), rows.offer
+        offered = rows.offers * self.weights
         total = offered.sum(axis=1, keepdims=True)
-        return offered / np.where(total > 0, total, 1)  # type: ignore[no-any-return]
+        return offered / np.where(total > 0, total, 1), rows.offer
 
 
 def target_of(given: Any, arms: tuple[str, ...]) -> FixedPolicy | Policy:
-    """Read `uniform`, `always:ARM`, `weights:a=0.2,b=0.8` or `column:NAME`. Anything else is a policy that learns."""
+    """Read `uniform`, `always:ARM`, `weights:a=0.2,b=0.8`, `column:NAME`, `arm-in:COLUMN`, or any other policy."""
     if is_split(given):
         return FixedPolicy(given, _weights(given, arms))
     kind, colon, rest = given.partition(":") if isinstance(given, str) else ("", "", "")
@@ -37,9 +58,53 @@ def target_of(given: Any, arms: tuple[str, ...]) -> FixedPolicy | Policy:
             return FixedPolicy("uniform", np.full(len(arms), 1 / len(arms)))
         case "column":
             return FixedPolicy(given, column=rest)
+        case "arm-in":
+            if not rest:
+                raise SpecError(f"{brief(given)}: name the column that has the arm to play, as in arm-in:proposed")
+            return FixedPolicy(given, arm_column=rest)
     policy = load_policy(given)
     policy.check_arms(arms)
-    return policy
+    return policy if _learns(policy) else _as_fixed(policy, arms)
+
+
+def _learns(policy: Policy) -> bool:
+    """Whether its probabilities depend on the past. The usual warm-up, of one pull of each arm, does not count."""
+    reads_past = any(map(policy.reads, (*ARM_VARIABLES, "t", "step", "horizon")))
+    return reads_past or policy.posterior is not None or policy.setting(policy.warmup) > 1
+
+
+def _as_fixed(policy: Policy, arms: tuple[str, ...]) -> FixedPolicy:
+    spec = RunSpec(
+        source="live", name=policy.name, arms=arms, reward_range=(0, 1), policy=attrs.evolve(policy, warmup=0)
+    )
+    cursor = RunCursor(spec)
+
+    @lru_cache(maxsize=256)
+    def without(excluded: tuple[int, ...]) -> Array:
+        try:
+            return cursor.choice(excluded).probabilities
+        except FormulaError:  # it gives no weight to any arm that is left
+            return np.zeros(len(arms))
+
+    return FixedPolicy(policy.name, cursor.choice().probabilities, without=without)
+
+
+def _actions_in(contexts: Contexts, column: str, arms: tuple[str, ...]) -> Array:
+    """The arm that each row names. As in an import's own column of arms, 2.0 names arm 2."""
+    labels, actions = contexts.labels(column), {arm: action for action, arm in enumerate(arms)}
+    found = {}
+    for label in set(labels):
+        spellings = (label, label.strip(), label.removesuffix(".0"))
+        found[label] = next((actions[each] for each in spellings if each in actions), -1)
+    wanted = np.array([found[label] for label in labels])
+    if wanted.min() < 0:
+        row = int(wanted.argmin())
+        if not labels[row]:
+            contexts[np.array([row])].numbers(column)  # says that the column is missing, and what may have been meant
+        raise BanditlogError(
+            f"step {contexts.steps[row]}: context column {brief(column)} names no arm of this run", code="unknown-arm"
+        )
+    return wanted
 
 
 def _weights(split: str, arms: tuple[str, ...]) -> Array:

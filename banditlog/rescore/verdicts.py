@@ -1,143 +1,155 @@
-"""Whether the figures amount to an estimate, in plain words: what they show, or why not and what would help."""
+"""Whether a fixed policy's figures amount to an estimate: what they show, or why not and what would help."""
 
 import math
 from collections.abc import Iterator
-from itertools import chain
 
 import attrs
+import numpy as np
 
+from banditlog.rescore import wording
 from banditlog.rescore.estimators import ImportanceEstimator
-from banditlog.rescore.learners import ReplayEstimator
-from banditlog.rescore.scores import Score, Settings
-from banditlog.rescore.targets import FixedPolicy
+from banditlog.rescore.per_arm import ArmSums, per_arm_score
+from banditlog.rescore.scores import Score, with_likely, without_intervals
+from banditlog.rescore.wording import EXPLORE, Findings, Objection, percent
+from banditlog.stats.betting import STAKES
 from banditlog.stats.propensities import ROUNDING
 
 HEAVY = 0.25  # of the total weight, in one row
 UNREWARDED = 0.05  # of the decisions of an import
-EXPLORE = "Log with an explore floor, as in thompson:explore=0.05."
 
 
-def judged(estimator: ImportanceEstimator | ReplayEstimator, misfit: str | None) -> Score:
-    """The score with its verdict. `misfit` is why the propensities do not hold for these rows, if they do not."""
-    score, settings = estimator.score(), estimator.settings
-    environment = settings.spec.environment
-    drifting = isinstance(estimator, ReplayEstimator) and environment and not environment.stationary
-    crossed = score.low is not None and score.high is not None and score.low > score.high
-    if misfit or crossed or drifting:
-        score = attrs.evolve(score, low=None, high=None, difference_low=None, difference_high=None)
-    if isinstance(estimator, ImportanceEstimator):
-        objections = _against_fixed(estimator, score)
-    else:
-        objections = _against_learner(estimator, score.kept)
-    first_objection = next(chain(_against_any(estimator), objections), None)
+def judged(estimator: ImportanceEstimator, sums: ArmSums, findings: Findings) -> Score:
+    """The score with its verdict: from the arms' own means if they are taken as constant, or else from the weights."""
+    if estimator.target.reads_context:
+        reason = "this policy reads the context" if estimator.settings.constant_means else None
+        findings = attrs.evolve(findings, constant_means=False, could_assume=False, contradiction=reason)
+    if findings.constant_means and estimator.count:
+        score = per_arm_score(estimator, sums, trusts_weights=not findings.misfit)
+        if not _crossed(score):
+            return _judged_by_arm(estimator, sums, _without_misled(score, findings), findings)
+        reason = "the arms' own means and the weighted rewards disagree"
+        findings = attrs.evolve(findings, constant_means=False, contradiction=reason)
+    score = estimator.score(estimator.settings.alpha)
+    return _judged_by_weights(estimator, _without_misled(score, findings), findings)
+
+
+def _without_misled(score: Score, findings: Findings) -> Score:
+    """The doubly robust model learns from earlier rows, which in a sorted file are no fair sample."""
+    return attrs.evolve(score, dr=None) if findings.sorted_by_arm else score
+
+
+def _crossed(score: Score) -> bool:
+    return score.low is not None and score.high is not None and score.low > score.high
+
+
+def _judged_by_weights(estimator: ImportanceEstimator, score: Score, findings: Findings) -> Score:
+    settings, crossed = estimator.settings, _crossed(score)
+    if findings.misfit or crossed:
+        score = without_intervals(score)
+    first_objection = next(_against_weights(estimator, score), None)
     one_heavy_row = score.heaviest and score.heaviest[0].share > HEAVY
-    reasons = []
+    objections = []
     # Wrong propensities explain any other objection, unless one row is behind both.
-    if first_objection and (not misfit or one_heavy_row):
-        reasons.append(first_objection)
-    if misfit:
-        reasons.append(misfit)
+    if first_objection and (not findings.misfit or one_heavy_row):
+        objections.append(first_objection)
+    if findings.misfit:
+        objections.append(Objection(findings.misfit, of_weights=True))
     elif crossed:
-        reasons.append("the bounds cross, so the propensities, the floor or the policy's probabilities are wrong.")
+        reason = "the bounds cross, so the propensities, the floor or the policy's probabilities are wrong."
+        objections.append(Objection(reason, of_weights=True))
+    if not objections:
+        score = with_likely(score, estimator.likely_range(), settings)
     if score.scored and not settings.reward_range:
-        advice = "Declare one with `reward_range`"
-        if environment:
-            advice += " and keep them in it with a `reward` formula"
-        reasons.append(f"without a range of the rewards no interval holds. {advice}.")
-    if reasons:
-        return attrs.evolve(score, verdict="Cannot tell: " + " Also, ".join(reasons))
-    if isinstance(estimator, ReplayEstimator):
-        score = attrs.evolve(score, estimate=settings.reward(estimator.earned / estimator.episodes))
-        return attrs.evolve(score, verdict=" ".join(_on_learner(score, settings)))
-    assert score.snips is not None and score.logged is not None
-    score = attrs.evolve(score, estimate=score.snips, difference=score.snips - score.logged)
-    return attrs.evolve(score, verdict=" ".join(_on_fixed(estimator, score)))
+        objections.append(wording.without_range(settings))
+    if objections:
+        return wording.refused(score, objections, findings)
+    remarks = []
+    if math.isinf(estimator.largest_weight):
+        remarks.append(f"Overlap is assumed for {_arms_used(estimator)}.")
+    remarks += wording.on_contradiction(findings)
+    score = attrs.evolve(score, estimate=score.snips)
+    return _accepted(estimator, score, why_wide=" and ".join(_widening(estimator, score)), remarks=remarks)
 
 
-def _against_any(estimator: ImportanceEstimator | ReplayEstimator) -> Iterator[str]:
+def _judged_by_arm(estimator: ImportanceEstimator, sums: ArmSums, score: Score, findings: Findings) -> Score:
+    settings = estimator.settings
+    # The arm that adds most to the doubt is the one with the largest share for its count.
+    scarcest = int((estimator.played / np.sqrt(sums.counts + 1e-100)).argmax())
+    objections = []
+    if estimator.unrewarded > estimator.count * UNREWARDED or score.logged is None:
+        objections.append(wording.without_reward(estimator.unrewarded, estimator.count))
+        score = attrs.evolve(score, likely_low=None, likely_high=None)
+    elif score.estimate is None:
+        objections.append(wording.never_chosen(settings.arms[scarcest]))
+    if score.low is None:
+        objections.append(wording.without_range(settings))
+    assumption = wording.on_constant_means(settings)
+    if objections:
+        score = wording.refused(score, objections, findings)
+        return attrs.evolve(score, verdict=f"{score.verdict} {assumption}")
+    remarks = [assumption]
+    if findings.misfit:
+        remarks.append("The propensities do not fit the choices, and are not used.")
+    why_wide = f"arm {settings.arms[scarcest]!r} has only {sums.counts[scarcest]:,.0f} reward(s)"
+    return _accepted(estimator, score, why_wide, remarks)
+
+
+def _accepted(estimator: ImportanceEstimator, score: Score, why_wide: str, remarks: list[str]) -> Score:
+    assert score.estimate is not None and score.logged is not None
+    assert score.difference_low is not None and score.difference_high is not None
+    if score.difference_low > 0:
+        sentences = ["Better than the logged policy."]
+    elif score.difference_high < 0:
+        sentences = ["Worse than the logged policy."]
+    else:
+        sentences = ["Not shown to differ from the logged policy."]
+    if wording.is_wide(score, estimator.settings):
+        sentences.append(f"The interval is wide because {why_wide}.")
+    if estimator.unrewarded:
+        sentences.append(
+            f"The estimate leaves out {estimator.unrewarded:,} decision(s) without a reward; the interval does not."
+        )
+    if estimator.unoffered:
+        sentences.append(f"It leaves out {estimator.unoffered:,} decision(s) at which its arms were not on offer.")
+    return attrs.evolve(score, difference=score.estimate - score.logged, verdict=" ".join(sentences + remarks))
+
+
+def _against_weights(estimator: ImportanceEstimator, score: Score) -> Iterator[Objection]:
     if not estimator.count:
-        unoffered = isinstance(estimator, ImportanceEstimator) and estimator.unoffered
-        yield "its arms were never on offer." if unoffered else "there is no decision to score."
+        yield Objection("its arms were never on offer.") if estimator.unoffered else wording.NOTHING
     if estimator.without_propensity:
-        yield (
-            f"{estimator.without_propensity:,} of {estimator.count:,} decisions have no propensity, and none is "
-            "guessed. Log the probability of each chosen arm, and import it with `propensity`."
-        )
-    tolerated = UNREWARDED if isinstance(estimator, ImportanceEstimator) else 0
-    if estimator.unrewarded > estimator.count * tolerated:
-        yield (
-            f"{estimator.unrewarded:,} of {estimator.count:,} decisions have no reward, and those that have one "
-            "may be unlike them. If an empty reward means 0, import the log with `default_reward=0`."
-        )
-
-
-def _against_fixed(estimator: ImportanceEstimator, score: Score) -> Iterator[str]:
+        yield wording.without_propensity(estimator.without_propensity, estimator.count)
+    if estimator.unrewarded > estimator.count * UNREWARDED:
+        yield wording.without_reward(estimator.unrewarded, estimator.count)
     assert score.mean_weight is not None
     if score.unsupported:
         why = "the logger was deterministic, so there is no overlap" if estimator.deterministic else "no overlap"
-        yield f"{why}: {_percent(score.unsupported)} of this policy's choices had no chance of being logged. {EXPLORE}"
+        reason = f"{why}: {percent(score.unsupported)} of this policy's choices had no chance of being logged."
+        yield Objection(f"{reason} {EXPLORE}", of_weights=True)
     if score.snips is None:
-        yield f"no overlap: the logger never chose what this policy does. {EXPLORE}"
+        yield Objection(f"no overlap: the logger never chose what this policy does. {EXPLORE}")
     if score.heaviest and score.heaviest[0].share > HEAVY:
         row = score.heaviest[0]
-        yield (
+        yield Objection(
             f"one row carries the estimate: step {row.step} (arm {row.arm!r}, propensity {row.propensity:.3g}) has "
-            f"{_percent(row.share)} of the weight. Check that row; more decisions or a higher explore floor would help."
+            f"{percent(row.share)} of the weight. Check that row; more decisions or a higher explore floor would help.",
+            of_weights=True,
         )
     # Under overlap the weights average 1. What they lack is the part of the policy that the log has not seen.
     lacking, unseen = 1 - score.mean_weight, estimator.unseen()
     if not estimator.settings.logger_known and 0 < unseen.sum() < 2 * lacking:
-        yield f"no overlap: the logger never chose arm {estimator.settings.arms[unseen.argmax()]!r}. {EXPLORE}"
-    noise = math.sqrt(max(0, estimator.squares - estimator.weight**2 / estimator.count)) / estimator.size
-    if lacking > ROUNDING + 4 * noise:
-        yield (
+        yield wording.never_chosen(estimator.settings.arms[unseen.argmax()])
+    if lacking > ROUNDING + 4 * estimator.weight_noise:
+        yield Objection(
             f"too little overlap: the weights average {score.mean_weight:.2g}, not 1, so the log has not seen about "
-            f"{_percent(lacking)} of what this policy does. {EXPLORE}"
+            f"{percent(lacking)} of what this policy does. {EXPLORE}",
+            of_weights=True,
         )
 
 
-def _against_learner(estimator: ReplayEstimator, kept: int | None) -> Iterator[str]:
-    environment = estimator.settings.spec.environment
-    if estimator.thinned:
-        yield "the logger dropped some decisions, so a learner cannot be replayed. Score a fixed policy instead."
-    if estimator.floorless:
-        yield "replaying a learner on this log needs the least probability that any arm had. Declare it with `floor`."
-    if environment and not environment.stationary:
-        yield "the true means drift, and a replay needs them to stay as they are. Simulate this policy instead."
-    if not estimator.episodes and estimator.without_overlap > estimator.count / 2:
-        share = estimator.without_overlap / estimator.count
-        yield (
-            f"no overlap: in {_percent(share)} of the decisions some arm had no chance, as under "
-            f"a deterministic logger, so the replay kept only {kept:,} events. {EXPLORE}"
-        )
-    if kept is not None and not estimator.episodes:
-        yield (
-            f"the replay kept {kept:,} events, too few for one episode of {estimator.settings.horizon:,} steps. "
-            "A shorter `horizon`, more decisions or a higher explore floor would help."
-        )
-
-
-def _on_fixed(estimator: ImportanceEstimator, score: Score) -> Iterator[str]:
-    assert score.difference_low is not None and score.difference_high is not None
-    if score.difference_low > 0:
-        yield "Better than the logged policy."
-    elif score.difference_high < 0:
-        yield "Worse than the logged policy."
-    else:
-        yield "Not shown to differ from the logged policy."
-    if _wide(score, estimator.settings):
-        yield f"The interval is wide because {' and '.join(_widening(estimator, score))}."
-    if estimator.unrewarded:
-        yield f"The estimate leaves out {estimator.unrewarded:,} decision(s) without a reward; the interval does not."
-    if estimator.unoffered:
-        yield f"It leaves out {estimator.unoffered:,} decision(s) at which its arms were not on offer."
-    settings = estimator.settings
-    if (not settings.logger_known or estimator.target.column) and not settings.floor:
-        yield f"Overlap is assumed for {_arms_used(estimator.target, settings.arms)}."
-
-
-def _arms_used(target: FixedPolicy, arms: tuple[str, ...]) -> str:
-    used = [] if target.weights is None else [repr(arms[action]) for action in target.weights.nonzero()[0]]
+def _arms_used(estimator: ImportanceEstimator) -> str:
+    arms = estimator.settings.arms
+    used = [repr(arms[action]) for action in np.flatnonzero(estimator.played)]
     if len(used) == len(arms):
         return f"all {len(arms):,} arms"
     if 0 < len(used) < 6:
@@ -151,28 +163,7 @@ def _widening(estimator: ImportanceEstimator, score: Score) -> Iterator[str]:
         yield f"the logger seldom chose as this policy does ({score.scored:,} decisions count as {score.ess:,.0f})"
     else:
         yield f"{score.scored:,} decisions are few for rewards like these"
-    if not estimator.value.safe.any() and score.high - score.estimate > 3 * (score.estimate - score.low):
+    floorless = estimator.largest_weight * STAKES.min() > 1
+    if floorless and score.high - score.estimate > 3 * (score.estimate - score.low):
         declare = "" if estimator.settings.logger_known else " (declare one with `floor`)"
         yield f"no known floor under its probabilities holds the upper end down{declare}"
-
-
-def _on_learner(score: Score, settings: Settings) -> Iterator[str]:
-    yield (
-        f"The mean over its first {score.horizon:,} steps, from {score.episodes:,} episode(s); the replay kept "
-        f"{score.kept:,} of {score.scored:,} events."
-    )
-    if _wide(score, settings):
-        yield "The interval is wide because the episodes are few; a shorter `horizon` gives more."
-    if not settings.spec.environment:
-        yield "It assumes that the arms' means do not drift."
-
-
-def _wide(score: Score, settings: Settings) -> bool:
-    """Whether the interval spans half of the way from the estimate to the nearer end of the range."""
-    assert score.estimate is not None and score.low is not None and score.high is not None
-    to_nearer_end = min(score.estimate - settings.reward(0), settings.reward(1) - score.estimate)
-    return score.high - score.low > to_nearer_end / 2
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.3g}%"

@@ -1,12 +1,15 @@
 """Intervals for a running average that hold at all times at once, by betting against each value that it could have.
 
 For x >= 0, a centre c <= 1 fixed before x is seen, and a stake b < 1, the product of 1 + b (x - c) over the steps,
-divided by exp(b sum(E[x] - c)), is a non-negative supermartingale. By Ville's inequality it seldom gets large, which
-bounds sum(E[x]) from below. A negative stake bounds it from above, but may be used only while -b x < 1 is certain.
-The idea is from Karampatziakis, Mineiro and Ramdas (2021) and Waudby-Smith and others (2022).
+divided by exp(b sum(E[x] - c)), is a non-negative supermartingale. So is an average of such products over several bets.
+By Ville's inequality it seldom gets large, which bounds sum(E[x]) from below.
+
+A bet may add to each factor any multiple of a control variate, which has mean 0, as long as the factor cannot become
+negative. The idea is from Karampatziakis, Mineiro and Ramdas (2021) and Waudby-Smith and others (2022).
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,78 +17,97 @@ from banditlog.compiling.decorators import compiled
 from banditlog.events import Array
 
 STAKES = 0.9 * 0.5 ** np.arange(16)
-FACTORS = 16  # how many are multiplied before a logarithm is taken
+# Each stake's part of the mixture. The middle ones suit logs of a thousand to a million rows.
+PRIOR = np.array([0.8**3, 0.8**2, 0.8, *[1.0] * 7, *0.7 ** np.arange(1, 7)])
+# Each stake is bet with each of these models of the reward. A model that learnt from the earlier rows would be misled
+# by a sorted file, and the mixture does about as well as the best of them.
+BASELINES = (0.0, 0.5, 1.0)
+MOST_AT_RISK = 0.9  # of what a bet has left, the most that the control variate may lose in one row
+FACTORS = 16  # how many are multiplied before a product is checked
 LARGEST = 1e15  # a larger x counts as this, which keeps that product finite and only loosens a lower bound
+LARGEST_PRODUCT = 1e30  # beyond this or its inverse, a product is moved into a logarithm
+
+
+class Control(NamedTuple):
+    """For each row, a value of mean 0, and how far below 0 it could have been, as known before the arm was drawn."""
+
+    value: Array
+    reach: Array
 
 
 class Bets:
-    """All stakes on one stream of x, in one direction."""
+    """A mixture of bets on one stream of x."""
 
-    def __init__(self, stakes: Array = STAKES) -> None:
-        self.stakes = stakes
-        self.sums = np.zeros(3)  # how many x, their sum, and the sum of their centres
-        self.gains = np.zeros(len(stakes))
+    def __init__(self) -> None:
+        self._stakes = np.tile(STAKES, len(BASELINES))
+        self._hedges = np.outer(BASELINES, STAKES).ravel()  # what each bet puts on the control variate, if it is safe
+        self._gains, self._products = np.zeros(len(self._stakes)), np.ones(len(self._stakes))
+        self._sums = np.zeros(3)  # how many x, their sum, and the sum of their centres
 
-    def add(self, x: Array) -> None:
-        _bet(self.stakes, x, self.sums, self.gains, np.ones(len(self.stakes)))
+    @property
+    def hedged(self) -> bool:
+        """Whether every row so far came with a control variate."""
+        return bool(self._hedges.any())
 
-    def bounds(self, alpha: float) -> Array:
-        """Each stake's bound on the sum of E[x]. All hold together, but for a chance of `alpha`."""
-        _, _, centres = self.sums
-        threshold = math.log(len(self.stakes) / alpha)
-        bounds: Array = centres + (self.gains - threshold) / self.stakes
-        return bounds
+    def add(self, x: Array, control: Control | None = None) -> None:
+        """Rows without a `control` end the bets that use one."""
+        if control is None:
+            control = Control(np.zeros(len(x)), np.ones(len(x)))
+            plain = slice(len(STAKES))
+            self._stakes, self._hedges = self._stakes[plain], self._hedges[plain]
+            self._gains, self._products = self._gains[plain], self._products[plain]
+        _bet(self._stakes, self._hedges, x, control, self._sums, self._gains, self._products)
+
+    def least_sum(self, alpha: float) -> float:
+        """A lower bound on the sum of E[x], which ever fails with a chance of at most `alpha`."""
+        prior = np.resize(PRIOR, len(self._stakes))
+        margins = self._gains + np.log(self._products * alpha * prior / prior.sum())
+        # Solve sum(exp(margins - stakes * lead)) = 1. Newton's method starts from what the best single bet shows, and
+        # the logarithm of the sum is convex, so no step goes too far.
+        lead = (margins / self._stakes).max()
+        for _ in range(12):
+            winnings = np.exp(margins - self._stakes * lead)
+            lead += math.log(winnings.sum()) * winnings.sum() / (winnings * self._stakes).sum()
+        _, _, centres = self._sums
+        return float(centres + lead)
 
 
 @compiled
-def _bet(stakes: Array, x: Array, sums: Array, gains: Array, products: Array) -> None:
+def _bet(stakes: Array, hedges: Array, x: Array, control: Control, sums: Array, gains: Array, products: Array) -> None:
     count, total, centres = sums[0], sums[1], sums[2]
     for start in range(0, len(x), FACTORS):
-        for index in range(start, min(start + FACTORS, len(x))):
+        for row in range(start, min(start + FACTORS, len(x))):
             count += 1
             centre = min(1.0, (0.5 + total) / count)
-            value = min(x[index], LARGEST)
+            value, variate = min(x[row], LARGEST), control.value[row]
             total += value
             centres += centre
+            safe_share = MOST_AT_RISK / max(control.reach[row], -variate, 1 / LARGEST)
             for each in range(len(stakes)):
-                products[each] *= 1 + stakes[each] * (value - centre)
+                left = 1 - stakes[each] * centre
+                hedge = min(hedges[each], left * safe_share)
+                products[each] *= left + stakes[each] * value + hedge * variate
         for each in range(len(stakes)):
-            gains[each] += math.log(products[each])
-            products[each] = 1.0
+            if not 1 / LARGEST_PRODUCT < products[each] < LARGEST_PRODUCT:
+                gains[each] += math.log(products[each])
+                products[each] = 1.0
     sums[0], sums[1], sums[2] = count, total, centres
 
 
 class BettingInterval:
-    """Bounds on an average v from a stream of mean at most v + `shift`, and one of mean at most 1 - v.
+    """Bounds on an average v from a stream of mean at most v + `shift`, and one of mean at most 1 - v."""
 
-    With `capped`, it also bets down on a third stream, of mean at least v + `shift`. Each of its values has a cap that
-    was known before the arm was drawn. A stake that some cap makes unsafe is given up, which is valid at any time.
-    """
-
-    def __init__(self, capped: bool = False, shift: float = 0) -> None:
+    def __init__(self, shift: float = 0) -> None:
         self.shift = shift
-        self.cap = 0.0 if capped else math.inf
         self.under = Bets()
         self.mirrored = Bets()
-        self.over = Bets(-STAKES) if capped else None
 
-    def add(self, under: Array, mirrored: Array, over: Array | None = None, cap: float = math.inf) -> None:
-        self.under.add(under)
-        self.mirrored.add(mirrored)
-        self.cap = max(self.cap, cap)
-        if self.over and over is not None and self.safe.any():
-            self.over.add(over)
-
-    @property
-    def safe(self) -> Array:
-        """Which stakes may still be bet down."""
-        return STAKES * self.cap < 0.99
+    def add(self, under: Array, mirrored: Array, control: Control | None = None) -> None:
+        self.under.add(under, control)
+        self.mirrored.add(mirrored, control)
 
     def interval(self, count: float, alpha: float) -> tuple[float, float]:
         """For the average over `count` steps. Ends that cross show that the streams are not what they claim."""
-        low = max(0, self.under.bounds(alpha / 2).max() / count) - self.shift
-        upper_alpha = alpha / 4 if self.over else alpha / 2  # two streams may share the upper end's half
-        high = 1 - max(0, self.mirrored.bounds(upper_alpha).max() / count)
-        if self.over and self.safe.any():
-            high = min(high, self.over.bounds(upper_alpha)[self.safe].min() / count - self.shift)
+        low = max(0, self.under.least_sum(alpha / 2) / count) - self.shift
+        high = 1 - max(0, self.mirrored.least_sum(alpha / 2) / count)
         return float(low), float(high)

@@ -1,4 +1,8 @@
-"""The doubly robust estimate of Dudik, Langford and Li (2011), with each arm's running mean as its reward model."""
+"""The doubly robust estimate of Dudik, Langford and Li (2011).
+
+Its model of an arm is the mean of that arm's earlier rewards and of one more, at the mean of all earlier rewards. A
+model that started in the middle of the range would make the estimate negative where rewards are rare.
+"""
 
 import math
 
@@ -26,21 +30,26 @@ def _sum_scores(
     counts: Array, totals: Array, shares: Array, offer: Array, action: Array, reward: Array, weight: Array, size: Array
 ) -> float:
     scores = 0.0
+    count, total = counts.sum(), totals.sum()
     current_offer = -1
-    predicted = 0.0  # what the model expects the target to earn under the current offer
+    own = borrowed = 0.0  # under the current offer, the model expects the target to earn own + borrowed * pooled
     for row in range(len(action)):
         if math.isnan(reward[row]):
             continue
         if offer[row] != current_offer:
             current_offer = offer[row]
-            predicted = 0.0
+            own = borrowed = 0.0
             for each in range(len(counts)):
-                predicted += shares[current_offer, each] * (totals[each] + 0.5) / (counts[each] + 1)
-        arm = action[row]
-        old_mean = (totals[arm] + 0.5) / (counts[arm] + 1)
-        scores += size[row] * predicted + weight[row] * (reward[row] - old_mean)
+                own += shares[current_offer, each] * totals[each] / (counts[each] + 1)
+                borrowed += shares[current_offer, each] / (counts[each] + 1)
+        arm, pooled = action[row], total / max(count, 1.0)
+        before, after = 1 / (counts[arm] + 1), 1 / (counts[arm] + 2)
+        residual = reward[row] - (totals[arm] + pooled) * before
+        scores += size[row] * (own + borrowed * pooled) + weight[row] * residual
+        own += shares[current_offer, arm] * ((totals[arm] + reward[row]) * after - totals[arm] * before)
+        borrowed += shares[current_offer, arm] * (after - before)
         counts[arm] += 1
         totals[arm] += reward[row]
-        new_mean = (totals[arm] + 0.5) / (counts[arm] + 1)
-        predicted += shares[current_offer, arm] * (new_mean - old_mean)
+        count += 1
+        total += reward[row]
     return scores

@@ -1,18 +1,23 @@
-"""How often do the 95% intervals hold the truth? Prints the tables of docs/accuracy.md, and fails below 95%.
+"""How often do the intervals and likely ranges hold the truth, and how wide are they?
 
-Run it as `python -m tests.rescore.coverage`.
+`python -m tests.rescore.coverage` prints the tables of docs/accuracy.md, and fails if one of their claims does.
 """
 
 import sys
 import tempfile
+from collections import defaultdict
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
 import banditlog
 from banditlog.engine.cursor import RunCursor
 from banditlog.engine.simulation import Simulation
-from banditlog.events import Events
+from tests.rescore.released_widths import LONG, SHORT
 
 LOGGERS = ("uniform", "epsilon-greedy", "softmax", "thompson", "ucb1")
 WORLDS = {  # each arm's mean in the first half of a run, and in the second
@@ -21,38 +26,131 @@ WORLDS = {  # each arm's mean in the first half of a run, and in the second
     "drift": ([0.2, 0.5, 0.6], [0.7, 0.5, 0.3]),
 }
 TARGETS = {"always:0": [1, 0, 0], "uniform": [1 / 3] * 3}
+MODES = {"default": None, "weights": False}  # the values of `constant_means`
+LEARNERS = ("ucb1", "epsilon-greedy")
+GUARANTEED = ("interval", "difference")
 
 
-def cell(log, logger, world, horizon, repetitions):
-    """For each question and method, the share of runs whose interval holds the truth, and its mean width."""
+class Result(NamedTuple):
+    shown: float  # the share of runs that have such an interval
+    coverage: float  # among those
+    width: float
+
+
+def cell(log, logger, world, horizon, repetitions, modes=tuple(MODES)):
+    """A Result for each question, mode and kind of interval."""
+    before, after = WORLDS[world]
+    means = np.where(np.arange(horizon)[:, None] < horizon // 2, before, after)
+    runs = _runs(log, logger, world, horizon, repetitions)
+    return _results((_intervals(log, run, means, modes, drifts=before != after) for run in runs), repetitions)
+
+
+def learner_cell(log, logger, world, horizon, repetitions):
+    """The same for learners. Their truth is the mean reward of 1,000 runs of their own."""
+    steps = 10
+    whole, first = ({each: _earnings(log, each, world, n) for each in LEARNERS} for n in (horizon, steps))
+
+    def intervals(run):
+        for mode, constant_means in MODES.items():
+            for learner in LEARNERS:
+                [score] = log.rescore(run, learner, constant_means=constant_means)
+                yield (learner, mode, "likely"), (score.likely_low, score.likely_high, whole[learner])
+                [score] = log.rescore(run, learner, constant_means=constant_means, horizon=steps)
+                yield (learner, mode, "interval"), (score.low, score.high, first[learner])
+
+    def remembering(run):
+        with _derived_once():
+            return list(intervals(run))
+
+    return _results(map(remembering, _runs(log, logger, world, horizon, repetitions)), repetitions)
+
+
+def broken_claims(found):
+    """A guarantee covers 95%. A likely range covers 90% of the runs that show it, if a quarter of them do."""
+    return {
+        key: result
+        for key, result in found.items()
+        if (key[-1] in GUARANTEED and result.coverage < 0.95)
+        or (key[-1] == "likely" and result.shown >= 0.25 and result.coverage < 0.9)
+    }
+
+
+def narrowing(cells, released_widths, mode):
+    """The geometric mean over the cells of the interval's width, as a share of that in 0.1.0."""
+    ratios = [
+        found[target, mode, "interval"].width / released
+        for place, found in cells.items()
+        for target, released in zip(TARGETS, released_widths[place], strict=True)
+    ]
+    return np.exp(np.log(ratios).mean())
+
+
+def _runs(log, policy, world, horizon, repetitions):
     before, after = WORLDS[world]
     changes = [{"at": horizon // 2, "probabilities": after}] * (before != after)
     environment = {"kind": "bernoulli", "probabilities": before, "changes": changes}
     experiment = {"name": world, "horizon": horizon, "repetitions": repetitions, "environment": environment}
-    means = np.where(np.arange(horizon)[:, None] < horizon // 2, before, after)
-    found = {}
-    for run in log.run(experiment, policies=[logger], keep="digests", jobs=1):
-        for key, (low, high, truth) in _intervals(log, run, means, drifts=bool(changes)):
-            found.setdefault(key, []).append((low <= truth <= high, high - low))
-    return {key: np.mean(values, axis=0) for key, values in found.items()}
+    return log.run(experiment, policies=[policy], keep="digests", jobs=1)
 
 
-def _intervals(log, run, means, drifts):
+@cache
+def _earnings(log, policy, world, horizon):
+    environment = {"kind": "bernoulli", "probabilities": WORLDS[world][0]}
+    experiment = {"name": "truth", "horizon": horizon, "repetitions": 1000, "seed": 1, "environment": environment}
+    return np.mean([run.reward for run in log.run(experiment, policies=[policy], keep="digests", jobs=1)])
+
+
+def _results(runs, repetitions):
+    found = defaultdict(list)
+    for intervals in runs:
+        for key, (low, high, truth) in intervals:
+            found[key] += [] if low is None else [(low <= truth <= high, high - low)]
+    return {
+        key: Result(len(values) / repetitions, *(np.mean(values, axis=0) if values else (np.nan, np.nan)))
+        for key, values in found.items()
+    }
+
+
+@contextmanager
+def _derived_once():
+    """Thompson's propensities take most of the study's time, so each piece of a run is derived only once."""
+    derive, pieces = RunCursor.derive, {}
+
+    def remembered(cursor, events, arms):
+        if events.start not in pieces:
+            pieces[events.start] = derive(cursor, events, arms)
+        return pieces[events.start]
+
+    with patch.object(RunCursor, "derive", remembered):
+        yield pieces
+
+
+def _intervals(log, run, means, modes, drifts):
+    @cache
+    def score_of(target, mode):
+        return log.rescore(run, target, constant_means=MODES[mode])[0]
+
+    with _derived_once() as pieces:
+        # Under drift both modes use the weights.
+        scores = {
+            (target, mode): score_of(target, "default" if drifts else mode) for target in TARGETS for mode in modes
+        }
+    probabilities = np.concatenate([piece.probabilities for piece in pieces.values()])
     pulls = Simulation(log.spec(run), [run.repetition]).advance(run.pulls)[0]
-    probabilities = RunCursor(log.spec(run), run.repetition).derive(Events(0, pulls), 3).probabilities
     action, reward = pulls["action"], pulls["reward"]
-    for target, shares in TARGETS.items():
-        [score] = log.rescore(run, target)
+    for (target, mode), score in scores.items():
+        shares = TARGETS[target]
         weighted = np.take(shares, action) / probabilities[np.arange(run.pulls), action] * reward
         truth = (means @ shares)[score.warmup :].mean()
         logged = (means * probabilities).sum(axis=1)[score.warmup :].mean()
-        yield (target, "ours"), (score.low, score.high, truth)
-        yield (target, "normal"), (*_normal(weighted[score.warmup :]), truth)
-        yield (target, "difference"), (score.difference_low, score.difference_high, truth - logged)
+        yield (target, mode, "interval"), (score.low, score.high, truth)
+        yield (target, mode, "difference"), (score.difference_low, score.difference_high, truth - logged)
+        yield (target, mode, "likely"), (score.likely_low, score.likely_high, truth)
+        yield (target, mode, "normal"), (*_normal(weighted[score.warmup :]), truth)
     if not drifts:
         arm = log.state(run)[0]
-        yield ("state", "ours"), (arm.low, arm.high, means[0, 0])
-        yield ("state", "normal"), (*_normal(reward[action == 0]), means[0, 0])
+        yield ("state", "default", "interval"), (arm.low, arm.high, means[0, 0])
+        yield ("state", "default", "normal"), (*_normal(reward[action == 0]), means[0, 0])
 
 
 def _normal(values):
@@ -60,24 +158,70 @@ def _normal(values):
     return values.mean() - radius, values.mean() + radius
 
 
-def main(horizon=4000, repetitions=300):
-    with tempfile.TemporaryDirectory() as folder, banditlog.Log(Path(folder) / "coverage.db") as log:
-        cells = {
-            (logger, world): cell(log, logger, world, horizon, repetitions) for world in WORLDS for logger in LOGGERS
+def _print_table(title, cells, columns):
+    print(f"\n{title}\n\n| Rewards | Logger | {' | '.join(columns)} |\n{'|---' * (len(columns) + 2)}|")
+    for (world, logger), found in cells.items():
+        if all(key in found for key in columns.values()):
+            print(f"| {world} | {logger} | {' | '.join(_text(found[key]) for key in columns.values())} |")
+
+
+def _text(result):
+    if not result.shown:
+        return "-"
+    return f"{result.coverage:.1%}, {result.width:.3f}" + (f" (in {result.shown:.1%})" if result.shown < 1 else "")
+
+
+def _print_tables(cells, learners):
+    for target in TARGETS:
+        columns = {
+            "Interval": (target, "default", "interval"),
+            "Likely range": (target, "default", "likely"),
+            "Weights: interval": (target, "weights", "interval"),
+            "Weights: likely range": (target, "weights", "likely"),
+            "Normal": (target, "weights", "normal"),
         }
-    for question in (*TARGETS, "state"):
-        print(f"\n{question}, {repetitions} runs of {horizon:,} pulls in each row\n")
-        print("| Rewards | Logger | Coverage | Width | Normal: coverage | Normal: width |\n|---|---|---|---|---|---|")
-        for (logger, world), found in cells.items():
-            if (question, "ours") in found:
-                figures = (
-                    f"{share:.1%} | {width:.3f}"
-                    for share, width in (found[question, each] for each in ("ours", "normal"))
-                )
-                print(f"| {world} | {logger} | {' | '.join(figures)} |")
-    least = min(share for found in cells.values() for (_, method), (share, _) in found.items() if method != "normal")
-    print(f"\nThe least coverage of any default interval, differences included, is {least:.1%}.")
-    return least >= 0.95
+        _print_table(target, cells, columns)
+    for learner in LEARNERS:
+        columns = {
+            "Likely range": (learner, "default", "likely"),
+            "Weights: likely range": (learner, "weights", "likely"),
+            "Queue replay": (learner, "default", "interval"),
+            "Rejection replay": (learner, "weights", "interval"),
+        }
+        _print_table(learner, learners, columns)
+    _print_table(
+        "state", cells, {"Interval": ("state", "default", "interval"), "Normal": ("state", "default", "normal")}
+    )
+
+
+def main():
+    places = [(world, logger) for world in WORLDS for logger in LOGGERS]
+    with tempfile.TemporaryDirectory() as folder, banditlog.Log(Path(folder) / "coverage.db") as log:
+        short = {(world, logger): cell(log, logger, world, 4000, 200) for world, logger in places}
+        long = {
+            (world, logger): cell(log, logger, world, 400_000, 1 if logger == "thompson" else 3)
+            for world, logger in places
+        }
+        learners = {
+            (world, logger): learner_cell(log, logger, world, 2000, 30) for world, logger in places if world != "drift"
+        }
+    _print_tables(short, learners)
+    differences = [each.coverage for found in short.values() for key, each in found.items() if "difference" in key]
+    print(f"\nThe least coverage of a difference from the logged policy is {min(differences):.1%}.")
+    held = [each.coverage for found in long.values() for key, each in found.items() if key[-1] in GUARANTEED]
+    print(f"At 400,000 rows, the least coverage of any guarantee is {min(held):.1%}.")
+    ratios = {
+        (horizon, mode): narrowing(cells, released, mode)
+        for horizon, cells, released in ((4000, short, SHORT), (400_000, long, LONG))
+        for mode in MODES
+    }
+    for (horizon, mode), ratio in ratios.items():
+        print(f"At {horizon:,} rows, the {mode} interval is {ratio:.3f} times as wide as in 0.1.0.")
+    broken = [(place, broken_claims(found)) for place, found in (*short.items(), *learners.items())]
+    for place, claims in broken:
+        if claims:
+            print(f"Not met in {place}: {claims}")
+    return not any(claims for _, claims in broken) and max(ratios.values()) <= 0.9
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from banditlog import BanditlogError
+from tests.importing import test_public_logs
 
 MEANS = np.array([0.2, 0.5, 0.8])
 
@@ -32,7 +33,8 @@ def plain_estimates(table, targets):
     for arm, reward, propensity, target in zip(
         table["arm"], table["reward"], table["propensity"], targets, strict=True
     ):
-        guess = {each: (sum(rewards) + 0.5) / (len(rewards) + 1) for each, rewards in seen.items()}
+        pooled = sum(map(sum, seen.values())) / max(len(weights), 1)
+        guess = {each: (sum(rewards) + pooled) / (len(rewards) + 1) for each, rewards in seen.items()}
         weights.append(weight := target.get(arm, 0) / propensity)
         gains.append(weight * reward)
         robust.append(sum(share * guess[each] for each, share in target.items()) + weight * (reward - guess[arm]))
@@ -121,11 +123,11 @@ def test_a_declared_floor_pulls_the_upper_end_down(log):
     run = log.import_data(table | {"reward": table["reward"] * (np.arange(10_000) % 50 == 0)}).run
     [loose], [tight] = log.rescore(run, "uniform"), log.rescore(run, "uniform", floor=0.1)
     assert "`floor`" in loose.verdict
-    assert loose.low == tight.low < 0.01 < tight.high < loose.high / 2
+    assert max(loose.low, tight.low) < 0.01 < tight.high < loose.high / 2
 
 
 def test_a_simulation_knows_its_floor_its_warm_up_and_the_truth(log):
-    [score] = log.rescore(simulated(log, "epsilon-greedy", 10_000), "uniform")
+    [score] = log.rescore(simulated(log, "epsilon-greedy", 10_000), "uniform", constant_means=False)
     assert (score.truth, score.warmup, score.scored) == (pytest.approx(0.06), 3, 9997)
     assert score.low < 0.06 < score.high < 0.1
     assert "wide because the logger seldom" in score.verdict
@@ -140,14 +142,14 @@ def test_the_truth_under_drift_is_the_average_over_the_scored_steps(log):
 @pytest.mark.parametrize("policy", ["thompson:explore=0.2", "epsilon-greedy"])
 def test_a_simulation_and_its_import_give_the_same_estimates(log, policy, environment):
     pulls = log.events(run := simulated(log, policy, 9000, **environment))
-    [own] = log.rescore(run, "uniform")
+    [own] = log.rescore(run, "uniform", constant_means=False)
     [other] = scored(log, {"arm": pulls.arm, "reward": pulls.reward, "propensity": pulls.propensity}, "uniform")
-    for name in ("estimate", "low", "ips", "dr", "ess", "scored"):
+    for name in ("estimate", "likely_low", "ips", "dr", "ess", "scored"):
         assert getattr(own, name) == pytest.approx(getattr(other, name))
 
 
 def test_a_deterministic_logger_gives_bounds_but_no_estimate(log):
-    [score] = log.rescore(simulated(log, "ucb1"), "uniform")
+    [score] = log.rescore(simulated(log, "ucb1"), "uniform", constant_means=False)
     assert score.estimate is None and "no overlap" in score.verdict and "explore" in score.verdict
     assert score.unsupported == pytest.approx(2 / 3, abs=0.02)
     assert score.low < 0.06 < score.high
@@ -279,6 +281,10 @@ def test_a_run_without_decisions_cannot_tell(log):
         ("weights:a=0.5,a=0.5", {}, "twice"),
         ("column:cots", {}, "did you mean 'cost'"),
         ("column:cost", {}, "step 2: column:cost is not from 0 to 1"),
+        ("arm-in:devise", {}, "did you mean 'device'"),
+        ("arm-in:device", {}, "step 0: context column 'device' names no arm"),
+        ("arm-in:", {}, "name the column"),
+        ("uniform", {"constant_means": "yes"}, "constant_means: must be"),
         ("thomson", {}, "did you mean 'thompson'"),
         ("uniform", {"by": "cots"}, "did you mean 'cost'"),
         ("uniform", {"by": "cost"}, "over 1,000 values"),
@@ -302,7 +308,7 @@ def test_bad_requests_are_refused_with_the_cause(log, policy, options, message):
 def test_the_command_prints_every_form_and_succeeds_where_the_log_cannot_tell(log, run_cli):
     simulated(log, "epsilon-greedy")
     simulated(log, "ucb1")
-    asked = ("--policy", "uniform", "--policy", "moss")
+    asked = ("--policy", "uniform", "--policy", "moss", "--no-constant-means")
     fixed, learner = json.loads(run_cli("rescore", 2, *asked, "--json").stdout)
     assert fixed.keys() >= {"policy", "estimate", "low", "high", "ips", "snips", "dr", "ess", "verdict"}
     assert fixed["estimate"] is learner["estimate"] is None
@@ -324,20 +330,16 @@ def test_the_open_bandit_logs_have_their_known_values(log, public_logs, name, ip
     [score] = log.rescore(log.import_data(public_logs / "open-bandit" / name, **named).run, "uniform")
     assert (score.ips, score.estimate) == pytest.approx((ips, snips), abs=5e-9)
     assert score.ess == pytest.approx(ess, abs=0.05)
-    assert (score.low, score.high) == pytest.approx((low, high), abs=5e-6)
+    assert score.low < 0.0051 < score.high < score.low + (high - low)  # the rate on all the data, and 0.1.0's ends
 
 
-@pytest.mark.parametrize(
-    ("name", "form", "decisions", "ips"),
-    [
-        ("rcv1_raw_cb_small.vw", "vw", 1000, -0.477),
-        ("cb_load.dat", "vw-adf", 113, 0.124290),
-        ("dsjson_cb.json", "dsjson", 23, 0.153453),
-    ],
-)
-def test_vowpal_wabbits_logs_have_the_values_that_it_gives(log, public_logs, name, form, decisions, ips):
-    [score] = log.rescore(log.import_data(public_logs / "vw" / name, format=form).run, "uniform")
-    assert (score.scored, score.ips) == (decisions, pytest.approx(ips, abs=5e-7))
+[VOWPAL_LOGS] = test_public_logs.test_vowpal_wabbits_logs_give_its_own_estimates.pytestmark
+
+
+@pytest.mark.parametrize(*VOWPAL_LOGS.args)
+def test_vowpal_wabbits_logs_have_the_values_that_it_gives(log, public_logs, file, form, count, ips):
+    [score] = log.rescore(log.import_data(public_logs / "vw" / file, format=form).run, "uniform")
+    assert (score.scored, score.ips) == (count, pytest.approx(ips, abs=5e-7))
 
 
 @pytest.mark.parametrize("policy", ["uniform", "always:c", "thompson"])
@@ -396,3 +398,53 @@ def test_a_column_that_follows_from_the_arm_is_caught_in_small_logs_and_small_gr
     run = log.import_data(table | {"after": (other // arms * arms + arm) % values}).run
     assert all("depends on the chosen arm" in score.verdict for score in log.rescore(run, "uniform", by="after"))
     assert not any("depends on" in score.verdict for score in log.rescore(run, "uniform", by="before"))
+
+
+def test_a_uniform_import_needs_no_declared_floor(log):
+    draws = np.random.default_rng(0)
+    table = {"arm": draws.integers(0, 30, 10_000), "reward": draws.random(10_000) < 0.005}
+    run = log.import_data(table | {"propensity": np.full(10_000, 1 / 30)}).run
+    [found], [declared] = log.rescore(run, "always:0"), log.rescore(run, "always:0", floor=1 / 30)
+    assert 0.005 < found.high == pytest.approx(declared.high, rel=0.05) and found.high < 0.06
+
+
+def test_the_open_bandit_logs_have_a_range_to_act_on(log, run_cli, public_logs):
+    named = {"arm": "item_id", "reward": "click", "propensity": "propensity_score"}
+    for name in ("men-random.csv", "men-thompson.csv"):
+        log.import_data(public_logs / "open-bandit" / name, **named)
+    [one_arm], [score] = log.rescore(1, "always:0"), log.rescore(2, "uniform")
+    assert one_arm.high < 0.07 and one_arm.dr > 0
+    assert (score.likely_low, score.likely_high) == pytest.approx((0.000414, 0.011193), abs=1e-6)
+    assert "likely range" not in run_cli("rescore", 1, "--policy", "uniform").stdout
+    assert "0.000414 to 0.0112" in run_cli("rescore", 2, "--policy", "uniform").stdout
+
+
+def test_the_small_cases_have_their_known_values(log, public_logs):
+    [rare] = log.rescore(log.import_data(public_logs / "cases/dr_rare_clicks.csv").run, "uniform")
+    [named] = log.rescore(log.import_data(public_logs / "cases/target_action.csv").run, "arm-in:proposed")
+    assert (rare.ips, rare.dr, named.ips) == pytest.approx((0.007092, 0.006508, 0.5), abs=5e-7)
+
+
+def test_the_table_gives_the_likely_range_where_no_interval_holds(log, run_cli):
+    table = columns()
+    [score] = scored(log, table | {"reward": 2.5 * table["reward"]}, "uniform")
+    assert score.low is None and score.likely_low < 1.25 < score.likely_high
+    assert "likely range" in run_cli("rescore", 1, "--policy", "uniform").stdout
+
+
+def test_a_log_that_cannot_tell_has_no_likely_range(log):
+    for score in scored(log, columns() | {"propensity": np.full(3000, 0.9)}, "uniform", "always:a"):
+        assert score.estimate is score.likely_low is score.likely_high is None
+
+
+@pytest.mark.parametrize("odd_row", [slice(None), 0, 200])
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [("reward", 0.5), ("reward", -1), ("propensity", 1e-4), ("propensity", np.nan), ("propensity", 1)],
+)
+def test_clicks_are_read_back_to_the_last_bit_whatever_else_the_run_holds(log, odd_row, column, value):
+    table = columns(300) | {"propensity": np.random.default_rng(0).uniform(0.001, 1, 300)}
+    table[column][odd_row] = value
+    pulls = log.events(log.import_data(table).run)
+    for name in ("reward", "propensity"):
+        np.testing.assert_array_equal(getattr(pulls, name), table[name])

@@ -5,7 +5,8 @@ import pytest
 
 from banditlog.engine.quadrature import chances_of_best
 from banditlog.stats.arm_means import arm_interval, normal_interval
-from banditlog.stats.betting import BettingInterval
+from banditlog.stats.betting import BettingInterval, Control
+from banditlog.stats.likely import WeightedSums
 
 
 @pytest.mark.parametrize(
@@ -47,36 +48,82 @@ def test_the_chance_of_being_best_has_its_known_values(posteriors, expected):
     assert chances_of_best("beta", *np.transpose(posteriors)) == pytest.approx(expected, abs=1e-8)
 
 
-@pytest.mark.parametrize(("weights", "expected"), [([1], (0.442747, 0.557203)), ([2, 2, 0, 0], (0.402794, 0.597167))])
-def test_the_betting_bound_has_its_known_values(weights, expected):
+@pytest.mark.parametrize(("weights", "union"), [([1], (0.442747, 0.557203)), ([2, 2, 0, 0], (0.402794, 0.597167))])
+def test_the_mixture_of_bets_is_inside_the_known_values_of_their_union_bound(weights, union):
     reward, weight, betting = np.resize([1.0, 0.0], 1000), np.resize(weights, 1000), BettingInterval()
     betting.add(weight * reward, weight * (1 - reward))
-    assert betting.interval(1000, 0.05) == pytest.approx(expected, abs=1e-6)
+    low, high = betting.interval(1000, 0.05)
+    assert union[0] < low < 0.5 < high < union[1]
 
 
-def plain_bound(values, stake, alpha):
-    total = centres = gain = 0
-    for count, value in enumerate(values, 1):
-        centre = min(1, (0.5 + total) / count)
-        gain += math.log(1 + stake * (value - centre))
-        total, centres = total + value, centres + centre
-    return (centres + (gain - math.log(16 / alpha)) / stake) / len(values)
+def plain_winnings(values, variates, reach, baselines, mean):
+    """What the mixture has won against the claim that the values have this mean."""
+    prior, winnings = [0.512, 0.64, 0.8, *[1] * 7, *(0.7**each for each in range(1, 7))], 0
+    for power, share in enumerate(prior):
+        for baseline in baselines:
+            stake, total, gain = 0.9 / 2**power, 0, 0
+            for count, (value, variate) in enumerate(zip(values, variates, strict=True), 1):
+                centre = min(1, (0.5 + total) / count)
+                hedge = min(stake * baseline, 0.9 * (1 - stake * centre) / reach)
+                gain += math.log(1 + stake * (value - centre) + hedge * variate) - stake * (mean - centre)
+                total += value
+            winnings += share * math.exp(gain)
+    return winnings / sum(prior) / len(baselines)
 
 
-def test_both_ends_follow_the_formula_in_batches_of_any_size():
+@pytest.mark.parametrize(("controlled", "baselines"), [(4, [0, 0.5, 1]), (2, [0]), (0, [0])])
+def test_both_ends_follow_the_formula_in_batches_of_any_size(controlled, baselines):
     draws = np.random.default_rng(1)
-    weight, reward = 10.0 * (draws.random(3000) < 0.1), 1.0 * (draws.random(3000) < 0.05)
-    betting, stakes = BettingInterval(capped=True), [0.9 / 2**each for each in range(16)]
-    for rows in np.split(np.arange(3000), [1, 18, 1000]):
-        betting.add((weight * reward)[rows], (weight * (1 - reward))[rows], (weight * reward)[rows], cap=10)
-    low = max(plain_bound(weight * reward, stake, 0.025) for stake in stakes)
-    high = min(plain_bound(weight * reward, -stake, 0.0125) for stake in stakes if stake * 10 < 1)
-    assert betting.interval(3000, 0.05) == pytest.approx((low, high), rel=1e-9)
+    weight, reward = 10.0 * (draws.random(1500) < 0.1), 1.0 * (draws.random(1500) < 0.3)
+    betting = BettingInterval()
+    for batch, rows in enumerate(np.split(np.arange(1500), [1, 18, 1000])):
+        control = Control(1 - weight[rows], np.full(len(rows), 9.0)) if batch < controlled else None
+        betting.add((weight * reward)[rows], (weight * (1 - reward))[rows], control)
+    low, high = betting.interval(1500, 0.05)
+    assert plain_winnings(weight * reward, 1 - weight, 9, baselines, low) == pytest.approx(40)
+    assert plain_winnings(weight * (1 - reward), 1 - weight, 9, baselines, 1 - high) == pytest.approx(40)
 
 
-def test_a_stake_is_given_up_once_a_cap_makes_it_unsafe():
-    betting, nothing = BettingInterval(capped=True), np.zeros(1000)
-    betting.add(nothing, nothing, nothing, cap=2)
-    assert betting.interval(1000, 0.05)[1] < 0.05
-    betting.add(nothing[:1], nothing[:1], nothing[:1], cap=1e6)
-    assert betting.interval(1001, 0.05)[1] == 1
+def test_the_betting_interval_holds_however_often_one_looks():
+    draws, missed = np.random.default_rng(0), 0
+    for _ in range(200):
+        betting, ends = BettingInterval(), []
+        for look in range(1, 21):
+            propensity = draws.choice([0.02, 0.5], 50)
+            weight, reward = (draws.random(50) < propensity) / propensity, draws.random(50) < 0.3
+            betting.add(weight * reward, weight * (1 - reward), Control(1 - weight, 1 / propensity - 1))
+            ends.append(betting.interval(50 * look, 0.05))
+        missed += not all(low <= 0.3 <= high for low, high in ends)
+    assert missed <= 10
+
+
+def likely(weight, reward, bounded=True):
+    sums = WeightedSums()
+    for rows in np.array_split(np.arange(len(reward)), 3):
+        sums.add(weight[rows], reward[rows])
+    return sums.mean().likely_range(bounded)
+
+
+@pytest.mark.parametrize(("wins", "trials"), [(0, 40), (1, 40), (17, 60), (60, 60), (300, 1000)])
+def test_with_even_weights_the_likely_range_is_clopper_and_pearsons(wins, trials):
+    def chance(counts, share):
+        return sum(math.comb(trials, each) * share**each * (1 - share) ** (trials - each) for each in counts)
+
+    low, high = likely(np.ones(trials), 1.0 * (np.arange(trials) < wins))
+    assert low == 0 if wins == 0 else chance(range(wins, trials + 1), low) == pytest.approx(0.025, rel=1e-3)
+    assert high == 1 if wins == trials else chance(range(wins + 1), high) == pytest.approx(0.025, rel=1e-3)
+
+
+def test_too_few_effective_rewards_have_no_likely_range():
+    assert likely(np.ones(29), np.zeros(29)) is None
+    assert likely(np.append(np.ones(500), 200), np.zeros(501)) is None
+    assert likely(np.ones(5000), 80.0 * (np.arange(5000) < 29), bounded=False) is None
+
+
+@pytest.mark.parametrize("origin", [0, 1e9])
+def test_the_likely_range_of_skewed_revenue_covers_nine_times_in_ten(origin):
+    draws = np.random.default_rng(0)
+    revenues = origin + draws.lognormal(0, 1, (400, 4000)) * (draws.random((400, 4000)) < 0.1)
+    ranges = [likely(draws.choice([0.5, 2], 4000), revenue, bounded=False) for revenue in revenues]
+    covered = [low < origin + 0.1 * math.exp(0.5) < high < low + 0.2 for low, high in filter(None, ranges)]
+    assert len(covered) > 300 and np.mean(covered) >= 0.9

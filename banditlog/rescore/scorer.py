@@ -1,0 +1,78 @@
+"""Scoring all the policies of one call on one group of decisions, or on all of them."""
+
+from collections.abc import Iterator, Sequence
+
+from banditlog.history.contexts import Contexts
+from banditlog.history.evidence import LoggedRows
+from banditlog.progress import Progress
+from banditlog.rescore.constant_means import MeansCheck, unfair_sample
+from banditlog.rescore.estimators import ImportanceEstimator
+from banditlog.rescore.learners import Learners
+from banditlog.rescore.per_arm import ArmSums
+from banditlog.rescore.scores import Score, Settings
+from banditlog.rescore.tally import Tally
+from banditlog.rescore.targets import FixedPolicy
+from banditlog.rescore.verdicts import judged
+from banditlog.rescore.wording import Findings
+from banditlog.spec.policy import Policy
+from banditlog.stats.order import OrderCheck
+
+
+class Scorer:
+    """Whether constant means may be assumed shows only at the end, so it keeps what either answer needs."""
+
+    def __init__(self, targets: Sequence[FixedPolicy | Policy], settings: Settings) -> None:
+        self.targets, self.settings = targets, settings
+        self._tally, self._order, self._sums = Tally(len(settings.arms)), OrderCheck(), ArmSums(settings)
+        self._fixed = [ImportanceEstimator(target, settings) for target in targets if isinstance(target, FixedPolicy)]
+        learners = [target for target in targets if isinstance(target, Policy)]
+        self._learners = Learners(learners, settings, self._tally) if learners else None
+        self._means = MeansCheck(settings) if learners or settings.constant_means else None
+
+    def add(self, rows: LoggedRows, contexts: Contexts) -> None:
+        self._tally.add(rows)
+        if not self.settings.logger_known:
+            self._order.add(rows.action, rows.propensity)
+        if self._means:
+            self._means.add(rows, contexts)
+        if self.settings.constant_means:
+            self._sums.add(rows)
+        for estimator in self._fixed:
+            estimator.add(rows, contexts)
+        if self._learners:
+            self._learners.add(rows)
+
+    def add_warmup(self, rows: LoggedRows) -> None:
+        """These steps are not scored, but under constant means their rewards speak for their arms like any other."""
+        self._sums.add(rows)
+        if self._learners:
+            self._learners.add_own_rewards(rows)
+
+    def scores(self, misfit: str | None, warmup: int, progress: Progress | None) -> Iterator[Score]:
+        """In the order of the targets. `misfit` is why the propensities do not hold for these rows, if they do not."""
+        findings = self._findings(misfit)
+        fixed, positions = iter(self._fixed), iter(range(len(self.targets)))
+        for target in self.targets:
+            if isinstance(target, FixedPolicy):
+                yield judged(next(fixed), self._sums, findings)
+            else:
+                assert self._learners
+                yield self._learners.score(next(positions), findings, warmup, progress)
+
+    def _findings(self, misfit: str | None) -> Findings:
+        settings, environment = self.settings, self.settings.spec.environment
+        drift = self._means.drift if self._means else None
+        # Only the propensities can vouch that the column of the groups was known before the choice.
+        unvouched = "the groups may depend on the chosen arm" if misfit and settings.grouped else None
+        contradiction = None
+        if self._means and settings.constant_means:
+            contradiction = unvouched or self._means.contradiction(self._tally)
+        ruled_out = unvouched or drift or unfair_sample(self._tally) or (environment and not environment.stationary)
+        return Findings(
+            misfit=misfit,
+            drift=drift,
+            sorted_by_arm=not settings.logger_known and not misfit and self._order.sorted_by_arm,
+            constant_means=settings.constant_means and not contradiction,
+            contradiction=contradiction,
+            could_assume=not settings.constant_means and not ruled_out,
+        )

@@ -1,0 +1,66 @@
+"""What all policies need to know of the scored decisions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from banditlog.events import Array
+from banditlog.history.evidence import LoggedRows
+
+MOST_STRETCHES = 64
+
+
+class Stretch(NamedTuple):
+    """So many consecutive decisions with the same arms on offer."""
+
+    offered: Array
+    steps: int
+
+
+class Tally:
+    def __init__(self, arms: int) -> None:
+        self.count = self.unrewarded = self.without_propensity = 0  # decisions
+        self.without_overlap = 0  # decisions at which some arm on offer is known to have had no chance
+        self.earned = 0.0
+        self.thinned = False  # whether the logger dropped some decisions
+        self.excluding = False  # whether a caller excluded arms
+        self.offered = np.zeros(arms)  # at how many decisions each arm was on offer
+        self.stretches: list[Stretch] | None = []  # None if there are too many to keep
+
+    @property
+    def logged(self) -> float | None:
+        """The logger's mean reward."""
+        rewarded = self.count - self.unrewarded
+        return float(self.earned / rewarded) if rewarded else None
+
+    @property
+    def only_offer(self) -> Array | None:
+        """The arms on offer, if they were the same throughout."""
+        return self.stretches[0].offered if self.stretches and len(self.stretches) == 1 else None
+
+    def add(self, rows: LoggedRows) -> None:
+        self.count += len(rows)
+        self.earned += np.nansum(rows.reward)
+        self.unrewarded += int(np.count_nonzero(np.isnan(rows.reward)))
+        self.without_propensity += int(np.count_nonzero(~(rows.propensity > 0)))
+        self.thinned |= bool((rows.size != 1).any())
+        self.excluding |= rows.excluding
+        self.offered += rows.offered
+        if rows.probabilities is None:
+            self.without_overlap += int(np.count_nonzero((rows.propensity == 1) & (rows.choices > 1)))
+        else:
+            self.without_overlap += int(np.count_nonzero(np.count_nonzero(rows.probabilities, axis=1) < rows.choices))
+        self._add_stretches(rows)
+
+    def _add_stretches(self, rows: LoggedRows) -> None:
+        if self.stretches is None:
+            return
+        starts = np.flatnonzero(np.diff(rows.offer, prepend=-1))
+        for start, steps in zip(starts, np.diff(starts, append=len(rows)).tolist(), strict=True):
+            offered = rows.offers[rows.offer[start]].copy()
+            if self.stretches and (self.stretches[-1].offered == offered).all():
+                steps += self.stretches.pop().steps
+            self.stretches.append(Stretch(offered, steps))
+            if len(self.stretches) > MOST_STRETCHES:
+                self.stretches = None
+                return

@@ -1,0 +1,90 @@
+"""What the verdicts on all kinds of policy share."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from banditlog.rescore.scores import Score, Settings
+
+EXPLORE = "Log with an explore floor, as in thompson:explore=0.05."
+
+
+@attrs.frozen(kw_only=True)
+class Findings:
+    """What the checks of some rows found. Each text is a reason, or None if nothing is wrong."""
+
+    misfit: str | None  # why the propensities do not hold
+    drift: str | None  # why the arms' means are not constant, if that was tested
+    sorted_by_arm: bool
+    constant_means: bool  # whether they are assumed
+    contradiction: str | None  # why they are not, although that was asked for
+    could_assume: bool  # whether they were not asked for, and nothing is known against them
+
+
+class Objection(NamedTuple):
+    """Why there is no estimate, and what would help."""
+
+    reason: str
+    of_weights: bool = False  # whether it would not apply under constant means
+
+
+NOTHING = Objection("there is no decision to score.")
+
+
+def refused(score: Score, objections: Sequence[Objection], findings: Findings) -> Score:
+    sentences = ["Cannot tell: " + " Also, ".join(objection.reason for objection in objections)]
+    if findings.could_assume and any(objection.of_weights for objection in objections):
+        sentences.append("Or, if no arm's mean moves and the logger read no context, say so with `constant_means`.")
+    sentences += on_contradiction(findings)
+    return attrs.evolve(score, estimate=None, verdict=" ".join(sentences))
+
+
+def without_propensity(lacking: int, count: int) -> Objection:
+    return Objection(
+        f"{lacking:,} of {count:,} decisions have no propensity, and none is guessed. Log the probability of each "
+        "chosen arm, and import it with `propensity`.",
+        of_weights=True,
+    )
+
+
+def without_reward(lacking: int, count: int) -> Objection:
+    return Objection(
+        f"{lacking:,} of {count:,} decisions have no reward, and those that have one may be unlike them. If an empty "
+        "reward means 0, import the log with `default_reward=0`."
+    )
+
+
+def without_range(settings: Settings) -> Objection:
+    advice = "Declare one with `reward_range`"
+    if settings.spec.environment:
+        advice += " and keep them in it with a `reward` formula"
+    return Objection(f"without a range of the rewards no interval holds. {advice}.")
+
+
+def never_chosen(arm: str) -> Objection:
+    return Objection(f"no overlap: the logger never chose arm {arm!r}. {EXPLORE}")
+
+
+def on_constant_means(settings: Settings) -> str:
+    if settings.known_constant:
+        return "It assumes constant means, which this simulation has."
+    return "It assumes constant means: that no arm's mean moves, and that the logger read no context."
+
+
+def on_contradiction(findings: Findings) -> Iterator[str]:
+    if findings.contradiction:
+        yield f"Constant means are not assumed, because {findings.contradiction}."
+
+
+def is_wide(score: Score, settings: Settings) -> bool:
+    """Whether the interval spans half of the way from the estimate to the nearer end of the range."""
+    assert score.estimate is not None and score.low is not None and score.high is not None
+    if not settings.reward_range:
+        return False
+    to_nearer_end = min(score.estimate - settings.reward(0), settings.reward(1) - score.estimate)
+    return score.high - score.low > to_nearer_end / 2
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"

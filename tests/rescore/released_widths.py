@@ -1,0 +1,55 @@
+"""The mean widths of 0.1.0's intervals on the runs of the coverage study, for `always:0` and `uniform`."""
+
+QUICK = {  # 2 runs of 4,000 pulls
+    ("high", "uniform"): (0.1194, 0.05848),
+    ("high", "epsilon-greedy"): (0.3793, 0.1978),
+    ("high", "softmax"): (0.3167, 0.2218),
+    ("high", "thompson"): (0.7118, 0.4789),
+    ("high", "ucb1"): (0.9547, 0.6863),
+    ("low", "uniform"): (0.0325, 0.02921),
+    ("low", "epsilon-greedy"): (0.1203, 0.05927),
+    ("low", "softmax"): (0.08464, 0.03685),
+    ("low", "thompson"): (0.6682, 0.3571),
+    ("low", "ucb1"): (0.8756, 0.673),
+    ("drift", "uniform"): (0.1263, 0.05837),
+    ("drift", "epsilon-greedy"): (0.3862, 0.2002),
+    ("drift", "softmax"): (0.3946, 0.2685),
+    ("drift", "thompson"): (0.6556, 0.549),
+    ("drift", "ucb1"): (0.5452, 0.6857),
+}
+
+SHORT = {  # 200 runs of 4,000 pulls
+    ("high", "uniform"): (0.1141, 0.05848),
+    ("high", "epsilon-greedy"): (0.3679, 0.1832),
+    ("high", "softmax"): (0.3921, 0.1715),
+    ("high", "thompson"): (0.8067, 0.4088),
+    ("high", "ucb1"): (0.9607, 0.686),
+    ("low", "uniform"): (0.03048, 0.0282),
+    ("low", "epsilon-greedy"): (0.1047, 0.06707),
+    ("low", "softmax"): (0.07683, 0.03406),
+    ("low", "thompson"): (0.5642, 0.2484),
+    ("low", "ucb1"): (0.8695, 0.6744),
+    ("drift", "uniform"): (0.1179, 0.05835),
+    ("drift", "epsilon-greedy"): (0.3763, 0.1833),
+    ("drift", "softmax"): (0.5044, 0.2109),
+    ("drift", "thompson"): (0.6836, 0.4353),
+    ("drift", "ucb1"): (0.549, 0.6856),
+}
+
+LONG = {  # 3 runs of 400,000 pulls, or 1 of Thompson
+    ("high", "uniform"): (0.01138, 0.005936),
+    ("high", "epsilon-greedy"): (0.03945, 0.0196),
+    ("high", "softmax"): (0.0303, 0.01047),
+    ("high", "thompson"): (0.4179, 0.2842),
+    ("high", "ucb1"): (0.9989, 0.6686),
+    ("low", "uniform"): (0.002919, 0.0028),
+    ("low", "epsilon-greedy"): (0.009175, 0.006331),
+    ("low", "softmax"): (0.004844, 0.002747),
+    ("low", "thompson"): (0.4623, 0.2322),
+    ("low", "ucb1"): (0.9923, 0.6678),
+    ("drift", "uniform"): (0.0119, 0.005921),
+    ("drift", "epsilon-greedy"): (0.04108, 0.01972),
+    ("drift", "softmax"): (0.0532, 0.01802),
+    ("drift", "thompson"): (0.5302, 0.4321),
+    ("drift", "ucb1"): (0.5145, 0.6686),
+}
