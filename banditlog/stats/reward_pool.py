@@ -9,8 +9,7 @@ from banditlog.events import Array
 
 CELLS = 1 << 21  # in the table of all arms
 MOST_VALUES, FEWEST_VALUES = 256, 16
-# How many of an arm's own rewards those of the other arms may be worth. Each is as likely beforehand.
-STRENGTHS = 2.0 ** np.arange(-10, 31)
+STRENGTHS = 2.0 ** np.arange(-10, 31)  # how many of an arm's own rewards those of the other arms may be worth
 
 
 class RewardPool:
@@ -84,5 +83,6 @@ def _chances_of_strengths(shares: Array, sizes: Array, values: Array) -> Array:
     centres = precisions @ means / precisions.sum(axis=1)
     misfits = (precisions * (means - centres[:, None]) ** 2).sum(axis=1)
     likelihood = (np.log(precisions).sum(axis=1) - np.log(precisions.sum(axis=1)) - misfits) / 2
-    chances: Array = np.exp(likelihood - likelihood.max())
+    prior = np.sqrt(STRENGTHS) / (1 + STRENGTHS)  # half-Cauchy for the sd of the means, in units of a reward's
+    chances: Array = prior * np.exp(likelihood - likelihood.max())
     return chances / chances.sum()  # type: ignore[no-any-return]

@@ -47,7 +47,7 @@ def cell(log, logger, world, horizon, repetitions, modes=tuple(MODES)):
 
 def learner_cell(log, logger, world, horizon, repetitions):
     """The same for learners. Their truth is the mean reward of 1,000 runs of their own."""
-    steps = 10
+    steps = horizon // 200
     whole, first = ({each: _earnings(log, each, world, n) for each in LEARNERS} for n in (horizon, steps))
 
     def intervals(run):
@@ -203,7 +203,7 @@ def main():
             for world, logger in places
         }
         learners = {
-            (world, logger): learner_cell(log, logger, world, 2000, 30) for world, logger in places if world != "drift"
+            (world, logger): learner_cell(log, logger, world, 4000, 40) for world, logger in places if world != "drift"
         }
     _print_tables(short, learners)
     differences = [each.coverage for found in short.values() for key, each in found.items() if "difference" in key]
