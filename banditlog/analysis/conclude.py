@@ -110,7 +110,7 @@ class Inquiry:
         step = 0
         for rows, contexts in self.evidence:
             if self.evidence.spec.is_imported and all(each.pairs for each in self.groups.values()):
-                check.add(rows.step, rows.action, rows.propensity, rows.choices)
+                check.add(rows.step, rows.action, rows.propensity, rows.choices, rows.size)
             rewarded = np.flatnonzero(~np.isnan(rows.reward))
             self.unrewarded += len(rows) - len(rewarded)
             due = pauses[(pauses > step) & (pauses <= rows.step[-1] + 1)]

@@ -20,7 +20,6 @@ from banditlog.store.runs import Run
 
 NEAR_TIE = 1e-9  # relative; another program rounds its scores in its own way
 TESTED_EVERY = 1024  # events
-LARGEST_WEIGHT = 1e12
 
 
 def learns(policy: Policy) -> bool:
@@ -101,9 +100,7 @@ class PolicyCheck:
         contexts = Contexts(part.notes.context or (), part.numbers["step"])
         if not self.foreign or not contexts.mentions("_weight"):
             return None
-        sizes = contexts.numbers("_weight", 1)
-        if (wrong := (sizes <= 0) | (sizes > LARGEST_WEIGHT)).any():
-            raise BanditlogError(f"step {contexts.steps[wrong.argmax()]}: _weight must be above 0 and at most 1e12")
+        sizes = contexts.sizes()
         if (sizes == 1).all():
             return None
         if learns(self._policy) or self._policy.reads("step"):

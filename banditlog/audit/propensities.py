@@ -5,8 +5,6 @@ from banditlog.stats.propensities import PropensityCheck
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
-VOWPAL = ("vw", "dsjson")  # formats that say for themselves what a probability is of
-
 
 def check_propensities(store: Store, run: Run) -> tuple[int, str] | None:
     """The step by which the propensities are seen not to fit the choices, and why; None if they fit or are missing."""
@@ -14,5 +12,4 @@ def check_propensities(store: Store, run: Run) -> tuple[int, str] | None:
     check = PropensityCheck(evidence.arms)
     for rows, _ in evidence:
         check.add(rows.step, rows.action, rows.propensity, rows.choices, rows.size)
-    origin = evidence.spec.origin or {}
-    return check.finding(convertible="propensity_of" not in origin and origin.get("format") not in VOWPAL)
+    return check.finding(evidence.convertible)

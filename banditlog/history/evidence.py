@@ -18,6 +18,7 @@ from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
 CELLS = 1 << 21  # probabilities in memory at a time
+VOWPAL = ("vw", "dsjson")  # formats that say for themselves what a probability is of
 
 
 @attrs.frozen(eq=False)
@@ -74,6 +75,12 @@ class Evidence:
     def unscored(self) -> int:
         return 0 if self.open is None else self.run.pulls - self.open
 
+    @property
+    def convertible(self) -> bool:
+        """Whether importing the file again with `propensity_of` could mend its propensities."""
+        origin = self.spec.origin or {}
+        return "propensity_of" not in origin and origin.get("format") not in VOWPAL
+
     def __iter__(self) -> Iterator[tuple[LoggedRows, Contexts]]:
         for rows, contexts, is_warmup in self.with_warmup():
             if not is_warmup:
@@ -120,7 +127,7 @@ class Evidence:
                 continue
             rows, contexts = self._rows(found)
             if contexts.mentions("_weight"):
-                rows = attrs.evolve(rows, size=_sizes(contexts))
+                rows = attrs.evolve(rows, size=contexts.sizes())
             forced = found.column("kind") == Kind.OVERRIDE.value
             if contexts.mentions("_override"):
                 forced |= contexts.numbers("_override", 0) != 0
@@ -186,11 +193,3 @@ class _Part(NamedTuple):
     contexts: Contexts
     forced: Array
     warming: Array
-
-
-def _sizes(contexts: Contexts) -> Array:
-    sizes = contexts.numbers("_weight", 1)
-    wrong = (sizes <= 0) | (sizes > 1e12)
-    if wrong.any():
-        raise BanditlogError(f"step {contexts.steps[wrong.argmax()]}: _weight must be above 0 and at most 1e12")
-    return sizes

@@ -16,9 +16,9 @@ CELLS = 2_000_000  # groups times arms
 
 
 class Grouping:
-    """Without a column, all rows are in the one group None."""
+    """Without a column, all rows are in the one group None. With sums for many `arms`, fewer groups fit."""
 
-    def __init__(self, column: str | None, arms: int) -> None:
+    def __init__(self, column: str | None, arms: int = 1) -> None:
         self._column = column
         self._most = min(GROUPS, CELLS // arms)
         self._labels: set[str] = set()

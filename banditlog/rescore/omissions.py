@@ -24,7 +24,7 @@ def _on_open_decision(evidence: Evidence) -> str:
     # The key itself is not given, because it may name a person and verdicts go into reports.
     key = f"'banditlog events {evidence.run.run}' with `first={evidence.open}` and `limit=1` shows its key"
     if evidence.spec.wait is not None:
-        return f"{awaits} ({key}), {leaves}; 'banditlog expire' closes those whose time is up."
+        return f"{awaits} ({key}), {leaves} until it comes or its wait ends."
     return (
         f"{awaits} ({key}), {leaves}. This run waits for ever, so report that reward with 'banditlog reward'; "
         "in a run started with a waiting time (`wait`), a lost one gets the default."

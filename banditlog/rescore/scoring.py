@@ -9,9 +9,10 @@ import attrs
 from banditlog.errors import BanditlogError
 from banditlog.history.contexts import Contexts
 from banditlog.history.evidence import Evidence, LoggedRows
+from banditlog.history.groups import Grouping
 from banditlog.progress import Progress
 from banditlog.rescore.checks import check_floor, check_rewards
-from banditlog.rescore.groups import CHANNELS, in_groups, misfit_of
+from banditlog.rescore.groups import CHANNELS, misfit_of
 from banditlog.rescore.omissions import with_omissions
 from banditlog.rescore.reward_formula import RewardFormula
 from banditlog.rescore.scorer import Scorer
@@ -72,17 +73,21 @@ def rescore(store: Store, run: Run, policies: Sequence[Any], **options: Unpack[R
             if settings.floor:
                 check_floor(rows, settings.floor)
             if rows.probabilities is None:
-                check.add(rows.step, rows.action, rows.propensity, rows.choices)
+                check.add(rows.step, rows.action, rows.propensity, rows.choices, rows.size)
             yield rows, contexts
             if progress:
                 progress(int(rows.step[-1]), run.pulls)
 
-    for group, rows, contexts in in_groups(scored_rows(), by):
-        if group is not None:
-            checks[group].add(rows.step, rows.action, rows.propensity, rows.choices)
-        scorers[group].add(rows, contexts)
+    grouping = Grouping(by)
+    for rows, contexts in scored_rows():
+        for group, members in grouping.split(contexts):
+            own = rows[members]
+            if group is not None:
+                checks[group].add(own.step, own.action, own.propensity, own.choices, own.size)
+            scorers[group].add(own, contexts[members])
+    grouping.check_found()
 
-    misfit = misfit_of(check, checks, by)
+    misfit = misfit_of(check.finding(evidence.convertible), checks, by)
     known = [{} if formula else known_of(evidence, target) for target in targets]
     warmup = 0 if settings.grouped else evidence.warmup
     groups = sorted(scorers, key=lambda group: natural_key(group or ""))

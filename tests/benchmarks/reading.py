@@ -27,9 +27,11 @@ def rescore(folder):
         with banditlog.Log(folder / f"{count}.db") as log:
             log.import_data(write_csv(folder / "theirs.csv", count))
             some = log.events(1, limit=200_000)
-            ours, theirs = in_turn(
+            ours, concluded, theirs = in_turn(
                 lambda count=count: count / seconds(log.rescore, 1, "uniform"),
+                lambda count=count: count / seconds(log.conclude, 1),
                 partial(peers.vw_interval, some.propensity.tolist(), some.reward.tolist()),
                 rounds=3,
             )
         yield row(f"Re-score {count // 10**6} million rows", ours, "vw-estimators", theirs, "/s")
+        yield row(f"Conclude from {count // 10**6} million rows", concluded, "vw-estimators", theirs, "/s")

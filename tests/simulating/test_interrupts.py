@@ -56,10 +56,10 @@ def test_true_means_are_the_same_in_short_calls(monkeypatch):
 
 def test_a_learner_scores_the_same_in_short_calls(log, monkeypatch):
     [run] = log.run(experiment("uniform", horizon=2000))
-    whole = log.rescore(run, "thompson", horizon=10)
+    whole = log.rescore(run, "thompson", horizon=10, constant_means=False)
     monkeypatch.setattr(call_sizes, "CALL_TIME", 3_500)
     calls = calls_of(monkeypatch, rejection, "replay_learner")
-    assert log.rescore(run, "thompson", horizon=10) == whole
+    assert log.rescore(run, "thompson", horizon=10, constant_means=False) == whole
     assert len(calls) > 10
 
 
