@@ -100,7 +100,7 @@ def test_no_table_or_finding_leaks(edited):
 
 @pytest.mark.parametrize("run", [LIVE, IMPORTED, EXPORTED])
 def test_no_report_leaks(edited, tmp_path, monkeypatch, run):
-    monkeypatch.setattr("banditlog.report.page._kinds", lambda subject: [])  # drawing is slow, and is tested below
+    monkeypatch.setattr("banditlog.report.page._kinds", lambda *_, **__: [])  # drawing is slow, and is tested below
     page = tmp_path / "page.html"
     for policy in ("uniform", "column:mail", "column:salary", "column:absent"):
         said = printed(edited, "report", run, "--out", page, "--json", "--rescore", policy)
