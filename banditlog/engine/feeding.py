@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from banditlog.engine import calls
 from banditlog.engine.learner import Learner
-from banditlog.engine.loops import Supply, feed_learner
+from banditlog.engine.learner_loops import Supply, feed_learner
 from banditlog.events import Array
 
 

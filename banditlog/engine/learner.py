@@ -8,7 +8,7 @@ from banditlog.engine import calls
 from banditlog.engine.buffers import buffers_for
 from banditlog.engine.choice import FAILED
 from banditlog.engine.details import failure
-from banditlog.engine.loops import Episodes, LoggedDecisions, Supply
+from banditlog.engine.learner_loops import Episodes, LoggedDecisions, Supply
 from banditlog.engine.policy import compile_policy
 from banditlog.engine.quadrature import quadrature_if_read
 from banditlog.engine.state import blank_state

@@ -4,7 +4,7 @@ import numpy as np
 
 from banditlog.engine import calls
 from banditlog.engine.learner import Learner
-from banditlog.engine.loops import LoggedDecisions, replay_learner
+from banditlog.engine.learner_loops import LoggedDecisions, replay_learner
 from banditlog.events import Array
 
 

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from banditlog.engine.feeding import FedLearner
-from banditlog.engine.loops import Supply
+from banditlog.engine.learner_loops import Supply
 from banditlog.events import Array
 from banditlog.history.evidence import LoggedRows
 from banditlog.rescore.episodes import EpisodeMeans

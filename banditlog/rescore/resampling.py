@@ -9,7 +9,7 @@ import numpy as np
 
 from banditlog.engine import calls
 from banditlog.engine.feeding import FedLearner
-from banditlog.engine.loops import Supply
+from banditlog.engine.learner_loops import Supply
 from banditlog.progress import Progress
 from banditlog.rescore.scores import Score, Settings
 from banditlog.rescore.tally import Stretch
