@@ -107,6 +107,9 @@ class Comparison:
         else:
             low, high = self._approximate_bounds(sums, reference, alpha)
         estimate = sums.estimate
+        if self.spec.reward_range:  # a few rows can give more than is possible
+            least, greatest = self.spec.reward_range
+            estimate = estimate.clip(least - greatest, greatest - least)
         estimate[reference] = low[reference] = high[reference] = 0.0
         return Gaps(estimate, low, high, sums)
 

@@ -10,14 +10,18 @@ import numpy as np
 
 from banditlog.analysis import wording
 from banditlog.analysis.comparison import Comparison, Gaps, Method
+from banditlog.analysis.doubts import Doubts
 from banditlog.analysis.verdict import CONTINUE, WINNER, Question, judge, more_decisions, slowdown
 from banditlog.errors import BanditlogError, unknown
 from banditlog.events import Array
+from banditlog.history.contexts import Contexts
 from banditlog.history.evidence import Evidence, LoggedRows
+from banditlog.history.group_checks import CHANNELS, misfit_of
 from banditlog.history.groups import Grouping
 from banditlog.progress import Progress
 from banditlog.spec.reading import CheckedValue
 from banditlog.stats.arm_means import ALPHA
+from banditlog.stats.order import OrderCheck
 from banditlog.stats.propensities import PropensityCheck
 from banditlog.store import changes, times
 from banditlog.store.connection import Store
@@ -27,6 +31,7 @@ from banditlog.text import natural_key
 PAIRED_CELLS = 200_000  # groups times pairs of arms; further groups are compared within blocks
 LOOKS, CURVE_CELLS = 100, 500_000  # points of a course, and those times the arms
 FAR = 10  # times the decisions so far
+FEW = 1_000  # decisions, which say nothing of whether arms are about equal
 RECENT = 0.8  # of the run, from where on its allocation counts as the present one
 
 
@@ -76,7 +81,7 @@ class Inquiry:
         self, store: Store, run: Run, control: str | None = None, margin: float | None = None, by: str | None = None
     ) -> None:
         self._store, self.run, self._by = store, run, by
-        self.evidence = evidence = Evidence(store, run, contexts=by is not None)
+        self.evidence = evidence = Evidence(store, run, contexts=by is not None or run.source == "imported")
         self.arms = arms = evidence.arms
         *_, (_, lineup) = changes.lineups(store, run, evidence.spec)
         self.question = Question(
@@ -91,7 +96,11 @@ class Inquiry:
         self._timed = times.has_times(store, run.run)
         self.groups: dict[str | None, Comparison] = defaultdict(self._new_comparison)
         self.unrewarded = 0
-        self.misfit = False  # whether an import's propensities were found not to fit its choices
+        self._doubts: dict[str | None, Doubts] = defaultdict(lambda: Doubts(arms))
+        self._fit, self._order = PropensityCheck(arms), OrderCheck()
+        self._group_fits: dict[str, PropensityCheck] = defaultdict(lambda: PropensityCheck(arms, CHANNELS))
+        self.unpaired: str | None = None  # why an import's propensities were set aside
+        self._is_sorted = False
 
     def _new_comparison(self) -> Comparison:
         spec, arms = self.evidence.spec, len(self.arms)
@@ -105,12 +114,10 @@ class Inquiry:
 
     def looks(self, count: int = 1) -> Iterator[int]:
         """Read the run, and pause after each of about `count` equal parts of it, with the step that comes next."""
-        grouping, check = Grouping(self._by, len(self.arms)), PropensityCheck(self.arms)
+        grouping = Grouping(self._by, len(self.arms))
         pauses = np.linspace(0, self.run.pulls, count + 1).astype(int)[1:-1]
         step = 0
         for rows, contexts in self.evidence:
-            if self.evidence.spec.is_imported and all(each.pairs for each in self.groups.values()):
-                check.add(rows.step, rows.action, rows.propensity, rows.choices, rows.size)
             rewarded = np.flatnonzero(~np.isnan(rows.reward))
             self.unrewarded += len(rows) - len(rewarded)
             due = pauses[(pauses > step) & (pauses <= rows.step[-1] + 1)]
@@ -119,13 +126,33 @@ class Inquiry:
                     self._add(rows[part], grouping.split(contexts[part]))
                 if index < len(due):
                     yield int(due[index])
+            if self.evidence.spec.is_imported:
+                self._check(rows, contexts, grouping)
             step = int(rows.step[-1]) + 1
         grouping.check_found()
-        self.misfit = check.finding() is not None
-        if self.misfit:
+        misfit = self._fit.finding() is not None
+        by_reward = any(comparison.blocks.is_sorted_by_reward for comparison in self.groups.values())
+        self._is_sorted = by_reward or (self._order.sorted_by_arm and not misfit)
+        if misfit:
+            self.unpaired = "the propensities do not fit the choices"
+        elif self._is_sorted:
+            self.unpaired = "the rows are not in the order of their decisions"
+        if self.unpaired:
             for comparison in self.groups.values():
                 comparison.pairs = None
         yield step
+
+    def _check(self, rows: LoggedRows, contexts: Contexts, grouping: Grouping) -> None:
+        """Look for what another system's log may have, and a run of our own cannot."""
+        self._order.add(rows.action, rows.propensity)
+        is_paired = all(each.pairs for each in self.groups.values())
+        if is_paired:
+            self._fit.add(rows.step, rows.action, rows.propensity, rows.choices, rows.size)
+        for label, positions in grouping.split(contexts):
+            own = rows[positions]
+            self._doubts[label].add(own, contexts[positions], is_paired)
+            if is_paired and label is not None:
+                self._group_fits[label].add(own.step, own.action, own.propensity, own.choices, own.size)
 
     def _add(self, rows: LoggedRows, groups: Iterator[tuple[str | None, Array]]) -> None:
         """Only an import's times are read, since other runs are in the order of their decisions."""
@@ -138,7 +165,30 @@ class Inquiry:
         """Once the run is read. The groups share the chance of a false winner."""
         labels = sorted(self.groups, key=lambda label: natural_key(label or "")) or [None]
         question = self.question._replace(alpha=ALPHA / len(labels))
-        return [self._conclusion(label, question) for label in labels]
+        misfit = None if self.unpaired else misfit_of(None, self._group_fits, self._by)
+        is_sorted = self._is_sorted and not self._timed
+        found = []
+        for label in labels:
+            doubt = misfit or self._doubts[label].finding(self.groups[label], is_sorted)
+            found.append(self._withheld(label, doubt) if doubt else self._conclusion(label, question))
+        return found
+
+    def _withheld(self, label: str | None, doubt: str) -> Conclusion:
+        counts = self.groups[label].counts.tolist()
+        return Conclusion(
+            run=self.run.run,
+            group=label,
+            verdict=CONTINUE,
+            winner=None,
+            control=self.arms[self.question.control],
+            message=f"Cannot tell: {doubt.removesuffix('.')}.",
+            arms=[ArmDifference(arm, n, *[None] * 6) for arm, n in zip(self.arms, counts, strict=True)],
+            approximate=False,
+            decisions=0,
+            more_decisions=None,
+            starving=False,
+            notes=[],
+        )
 
     def _conclusion(self, label: str | None, question: Question) -> Conclusion:
         comparison, arms = self.groups[label], self.arms
@@ -146,10 +196,10 @@ class Inquiry:
         goes_on = verdict.word == CONTINUE
         more = more_decisions(comparison, question, verdict) if goes_on else None
         slower = slowdown(comparison, question, verdict) if goes_on else None
-        notes = wording.about_method(comparison, arms, self.misfit)
+        notes = wording.about_method(comparison, arms, self.unpaired)
         if slower:
             notes.insert(0, wording.about_starving(verdict, arms, slower, self.run.policy, self.run.source == "live"))
-        elif more and more > FAR * comparison.blocks.rows and not question.margin:
+        elif more and more > FAR * comparison.blocks.rows > FAR * FEW and not question.margin:
             notes.insert(0, "The arms may be about equal. With a `margin`, the test can also end in no difference.")
         notes += wording.about_omissions(self.evidence, self.unrewarded)
         return Conclusion(
@@ -188,7 +238,12 @@ def course_of(store: Store, run: Run, control: str | None, margin: float | None,
         if progress:
             progress(step, run.pulls)
     [conclusion] = inquiry.conclusions()
-    return Course(conclusion, np.array(steps), *np.array(looks).transpose(1, 0, 2))
+    figures = np.array(looks)
+    if not conclusion.decisions:
+        figures[:] = np.nan
+    elif inquiry.unpaired:  # the earlier looks relied on what turned out to be false
+        figures[:-1] = np.nan
+    return Course(conclusion, np.array(steps), *figures.transpose(1, 0, 2))
 
 
 def conclude(

@@ -49,12 +49,13 @@ def about_starving(verdict: Verdict, arms: Sequence[str], slower: float, policy:
     return f"The policy is starving the comparison: {problem}. For an answer soon, {remedy}."
 
 
-def about_method(comparison: Comparison, arms: Sequence[str], misfit: bool) -> list[str]:
+def about_method(comparison: Comparison, arms: Sequence[str], unpaired: str | None) -> list[str]:
+    """`unpaired` says why the propensities of an import were not used, if that is something other than their lack."""
     method, notes = comparison.method, []
     if method is Method.CONSTANT_MEANS:
         return ["The policy is not random, so this relies on the simulation's constant means."]
     if method is Method.BLOCKS:
-        notes.append(f"This is approximate: {_why_blocks(comparison, misfit)}.")
+        notes.append(f"This is approximate: {_why_blocks(comparison, unpaired)}.")
     if not comparison.fills_range:
         lack = "fill little of their range" if comparison.spec.reward_range else "have no range"
         notes.append(f"This is approximate: the rewards {lack}, so larger ones than those seen so far could change it.")
@@ -67,17 +68,19 @@ def about_method(comparison: Comparison, arms: Sequence[str], misfit: bool) -> l
     return notes
 
 
-def _why_blocks(comparison: Comparison, misfit: bool) -> str:
-    if misfit:
-        cause = "the propensities do not fit the choices"
+def _why_blocks(comparison: Comparison, unpaired: str | None) -> str:
+    if unpaired:
+        cause = unpaired
     elif comparison.arms > MOST_PAIRED:
         cause = f"there are over {MOST_PAIRED} arms"
+    elif (comparison.blocks.sums.n != comparison.blocks.noise.n).any():
+        cause = "the rows count by their _weight"
     elif comparison.spec.is_imported:
         cause = "the log does not give every arm's probability"
     else:
         cause = "there are too many groups for the exact method"
     if comparison.blocks.is_sorted:
-        return f"{cause}. Its rows are sorted and have no times, so this assumes that the arms ran side by side"
+        return f"{cause}. As the rows are sorted and have no times, this assumes that the arms ran side by side"
     return (
         f"{cause}, so arms are compared within days or blocks of rows. That assumes that their shares were fixed "
         "within each, whatever the context"

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 
+import attrs
+
 from banditlog.audit.anchor import check_anchor, read_anchor
 from banditlog.audit.derived_tables import check_arms, check_nothing_removed, check_run_row, check_strays
 from banditlog.audit.findings import Audit, Findings
@@ -80,7 +82,8 @@ def _check_runs(store: Store, wanted: Sequence[Run], findings: Findings) -> None
             if stored.spec.is_simulated:
                 simulated.append(run)
             else:
-                arms = RecordedReplay(store, run, stored, findings).check()
+                as_specified = attrs.evolve(run, source=stored.spec.source)
+                arms = RecordedReplay(store, as_specified, stored, findings).check()
         if arms:
             check_arms(store, group[0], arms, findings)
     replay_simulated(store, simulated, specs, findings)

@@ -4,21 +4,16 @@ Under that assumption each arm's logged rewards are a fair sample of what it pay
 """
 
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 
-from banditlog.errors import brief
+from banditlog.history.column_checks import ColumnCheck
 from banditlog.history.contexts import Contexts
 from banditlog.history.evidence import LoggedRows
-from banditlog.rescore.groups import CHANNELS
+from banditlog.history.group_checks import CHANNELS
 from banditlog.rescore.scores import Settings
 from banditlog.rescore.tally import Tally
-from banditlog.stats.dependence import DependenceTest
 from banditlog.stats.drift import BLOCKS, FALSE_ALARMS, BlockMeans, DriftTest
-
-COLUMNS = 200  # of the context that are tested
-SAMPLED = 4096  # rows of each piece in which they are
 
 
 class MeansCheck:
@@ -28,7 +23,7 @@ class MeansCheck:
         self.settings = settings
         self._arms = min(len(settings.arms), CHANNELS) if settings.grouped else len(settings.arms)  # that are tested
         self._over_time, self._by_propensity = DriftTest(self._arms), BlockMeans(self._arms)
-        self._columns: dict[str, DependenceTest] = {}
+        self._columns = ColumnCheck(len(settings.arms))
 
     def add(self, rows: LoggedRows, contexts: Contexts) -> None:
         if self.settings.known_constant:
@@ -37,7 +32,7 @@ class MeansCheck:
         self._over_time.add(tested.action, tested.reward)
         if self.settings.constant_means and not self.settings.logger_known:
             self._add_by_propensity(tested[np.flatnonzero(tested.propensity > 0)])
-            self._add_columns(rows, contexts)
+            self._columns.add(rows.action, contexts)
 
     def _add_by_propensity(self, rows: LoggedRows) -> None:
         """A logger that reads a context gives it away by its propensities, even if the log lacks that context."""
@@ -45,17 +40,6 @@ class MeansCheck:
         log_odds = np.log(propensity / (1 - propensity))
         block = np.floor(BLOCKS / 2 + 5 * log_odds).clip(0, BLOCKS - 1).astype(np.int64)
         self._by_propensity.add(block, rows.action, rows.reward)
-
-    def _add_columns(self, rows: LoggedRows, contexts: Contexts) -> None:
-        if not contexts.texts:
-            return
-        sample = np.arange(min(len(rows), SAMPLED))
-        tables = contexts[sample].tables
-        for name in dict.fromkeys(chain.from_iterable(tables)):
-            if name not in self._columns and len(self._columns) < COLUMNS and not name.startswith("_"):
-                self._columns[name] = DependenceTest(len(self.settings.arms))
-            if name in self._columns:
-                self._columns[name].add(rows.action[sample], [table.get(name) for table in tables])
 
     @cached_property
     def drift(self) -> str | None:
@@ -69,14 +53,8 @@ class MeansCheck:
 
     def contradiction(self, tally: Tally) -> str | None:
         """Why constant means cannot be assumed."""
-        if unfair := unfair_sample(tally) or self.drift:
-            return unfair
-        for name, test in self._columns.items():
-            if test.chance() * len(self._columns) < FALSE_ALARMS:
-                return (
-                    f"the chosen arm goes with context column {brief(name)}, so the logger may have read it (split "
-                    "by it with `by`; or if it follows from the arm, import the log without it)"
-                )
+        if cause := unfair_sample(tally) or self.drift or self._columns.finding():
+            return cause
         if self._by_propensity.chance() < FALSE_ALARMS:
             return "the arms' rewards go with their propensities, so the logger read a context"
         return None

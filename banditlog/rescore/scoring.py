@@ -9,10 +9,10 @@ import attrs
 from banditlog.errors import BanditlogError
 from banditlog.history.contexts import Contexts
 from banditlog.history.evidence import Evidence, LoggedRows
+from banditlog.history.group_checks import CHANNELS, misfit_of
 from banditlog.history.groups import Grouping
 from banditlog.progress import Progress
 from banditlog.rescore.checks import check_floor, check_rewards
-from banditlog.rescore.groups import CHANNELS, misfit_of
 from banditlog.rescore.omissions import with_omissions
 from banditlog.rescore.reward_formula import RewardFormula
 from banditlog.rescore.scorer import Scorer

@@ -21,7 +21,7 @@ class Tally:
     def __init__(self, arms: int) -> None:
         self.count = self.unrewarded = self.without_propensity = 0  # decisions
         self.without_overlap = 0  # decisions at which some arm on offer is known to have had no chance
-        self.earned = 0.0
+        self._earned = self._rewarded = 0.0  # with each row counted as the decisions that it stands for
         self.thinned = False  # whether the logger dropped some decisions
         self.excluding = False  # whether a caller excluded arms
         self.offered = np.zeros(arms)  # at how many decisions each arm was on offer
@@ -30,8 +30,7 @@ class Tally:
     @property
     def logged(self) -> float | None:
         """The logger's mean reward."""
-        rewarded = self.count - self.unrewarded
-        return float(self.earned / rewarded) if rewarded else None
+        return float(self._earned / self._rewarded) if self._rewarded else None
 
     @property
     def only_offer(self) -> Array | None:
@@ -40,7 +39,8 @@ class Tally:
 
     def add(self, rows: LoggedRows) -> None:
         self.count += len(rows)
-        self.earned += np.nansum(rows.reward)
+        self._earned += np.nansum(rows.reward * rows.size)
+        self._rewarded += rows.size[~np.isnan(rows.reward)].sum()
         self.unrewarded += int(np.count_nonzero(np.isnan(rows.reward)))
         self.without_propensity += int(np.count_nonzero(~(rows.propensity > 0)))
         self.thinned |= bool((rows.size != 1).any())

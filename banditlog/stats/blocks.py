@@ -56,15 +56,20 @@ class Blocks:
     @property
     def is_sorted(self) -> bool:
         """Whether the rows have no times, and come sorted by arm or by reward. Their order then means nothing."""
-        sums = BlockSums(*self._sums[0, :, : len(self.ends)])
-        if not self.may_be_sorted or len(sums.n) < 2:
+        n = self._sums[0, 0, : len(self.ends)]
+        if not self.may_be_sorted or len(n) < 2:
             return False
-        arms_used = np.count_nonzero(sums.n.any(axis=0))
-        by_arm = np.count_nonzero(sums.n) < len(sums.n) + arms_used
-        means = sums.total.sum(axis=1) / sums.n.sum(axis=1)
+        arms_used = np.count_nonzero(n.any(axis=0))
+        return bool(np.count_nonzero(n) < len(n) + arms_used) or self.is_sorted_by_reward
+
+    @property
+    def is_sorted_by_reward(self) -> bool:
+        n, total, _ = self._sums[0, :, : len(self.ends)]
+        if not self.may_be_sorted or len(n) <= 5:
+            return False
+        means = total.sum(axis=1) / n.sum(axis=1)
         steps = np.diff(means)
-        by_reward = len(means) > 5 and means[0] != means[-1] and ((steps >= 0).all() or (steps <= 0).all())
-        return bool(by_arm or by_reward)
+        return bool(means[0] != means[-1] and ((steps >= 0).all() or (steps <= 0).all()))
 
     def add(self, step: Array, action: Array, reward: Array, weight: Array, time: Array | None = None) -> None:
         """A block never ends between two rows of the same `time`, since a file may list those in any order."""

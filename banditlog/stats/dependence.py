@@ -14,7 +14,7 @@ import numpy as np
 from banditlog.events import Array
 
 CHANNELS = 64  # more arms than this share them
-BUCKETS = 8  # into which a column's values are hashed
+BUCKETS = 8  # for a column's values: the first ones get one each, and later ones are hashed
 
 
 class DependenceTest:
@@ -22,18 +22,24 @@ class DependenceTest:
 
     def __init__(self, arms: int) -> None:
         self._channels = min(arms, CHANNELS)
+        self._first_buckets: dict[str, int] = {}
         # Sums over the pairs, where u is the difference in an arm and s that in a feature: of (u, u², 1) x (s, s², 1).
         self._sums = np.zeros((2 * self._channels + 1, 2 * (BUCKETS + 1) + 1))
 
     def add(self, action: Array, values: Sequence[Any]) -> None:
         even = len(action) // 2 * 2
         chosen = np.eye(self._channels)[action[:even] % self._channels]
-        buckets = np.eye(BUCKETS)[[zlib.crc32(ascii(value).encode()) % BUCKETS for value in values[:even]]]
+        buckets = np.eye(BUCKETS)[[self._bucket(ascii(value)) for value in values[:even]]]
         numbers = np.array([_number(value) for value in values[:even]])
         larger = 1.0 * (numbers[::2] > numbers[1::2]) - (numbers[::2] < numbers[1::2])
         u, s = chosen[::2] - chosen[1::2], np.column_stack([buckets[::2] - buckets[1::2], larger])
         ones = np.ones(even // 2)
         self._sums += np.column_stack([u, u**2, ones]).T @ np.column_stack([s, s**2, ones])
+
+    def _bucket(self, text: str) -> int:
+        if len(self._first_buckets) < BUCKETS:
+            return self._first_buckets.setdefault(text, len(self._first_buckets))
+        return self._first_buckets[text] if text in self._first_buckets else zlib.crc32(text.encode()) % BUCKETS
 
     def chance(self) -> float:
         """A p-value, by Hoeffding's bound. Each feature is centred, or a row number would go with arms in rotation."""

@@ -1,0 +1,40 @@
+"""Whether another system's logger read a context, as far as the logged columns show."""
+
+from itertools import chain
+
+import numpy as np
+
+from banditlog.errors import brief
+from banditlog.events import Array
+from banditlog.history.contexts import Contexts
+from banditlog.stats.dependence import DependenceTest
+from banditlog.stats.propensities import FALSE_ALARMS
+
+COLUMNS = 200  # of the context that are tested
+SAMPLED = 4096  # rows of each piece in which they are
+
+
+class ColumnCheck:
+    def __init__(self, arms: int) -> None:
+        self._arms = arms
+        self._columns: dict[str, DependenceTest] = {}
+
+    def add(self, action: Array, contexts: Contexts) -> None:
+        if not contexts.texts:
+            return
+        sample = np.arange(min(len(action), SAMPLED))
+        tables = contexts[sample].tables
+        for name in dict.fromkeys(chain.from_iterable(tables)):
+            if name not in self._columns and len(self._columns) < COLUMNS and not name.startswith("_"):
+                self._columns[name] = DependenceTest(self._arms)
+            if name in self._columns:
+                self._columns[name].add(action[sample], [table.get(name) for table in tables])
+
+    def finding(self) -> str | None:
+        for name, test in self._columns.items():
+            if test.chance() * len(self._columns) < FALSE_ALARMS:
+                return (
+                    f"the chosen arm goes with context column {brief(name)}, so the logger may have read it (split "
+                    "by it with `by`; or if it follows from the arm, import the log without it, by `context`)"
+                )
+        return None

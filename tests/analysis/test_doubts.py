@@ -1,0 +1,104 @@
+"""Files as analysts keep them: sorted, with blanks, or from a logger that read a context."""
+
+import numpy as np
+import pytest
+
+from tests.analysis.test_conclude import imported
+
+ROWS = 10_000
+
+
+@pytest.fixture
+def luck():
+    return np.random.default_rng(0)
+
+
+def sorted_run(log, keys, action, reward, **columns):
+    order = np.lexsort(keys[::-1])
+    return imported(log, action[order], reward[order], **{name: each[order] for name, each in columns.items()})
+
+
+def assert_no_answer(found, cause):
+    assert found.verdict == "continue"
+    assert found.message.startswith("Cannot tell")
+    assert cause in found.message
+    assert all(arm.difference is None for arm in found.arms)
+
+
+@pytest.mark.parametrize("lift", [0, 0.1])
+@pytest.mark.parametrize("by", ["arm", "arm reward", "reward", "reward arm", "day arm", "day arm reward"])
+def test_a_sorted_file_with_propensities_gives_the_difference_of_its_means(log, luck, by, lift):
+    action = luck.integers(2, size=ROWS)
+    reward = luck.random(ROWS) < 0.1 + lift * action
+    day = np.arange(ROWS) // 1000
+    columns = {"propensity": np.full(ROWS, 0.5)}
+    if "day" in by:
+        columns["time"] = np.array([f"2026-03-{1 + each:02}" for each in day])
+    keys = [{"arm": action, "reward": reward, "day": day}[name] for name in by.split()]
+    found = log.conclude(sorted_run(log, keys, action, reward, **columns))
+    assert found.winner == ("b" if lift else None)
+    assert found.arms[1].difference == pytest.approx(reward[action == 1].mean() - reward[action == 0].mean(), abs=0.002)
+
+
+def test_a_sorted_file_whose_shares_moved_has_no_answer(log, luck):
+    late = np.arange(ROWS) >= ROWS // 2
+    share = np.where(late, 0.9, 0.5)
+    action = 1 * (luck.random(ROWS) < share)
+    reward = luck.random(ROWS) < np.where(late, 0.3, 0.1)
+    run = sorted_run(log, [action], action, reward, propensity=np.where(action, share, 1 - share))
+    assert_no_answer(log.conclude(run), "sorted")
+
+
+@pytest.mark.parametrize("shares", [(0.5, 0.5), (0.5, 0.9)])
+def test_a_sorted_file_gets_its_report_and_its_plot(log, luck, tmp_path, shares):
+    share = np.repeat(shares, 500)
+    action = 1 * (luck.random(1000) < share)
+    run = sorted_run(log, [action], action, luck.random(1000) < 0.1, propensity=np.where(action, share, 1 - share))
+    log.report(tmp_path / "page.html", run)
+    assert ("Cannot tell: the rows are sorted" in (tmp_path / "page.html").read_text()) == (shares[1] != 0.5)
+    log.plot(run, out=tmp_path / "plot.svg", kind="difference")
+    assert (tmp_path / "plot.svg").exists()
+
+
+def test_a_logger_that_read_a_context_has_an_answer_only_within_its_groups(log, luck):
+    phone = luck.random(ROWS) < 0.5
+    action = np.where(luck.random(ROWS) < 0.6, 2 * phone, luck.integers(3, size=ROWS))
+    reward = luck.random(ROWS) < np.where(phone, 0.3, 0.1)
+    propensity = 0.4 / 3 + 0.6 * (action == 2 * phone)
+    run = imported(log, action, reward, propensity=propensity, device=np.where(phone, "phone", "desk"))
+    assert_no_answer(log.conclude(run), "'device'")
+    for found in log.conclude(run, by="device"):
+        assert found.winner is None
+        assert found.arms[2].low < 0 < found.arms[2].high
+
+
+@pytest.mark.parametrize("evenly", [False, True])
+def test_rewards_may_be_missing_only_evenly(log, luck, evenly):
+    action = luck.integers(2, size=ROWS)
+    reward = 1.0 * (luck.random(ROWS) < 0.1)
+    reward[(reward == 0) & (luck.random(ROWS) < 0.4) & (evenly | (action == 1))] = np.nan
+    found = log.conclude(imported(log, action, reward))
+    if evenly:
+        assert found.arms[1].low < 0 < found.arms[1].high
+    else:
+        assert_no_answer(found, "arm 'b' lacks")
+
+
+def test_a_column_that_follows_from_the_arm_cannot_split_a_run(log, luck):
+    action = luck.integers(2, size=ROWS)
+    run = imported(log, action, luck.random(ROWS) < 0.1, propensity=np.full(ROWS, 0.5), page=action)
+    for found in log.conclude(run, by="page"):
+        assert_no_answer(found, "depends on the chosen arm")
+
+
+def test_a_difference_is_never_more_than_the_range_allows(log):
+    action = np.array([0, 1, 0, 1])
+    assert log.conclude(imported(log, action, action, propensity=np.full(4, 0.5))).arms[1].difference == 1
+
+
+def test_a_learner_and_a_fixed_policy_agree_on_what_a_thinned_log_earned(log, luck):
+    reward = luck.random(2000) < 0.5
+    size = np.where(reward, 1, 10)
+    run = imported(log, luck.integers(2, size=2000), reward, propensity=np.full(2000, 0.5), _weight=size)
+    for score in log.rescore(run, "thompson", "uniform"):
+        assert score.logged == pytest.approx(reward.sum() / size.sum())
