@@ -6,8 +6,8 @@ from banditlog.analysis.comparison import Comparison
 from banditlog.history.column_checks import ColumnCheck
 from banditlog.history.contexts import Contexts
 from banditlog.history.evidence import LoggedRows
+from banditlog.stats.confounding import ShareRange
 
-MOVED = 1.1  # an arm's greatest propensity over its least, from which its share counts as having moved
 UNEVEN_DEVIATIONS, UNEVEN_SHARE = 4, 0.002  # by both of which an arm's missing rewards must differ from the others'
 
 
@@ -18,14 +18,13 @@ class Doubts:
         self._arms = arms
         self._columns = ColumnCheck(len(arms))
         self._rows, self._missing = np.zeros((2, len(arms)))
-        self._least, self._greatest = np.full((2, len(arms)), np.nan)  # propensity
+        self._shares = ShareRange(len(arms))
 
     def add(self, rows: LoggedRows, contexts: Contexts, is_paired: bool) -> None:
         """Rows that are paired by their probabilities may be from a logger that read a context."""
         self._rows += np.bincount(rows.action, minlength=len(self._arms))
         self._missing += np.bincount(rows.action[np.isnan(rows.reward)], minlength=len(self._arms))
-        np.fmin.at(self._least, rows.action, rows.propensity)
-        np.fmax.at(self._greatest, rows.action, rows.propensity)
+        self._shares.add(rows.action, rows.propensity)
         if not is_paired:
             self._columns.add(rows.action, contexts)
 
@@ -33,8 +32,7 @@ class Doubts:
         """`is_sorted` says that the rows are known to be out of order, and have no times to put that right."""
         if uneven := self._uneven_rewards():
             return uneven
-        shares_moved = (self._greatest > MOVED * self._least).any()
-        if is_sorted and (shares_moved or not comparison.blocks.is_sorted):
+        if is_sorted and (self._shares.moved or not comparison.blocks.is_sorted):
             return (
                 "the rows are sorted and have no times, so it is not known which of them are of the same moment "
                 "(import them with their times, or in the order of their decisions)"

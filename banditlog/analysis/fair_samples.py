@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from banditlog.engine.cursor import RunCursor
@@ -16,12 +17,14 @@ from banditlog.store.runs import Run
 
 MOST_READ = 100_000  # decisions; a longer run is compared between its snapshots,
 LEAST_KEPT = 0.2  # if such long blocks keep this share of its rewards' worth
+OPENING = 20_000  # decisions of such an import that are read, to see if it is confounded
 FARTHEST = 100  # standard deviations that rewards are taken to lie apart, where they are not read
 
 
 class FairSample(NamedTuple):
     sample: Sample
     drifting: bool  # whether the base rate was seen to move
+    confounded: bool  # whether even this sample was seen to be unfair
 
 
 def fair_sample(store: Store, run: Run, cursor: RunCursor, now: int | None) -> FairSample:
@@ -32,9 +35,18 @@ def fair_sample(store: Store, run: Run, cursor: RunCursor, now: int | None) -> F
         sample = adjusted(sums, origin=0.0)
         if sample.n.sum() > LEAST_KEPT * sums.n.sum():
             low, high = cursor.spec.reward_range or (-math.inf, math.inf)
-            return FairSample(sample, drifts(sums, span=min(high - low, FARTHEST * math.sqrt(sample.variance.max()))))
+            span = min(high - low, FARTHEST * math.sqrt(sample.variance.max()))
+            return FairSample(sample, drifts(sums, span), _begins_confounded(store, run, cursor))
     [stretches] = read_stretches(store, run, cursor, None, now).values()
     return fair_sample_of(stretches, cursor.spec)
+
+
+def _begins_confounded(store: Store, run: Run, cursor: RunCursor) -> bool:
+    if run.source != "imported":
+        return False
+    length = min(OPENING, run.pulls)
+    [opening] = read_stretches(store, attrs.evolve(run, events=length, pulls=length), cursor, None, None).values()
+    return opening.confounding.found
 
 
 def fair_sample_of(stretches: Stretches, spec: RunSpec | None = None) -> FairSample:
@@ -45,7 +57,7 @@ def fair_sample_of(stretches: Stretches, spec: RunSpec | None = None) -> FairSam
     drifting = bool(blocks.rows) and drifts(settled, span=blocks.greatest.max() - blocks.least.min())
     if spec and spec.history:
         sums = _with_history(sums, blocks.origin, spec)
-    return FairSample(adjusted(sums, blocks.origin), drifting)
+    return FairSample(adjusted(sums, blocks.origin), drifting, stretches.is_confounded)
 
 
 def _with_history(sums: BlockSums, origin: float, spec: RunSpec) -> BlockSums:

@@ -28,6 +28,10 @@ from banditlog.store.times import Timeline
 from banditlog.text import natural_key
 
 SAMPLED = 512  # events at each end of a run that are searched for a context or an exclusion
+CONFOUNDED = (
+    "The propensities show that the arms were played under different conditions: the logger read a context, or the "
+    "rows are out of order. So the intervals and the chances of being best are withheld; see 'banditlog conclude'."
+)
 
 
 @attrs.frozen
@@ -110,6 +114,9 @@ def _arm_states(
     cautions = cautions + _pending_cautions(spec, int(tally.pending.sum()))
     if fair is None:
         p_best[in_use] = chances.in_simulation(spec, sample[in_use])
+    elif fair.confounded:
+        low = high = np.full(len(in_use), np.nan)
+        cautions = [CONFOUNDED, *cautions]
     else:
         ranking = Ranking(spec.reward_range, sample, fair.sample)
         p_best[in_use] = ranking.chances(in_use)

@@ -14,6 +14,7 @@ from banditlog.history.decisions import read_decisions
 from banditlog.history.groups import Grouping
 from banditlog.recording import resume
 from banditlog.stats.blocks import Blocks, BlockSums
+from banditlog.stats.confounding import ConfoundingTest, ShareRange
 from banditlog.store import seals, times
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
@@ -31,6 +32,12 @@ class Stretches:
         self.blocks = Blocks(arms, may_be_sorted)
         self.rewards, self.totals, self.pending = np.zeros((3, arms))
         self.first_pending: int | None = None
+        self.shares, self.confounding = ShareRange(arms), ConfoundingTest(arms)  # of an import
+
+    @property
+    def is_confounded(self) -> bool:
+        """Whether the propensities show that neighbouring rows are no fair comparison."""
+        return self.confounding.found or (self.shares.moved and self.blocks.is_sorted)
 
     @property
     def worth(self) -> Array:
@@ -48,6 +55,7 @@ class Rows(NamedTuple):
     step: Array
     action: Array
     reward: Array
+    propensity: Array
     size: Array
     time: Array | None
 
@@ -65,6 +73,9 @@ def read_stretches(
         group.rewards += np.bincount(rows.action, rows.size * ~waiting, arms)
         group.totals += np.bincount(rows.action, rows.size * np.nan_to_num(rows.reward), arms)
         group.pending += np.bincount(rows.action, rows.size * waiting, arms)
+        if run.source == "imported":
+            group.shares.add(rows.action, rows.propensity)
+            group.confounding.add(rows.action, rows.reward, rows.propensity)
         if presumed and waiting.any() and group.first_pending is None:
             group.first_pending = int(rows.step[waiting.argmax()])
         kept = slice(None) if presumed else ~waiting
@@ -89,10 +100,11 @@ def _rows_by_group(
         time = times.times_of(store, run.run, step) if timed and run.source == "imported" else None
         contexts = Contexts(found.note("context") or (), step)
         size = contexts.sizes() if run.source == "imported" else np.ones(len(step))
+        propensity = found.column("propensity")
         for label, positions in grouping.split(contexts[own]):
             rows = own[positions]
             own_time = None if time is None else time[rows]
-            yield label, Rows(step[rows], action[rows], found.reward[rows], size[rows], own_time)
+            yield label, Rows(step[rows], action[rows], found.reward[rows], propensity[rows], size[rows], own_time)
     grouping.check_found()
 
 

@@ -102,3 +102,38 @@ def test_a_learner_and_a_fixed_policy_agree_on_what_a_thinned_log_earned(log, lu
     run = imported(log, luck.integers(2, size=2000), reward, propensity=np.full(2000, 0.5), _weight=size)
     for score in log.rescore(run, "thompson", "uniform"):
         assert score.logged == pytest.approx(reward.sum() / size.sum())
+
+
+@pytest.mark.parametrize("order", ["as logged", "shuffled", "sorted"])
+@pytest.mark.parametrize("rows", [ROWS, 120_000])
+def test_state_is_not_sure_of_an_arm_that_got_the_traffic_of_a_sale(log, luck, order, rows):
+    late = np.arange(rows) >= rows // 2
+    share = np.where(late, 0.9, 0.5)
+    action = 1 * (luck.random(rows) < share)
+    reward = luck.random(rows) < np.where(late, 0.3, 0.1)
+    key = {"as logged": np.arange(rows), "shuffled": luck.random(rows), "sorted": action}[order]
+    arms = log.state(sorted_run(log, [key], action, reward, propensity=np.where(action, share, 1 - share)))
+    assert [arm.low for arm in arms] == [None, None]
+    assert [arm.p_best is None for arm in arms] == [order != "as logged"] * 2
+
+
+def test_a_report_does_not_contradict_its_conclusion(log, luck, tmp_path):
+    phone = luck.random(ROWS) < 0.5
+    share = np.where(phone, 0.1, 0.9)
+    action = 1 * (luck.random(ROWS) < share)
+    reward = luck.random(ROWS) < np.where(phone, 0.5, 0.1) + 0.1 * action
+    run = imported(log, action, reward, propensity=np.where(action, share, 1 - share))
+    assert log.conclude(run).winner == "b"
+    assert [arm.p_best for arm in log.state(run)] == [None, None]
+    log.report(tmp_path / "page.html", run)
+    assert "under different conditions" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("policy", ["epsilon-greedy", "softmax", "thompson"])
+def test_a_logger_that_learns_is_not_taken_for_one_that_read_a_context(log, policy):
+    sale = {"at": 3000, "probabilities": [0.3] * 3}
+    environment = {"kind": "bernoulli", "probabilities": [0.1] * 3, "changes": [sale]}
+    for run in log.run({"horizon": 6000, "environment": environment}, policies=[policy], repetitions=5):
+        pulls = log.events(run)
+        theirs = imported(log, pulls.action, pulls.reward, f"copy {run.run}", propensity=pulls.propensity)
+        assert all(arm.p_best is not None for arm in log.state(theirs))
