@@ -238,7 +238,7 @@ def course_of(store: Store, run: Run, control: str | None, margin: float | None,
         if progress:
             progress(step, run.pulls)
     [conclusion] = inquiry.conclusions()
-    figures = np.array(looks)
+    figures: Array = np.array(looks)
     if not conclusion.decisions:
         figures[:] = np.nan
     elif inquiry.unpaired:  # the earlier looks relied on what turned out to be false

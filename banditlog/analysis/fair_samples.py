@@ -17,7 +17,7 @@ from banditlog.store.runs import Run
 
 MOST_READ = 100_000  # decisions; a longer run is compared between its snapshots,
 LEAST_KEPT = 0.2  # if such long blocks keep this share of its rewards' worth
-OPENING = 20_000  # decisions of such an import that are read, to see if it is confounded
+OPENING = 10_000  # decisions of such an import that are read, to see if it is confounded
 FARTHEST = 100  # standard deviations that rewards are taken to lie apart, where they are not read
 
 
