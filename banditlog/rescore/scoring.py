@@ -9,7 +9,7 @@ import attrs
 from banditlog.errors import BanditlogError
 from banditlog.history.contexts import Contexts
 from banditlog.history.evidence import Evidence, LoggedRows
-from banditlog.history.group_checks import CHANNELS, misfit_of
+from banditlog.history.fit_checks import FitChecks
 from banditlog.history.groups import Grouping
 from banditlog.progress import Progress
 from banditlog.rescore.checks import check_floor, check_rewards
@@ -24,7 +24,6 @@ from banditlog.spec.policy import Policy
 from banditlog.spec.reading import CheckedValue
 from banditlog.spec.run import RunSpec, range_from
 from banditlog.stats.arm_means import ALPHA
-from banditlog.stats.propensities import PropensityCheck
 from banditlog.store import stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
@@ -60,8 +59,7 @@ def rescore(store: Store, run: Run, policies: Sequence[Any], **options: Unpack[R
     evidence = Evidence(store, run, contexts=reads_contexts)
 
     scorers: defaultdict[str | None, Scorer] = defaultdict(lambda: Scorer(targets, settings))
-    check = PropensityCheck(arms)
-    checks: defaultdict[str, PropensityCheck] = defaultdict(lambda: PropensityCheck(arms, CHANNELS))
+    fit = FitChecks(arms, by)
 
     def scored_rows() -> Iterator[tuple[LoggedRows, Contexts]]:
         for rows, contexts, is_warmup in evidence.with_warmup():
@@ -73,7 +71,7 @@ def rescore(store: Store, run: Run, policies: Sequence[Any], **options: Unpack[R
             if settings.floor:
                 check_floor(rows, settings.floor)
             if rows.probabilities is None:
-                check.add(rows.step, rows.action, rows.propensity, rows.choices, rows.size)
+                fit.add(rows)
             yield rows, contexts
             if progress:
                 progress(int(rows.step[-1]), run.pulls)
@@ -82,12 +80,11 @@ def rescore(store: Store, run: Run, policies: Sequence[Any], **options: Unpack[R
     for rows, contexts in scored_rows():
         for group, members in grouping.split(contexts):
             own = rows[members]
-            if group is not None:
-                checks[group].add(own.step, own.action, own.propensity, own.choices, own.size)
+            fit.add_to_group(group, own)
             scorers[group].add(own, contexts[members])
     grouping.check_found()
 
-    misfit = misfit_of(check.finding(evidence.convertible), checks, by)
+    misfit = fit.misfit(evidence.convertible)
     known = [{} if formula else known_of(evidence, target) for target in targets]
     warmup = 0 if settings.grouped else evidence.warmup
     groups = sorted(scorers, key=lambda group: natural_key(group or ""))
