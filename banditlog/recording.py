@@ -16,7 +16,10 @@ from banditlog.store import events, formats, inserts, runs, seals, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.digests import RunDigest
 from banditlog.store.formats.interface import BLOCK, DigestState, Seal
+from banditlog.store.inserts import Statement
 from banditlog.store.runs import Head, Run
+
+Fold = Callable[[RunCursor, Events], None]  # takes events into the state, and may fill them in
 
 
 def resume(store: Store, run: Run, seal: Seal | None) -> tuple[RunCursor, RunDigest]:
@@ -52,6 +55,20 @@ def _trial_spec(waits: bool, policy: Policy | None) -> RunSpec:
     return RunSpec("live", "trial", ("a",), None, policy, wait=1 if waits else None)
 
 
+def take_in(
+    run: int, cursor: RunCursor, digest: RunDigest, batch: Events, fold: Fold = RunCursor.fold
+) -> list[Statement]:
+    """Fold and hash new events, and return what stores them with their salts and seals. This needs no transaction."""
+    planned = []
+    for part in batch.split(BLOCK):
+        fold(cursor, part)
+        if seed := digest.add_new(part):
+            planned.append(inserts.of_salts(run, part.start, seed))
+        if cursor.seq % BLOCK == 0:
+            planned.append(inserts.of_seal(run, digest.seal(cursor.seq, cursor.step, cursor.snapshot())))
+    return planned + inserts.of_events(run, batch)
+
+
 class Recorder:
     """The end of a run. Append inside a transaction, after `catch_up`, and make a new one after any that fails."""
 
@@ -76,14 +93,8 @@ class Recorder:
         """A run never has more steps than events."""
         return seals.before(self.store, self.run, step=length, events=length, snapshot=True)
 
-    def append(self, batch: Events, fold: Callable[[RunCursor, Events], None] = RunCursor.fold) -> None:
-        """Append events that start at `cursor.seq`. `fold` takes them into the state, and may fill them in."""
-        cursor, stop = self.cursor, batch.start
-        for part in batch.split(BLOCK):
-            fold(cursor, part)
-            self.digest.add_new(part)
-            stop = cursor.seq
-            if stop % BLOCK == 0:
-                seals.add(self.store, self.run, [self.digest.seal(stop, cursor.step, cursor.snapshot())])
-        inserts.append(self.store, self.run, batch)
-        runs.move_head(self.store, self.run, cursor.step, stop, self.digest.hex)
+    def append(self, batch: Events, fold: Fold = RunCursor.fold) -> None:
+        """Append events that start at `cursor.seq`."""
+        cursor = self.cursor
+        inserts.execute(self.store, take_in(self.run, cursor, self.digest, batch, fold))
+        runs.move_head(self.store, self.run, cursor.step, cursor.seq, self.digest.hex)

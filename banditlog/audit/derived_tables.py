@@ -5,7 +5,7 @@ from typing import Any
 
 from banditlog.audit.findings import Findings
 from banditlog.spec.run import RunSpec
-from banditlog.store import checks, runs, stored_specs
+from banditlog.store import checks, drafts, runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -62,3 +62,6 @@ def check_nothing_removed(store: Store, findings: Findings) -> None:
         findings.add(number, None, "missing", "this run was removed from table runs")
     for number in checks.unused_specs(store):
         findings.add(None, None, "missing", f"stored spec {number} has no run; its runs were removed")
+    if unfinished := [str(run) for run, _ in drafts.listed(store)]:
+        numbers = ", ".join(unfinished[:10]) + (", ..." if len(unfinished) > 10 else "")
+        findings.notes.append(f"an import into run(s) {numbers} has not finished; what it wrote is no part of the log")

@@ -1,4 +1,4 @@
-"""Adding another system's log as a run: read and check all of it, then write it in one transaction."""
+"""Adding another system's log as a run: read and check all of it, then write it."""
 
 import os
 import tempfile
@@ -57,11 +57,10 @@ def import_data(store: Store, source: Any, **options: Unpack[ImportOptions]) -> 
             account = {"pulls": builder.validator.count}
             account |= {what: lines for what, lines in copy.account.items() if lines > 0}
             spec = _spec(builder, origin | {"format": copy.format, "account": account})
-            from banditlog.recording import compile_fold  # brings numba, for which a refusal need not wait
+            from banditlog.importing.writing import importing_turn  # brings numba, for which a refusal need not wait
 
-            compile_fold()
-            store.create()
-            run, already, earlier = store.transact(lambda: _record(store, spec, builder))
+            with importing_turn(store):
+                run, already, earlier = _record(store, spec, builder)
     except OSError as error:
         raise BanditlogError(f"{error.filename or tempfile.gettempdir()}: {error.strerror or error}") from None
     remarks = [] if already else list(builder.remarks())
@@ -129,7 +128,7 @@ class _Outcome(NamedTuple):
 
 
 def _record(store: Store, spec: RunSpec, builder: EventBuilder) -> _Outcome:
-    from banditlog.recording import Recorder
+    from banditlog.importing.writing import write_new
 
     specs = {run: stored_specs.spec_of(store, run) for run in runs.imported(store)}
     same_data = [run for run, other in specs.items() if _content(other) == _content(spec)]
@@ -144,12 +143,8 @@ def _record(store: Store, spec: RunSpec, builder: EventBuilder) -> _Outcome:
             raise BanditlogError(message, code="conflict")
         names = (f"{spec.name}-{number}" for number in count(2))
         spec = attrs.evolve(spec, name=next(name for name in names if not runs.named(store, name)))
-    [run] = runs.of_spec(store, stored_specs.register(store, spec))
-    recorder = Recorder(store, run)
-    for batch in builder.events():
-        recorder.append(batch)
-        settings.progress(batch.stop, builder.validator.count)
-    return _Outcome(runs.find(store, run), already=False, same_data=same_data)
+    [run] = write_new(store, [(spec, builder.events())], lambda rows: settings.progress(rows, builder.validator.count))
+    return _Outcome(run, already=False, same_data=same_data)
 
 
 def _content(spec: RunSpec) -> Any:

@@ -19,14 +19,17 @@ class Stray(NamedTuple):
     position: int
 
 
+# What lies beyond the head of an import that has a draft is the draft's, which no reader sees.
+NO_DRAFT = "(source != 'imported' OR runs.run NOT IN (SELECT run FROM drafts))"
 # For a run, the position of a stray row in each table. Rows that are in their place are covered by the digest.
 STRAYS = {
-    "events": """SELECT coalesce((SELECT min(seq) FROM events WHERE run = runs.run AND seq < 0),
-        (SELECT min(seq) FROM events WHERE run = runs.run AND seq >= runs.stored))""",
-    "seals": """SELECT coalesce((SELECT min(events) FROM seals WHERE run = runs.run AND events <= 0),
-        (SELECT min(events) FROM seals WHERE run = runs.run AND events > runs.stored))""",
+    "events": f"""SELECT coalesce((SELECT min(seq) FROM events WHERE run = runs.run AND seq < 0),
+        (SELECT min(seq) FROM events WHERE run = runs.run AND seq >= runs.stored AND {NO_DRAFT}))""",
+    "seals": f"""SELECT coalesce((SELECT min(events) FROM seals WHERE run = runs.run AND events <= 0),
+        (SELECT min(events) FROM seals WHERE run = runs.run AND events > runs.stored AND {NO_DRAFT}))""",
     "results": """SELECT runs.events FROM results WHERE run = runs.run
         AND (source != 'simulated' OR status != 'finished')""",
+    "drafts": "SELECT runs.events FROM drafts WHERE run = runs.run AND source != 'imported'",
 }
 # The same for tables that most runs have no row in, as the condition that a stray row meets.
 OUTSIDE = "seq < 0 OR seq >= runs.stored OR source = 'simulated'"
@@ -38,7 +41,6 @@ RARE_STRAYS = {
     "salts": f"""{OUTSIDE} OR EXISTS (SELECT 1 FROM salts AS other
         WHERE other.run = salts.run AND other.seq < salts.seq AND other.seq >= salts.seq - salts.seq % {BLOCK})""",
 }
-UNUSED_TABLES = ("datasets", "drafts")
 
 
 def file_faults(store: Store) -> Iterator[str]:
@@ -57,9 +59,8 @@ def file_faults(store: Store) -> Iterator[str]:
             fault = "changed" if found[name] != expected[name] else None
         if fault:
             yield f"{name[:100]} was {fault}"
-    for table in UNUSED_TABLES:
-        if f"table {table}" in found and store.rows(f"SELECT 1 FROM {table} LIMIT 1"):
-            yield f"table {table} has a row that no run accounts for"
+    if "table datasets" in found and store.rows("SELECT 1 FROM datasets LIMIT 1"):
+        yield "table datasets has a row that no run accounts for"
     for (message,) in store.rows("PRAGMA main.integrity_check(5)"):
         if message != "ok":
             yield "SQLite's integrity check: " + " ".join(message.split())[:200]
@@ -70,15 +71,16 @@ def _schemas(connection: sqlite3.Connection) -> tuple[dict[str, str], dict[str, 
 
 
 def missing_runs(store: Store) -> list[int]:
-    """Numbers that are skipped, or that other rows refer to, but that no run has."""
-    others = " ".join(f"UNION SELECT run FROM {table}" for table in ("seals", "results", *RARE_STRAYS))
+    """Numbers that are skipped, or that other rows refer to, but that no run has. A draft keeps its number."""
+    others = " ".join(f"UNION SELECT run FROM {table}" for table in ("seals", *RARE_STRAYS))
     sql = f"""
         WITH RECURSIVE used(run) AS (
             SELECT min(run) FROM events
             UNION ALL SELECT (SELECT min(run) FROM events WHERE run > used.run) FROM used WHERE run IS NOT NULL
         )
-        SELECT run FROM used WHERE run IS NOT NULL {others} UNION SELECT run - 1 FROM runs WHERE run > 1
-        EXCEPT SELECT run FROM runs ORDER BY 1 LIMIT 100"""
+        SELECT run FROM used WHERE run IS NOT NULL {others}
+        UNION SELECT run - 1 FROM runs WHERE run > 1 UNION SELECT run - 1 FROM drafts WHERE run > 1
+        EXCEPT SELECT run FROM drafts UNION SELECT run FROM results EXCEPT SELECT run FROM runs ORDER BY 1 LIMIT 100"""
     return [run for (run,) in store.rows(sql)]
 
 
@@ -95,7 +97,7 @@ def strays(store: Store, first: int, last: int) -> list[Stray]:
     ]
     queries += [
         f"SELECT run, '{table}', min(seq) FROM {table} CROSS JOIN runs USING (run) "
-        f"WHERE run BETWEEN ? AND ? AND ({condition}) GROUP BY run"
+        f"WHERE run BETWEEN ? AND ? AND ({condition}) AND (seq < runs.stored OR {NO_DRAFT}) GROUP BY run"
         for table, condition in RARE_STRAYS.items()
     ]
     return [Stray(*row) for sql in queries for row in store.rows(sql, (first, last))]

@@ -5,8 +5,8 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 Row = tuple[Any, ...]
 
 CLOSING = 1.0  # seconds that closing waits for another writer, who can otherwise tidy up instead
+GIVING_WAY = 0.1  # seconds that a long job stands back between two transactions, at most
 
 
 class Store:
@@ -39,6 +40,8 @@ class Store:
         self._turn = threading.RLock()
         self._lock = WriterLock(self._file)
         self._writing = False
+        self._queueing: set[int] = set()  # the threads that wait for `_turn`
+        self._imports: dict[int, WriterLock] = {}  # by the thread that holds it or waits for it
         forks.join(self)
 
     def __enter__(self) -> Self:
@@ -130,12 +133,49 @@ class Store:
     def in_turn(self, wait: Wait, work: Callable[[], Result]) -> Result:
         """Call `work` while no other thread uses this store."""
         turn = self._turn
-        while not (turn.acquire(False) or turn.acquire(timeout=POLL_SECONDS)):  # the first spares reading the clock
-            wait.check()
+        if not turn.acquire(False):
+            self._queue_for(turn, wait)
         try:
             return work()
         finally:
             turn.release()
+
+    def _queue_for(self, turn: "threading.RLock", wait: Wait) -> None:
+        self._queueing.add(threading.get_ident())
+        try:
+            while not turn.acquire(timeout=POLL_SECONDS):
+                wait.check()
+        finally:
+            self._queueing.discard(threading.get_ident())
+
+    def give_way(self) -> None:
+        """Let the writers that wait go first. The locks alone would go straight back to the one that just had them."""
+        until = time.monotonic() + GIVING_WAY
+        while self._has_queue() and time.monotonic() < until:
+            time.sleep(0.0005)
+
+    def _has_queue(self) -> bool:
+        with self.in_sqlite:
+            return bool(self._queueing or (self._opener.log and self._opener.log.has_queue()))
+
+    @contextmanager
+    def importing_turn(self) -> Iterator[None]:
+        """One import at a time, by a lock that no other writer needs. Its holder may enter this again."""
+        thread = threading.get_ident()
+        if thread in self._imports:
+            yield
+            return
+        self.connect()  # a foreign file is refused before it gets a lock file
+        lock = self._imports[thread] = WriterLock(self._file, "-import")
+        try:
+            try:
+                lock.acquire(Wait(self.path, self.timeout, lock.holder, self._journal_time))
+            except OSError as error:
+                raise BanditlogError(f"{self.path}: cannot write to the log: {error.strerror}") from None
+            yield
+        finally:
+            lock.remove()  # which only closes one that it failed to get
+            self._imports.pop(thread, None)
 
     def transact(self, work: Callable[[], Result], wait: Wait | None = None) -> Result:
         """Call `work` as the only writer. All that it wrote is durable on return, or gone if it raises."""
@@ -158,9 +198,12 @@ class Store:
 
         return self.in_turn(limit, locked)
 
+    def _queueing_for_lock(self) -> AbstractContextManager[None]:
+        return self._opener.log.queueing() if self._opener.log else nullcontext()
+
     def _acquire(self, wait: Wait) -> None:
         try:
-            self._lock.acquire(wait)
+            self._lock.acquire(wait, self._queueing_for_lock)
         except OSError as error:
             self._retry_while_busy(self._opener.handle_moved_file)  # its folder may have been moved
             verb = "write to" if self.exists() else "make"
@@ -263,7 +306,7 @@ class Store:
 
     def _close_writer(self, log: LogFile) -> None:
         try:
-            self._lock.acquire(Wait(self.path, CLOSING, self._holder))
+            self._lock.acquire(Wait(self.path, CLOSING, self._holder), log.queueing)
         except (BusyError, RuntimeError):  # no thread can queue once Python is shutting down
             return
         except OSError:  # its folder was moved, so there is no lock to take
@@ -282,7 +325,9 @@ class Store:
     def after_fork(self, *, paused: bool) -> None:
         """In the child, forget the parent's connection and locks."""
         self._opener.leave_to_parent(in_use=self._writing or not paused)
-        self._lock.close()
+        for lock in (self._lock, *self._imports.values()):
+            lock.close()
+        self._queueing, self._imports = set(), {}
         self._writing, self._turn, self.in_sqlite = False, threading.RLock(), threading.RLock()
 
 

@@ -20,13 +20,15 @@ from banditlog.store.runs import Run
 class RunDigest:
     """It starts at a seal, or else at the start of the run, and takes the events that follow."""
 
-    def __init__(self, store: Store, run: Run, stored: StoredSpec, seal: Seal | None = None) -> None:
-        self._store, self._run = store, run.run
+    def __init__(self, store: Store, run: Run | int, stored: StoredSpec, seal: Seal | None = None) -> None:
+        """A number stands for a run that is not in table runs yet."""
+        self._store = store
+        self._run, repetition = (run, 0) if isinstance(run, int) else (run.run, run.repetition)
         self._format = formats.format_of(seal) if seal else stored.format
-        self._before = _state_of(seal) if seal else stored.origin(run.repetition)
+        self._before = _state_of(seal) if seal else stored.origin(repetition)
         self._first_block = 0  # of those in this format
         if self._format is not stored.format:
-            first_salt = store.value("SELECT min(seq) FROM salts WHERE run = ?", (run.run,))
+            first_salt = store.value("SELECT min(seq) FROM salts WHERE run = ?", (self._run,))
             self._first_block = (first_salt or 0) // BLOCK
         self._block: Block | None = None
         self._salted = False
@@ -56,13 +58,14 @@ class RunDigest:
                 part = part.between(seq, part.stop)
             self._hash(part)
 
-    def add_new(self, events: Events) -> None:
-        """Inside the transaction that appends them, take in events of one block."""
+    def add_new(self, events: Events) -> bytes | None:
+        """Take in new events of one block. Return the seed of its salts, if they begin here, to be stored with them."""
+        seed = None
         if not self._salted and events.notes.given():
             seed = secrets.token_bytes(SEED_BYTES)
-            self._store.many("INSERT INTO salts VALUES (?, ?, ?)", [(self._run, events.start, seed)])
             self._take_salts(events.start, seed)
         self._hash(events)
+        return seed
 
     def _salts_among(self, events: Events) -> tuple[int, bytes] | None:
         sql = "SELECT seq, salts FROM salts WHERE run = ? AND seq >= ? AND seq < ? ORDER BY seq LIMIT 1"

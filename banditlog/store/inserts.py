@@ -1,6 +1,7 @@
 """Events as rows to insert."""
 
-from collections.abc import Iterator, Sequence
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import repeat
 from operator import attrgetter
@@ -8,9 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from banditlog.errors import BanditlogError
 from banditlog.events import NO_ACTION, Events, Kind
+from banditlog.store import seals
 from banditlog.store.columns import COMMON_NOTES, DETAILS, EVENT_COLUMNS
 from banditlog.store.connection import Store
+from banditlog.store.formats.interface import Seal
 from banditlog.store.kinds import STEPLESS
 
 ROWS = 128  # in one INSERT; longer statements gain nothing
@@ -25,24 +29,48 @@ _common_notes, _details = attrgetter(*COMMON_NOTES), attrgetter(*DETAILS)
 
 class Statement(NamedTuple):
     sql: str
-    parameters: list[list[Any]]  # for each time that it is run
+    parameters: Sequence[Sequence[Any]]  # for each time that it is run
 
 
-def append(store: Store, run: int, events: Events) -> None:
-    """Inside a transaction, add the rows of these events."""
+def execute(store: Store, planned: Iterable[Statement]) -> None:
+    """Call this inside a transaction."""
+    for sql, parameters in planned:
+        store.many(sql, parameters)
+
+
+def execute_imported(store: Store, planned: Iterable[Statement]) -> None:
+    """The same for events whose keys nobody has looked up."""
+    try:
+        execute(store, planned)
+    except sqlite3.IntegrityError as error:
+        if "events.key" not in str(error):
+            raise
+        raise BanditlogError("a key would be in the run twice; nothing was imported", code="conflict") from None
+
+
+def of_salts(run: int, seq: int, seed: bytes) -> Statement:
+    return Statement("INSERT INTO salts VALUES (?, ?, ?)", [(run, seq, seed)])
+
+
+def of_seal(run: int, seal: Seal) -> Statement:
+    return Statement(seals.ADD, [(run, *seal)])
+
+
+def of_events(run: int, events: Events) -> list[Statement]:
+    """What adds their rows to every table."""
     if len(events.numbers) == 1:  # a live call, for which looking for shared values would cost more than it saves
-        store.many(ONE_EVENT, [_only_row(run, events)])
+        planned = [Statement(ONE_EVENT, [_only_row(run, events)])]
     else:
-        for statement in statements([run], events):
-            store.many(*statement)
+        planned = list(statements([run], events))
     notes = events.notes
     if notes.change:
         rows = [(run, seq, change) for seq, change in enumerate(notes.change, events.start) if change is not None]
-        store.many("INSERT OR FAIL INTO changes VALUES (?, ?, ?)", rows)
+        planned.append(Statement("INSERT OR FAIL INTO changes VALUES (?, ?, ?)", rows))
     if any(_details(notes)):
         columns = (values or repeat(None) for values in _details(notes))
         details = zip(repeat(run), range(events.start, events.stop), *columns)
-        store.many(ONE_DETAIL, (row for row in details if row.count(None) < len(DETAILS)))
+        planned.append(Statement(ONE_DETAIL, [row for row in details if row.count(None) < len(DETAILS)]))
+    return planned
 
 
 def _only_row(run: int, events: Events) -> list[Any]:

@@ -8,8 +8,9 @@ import fcntl
 import os
 import re
 import threading
+from collections.abc import Callable
 from concurrent import futures
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 from banditlog.store import pins
@@ -19,22 +20,24 @@ from banditlog.store.waiting import POLL_SECONDS, Wait
 class WriterLock:
     """An flock on a file beside the log. The system releases it when its holder dies."""
 
-    def __init__(self, log: Path) -> None:
-        self.log, self.path = log, log.with_name(log.name + "-lock")
+    def __init__(self, log: Path, suffix: str = "-lock") -> None:
+        self.log, self.path = log, log.with_name(log.name + suffix)
         self._descriptor: int | None = None
 
     @property
     def is_open(self) -> bool:
         return self._descriptor is not None
 
-    def acquire(self, wait: Wait) -> None:
+    def acquire(self, wait: Wait, queueing: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+        """Any waiting happens inside `queueing`."""
         while True:
             if self._descriptor is None:
                 self._descriptor = self._open()
             try:
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                self._queue(self._descriptor, wait)
+                with queueing():
+                    self._queue(self._descriptor, wait)
             if os.fstat(self._descriptor).st_nlink:  # else another writer removed it while this one waited
                 return
             self.close()

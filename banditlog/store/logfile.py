@@ -7,7 +7,8 @@ linked while it is open is therefore parted from its latest commits, or paired w
 import os
 import sqlite3
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,7 @@ INDEX_IN_USE = 128
 INDEX_WRITING = 120
 # Far beyond those, a lock says by its position which file goes with the locked one.
 PARTNERS = 1 << 60
+QUEUEING = PARTNERS - 1  # of the log, locked by each writer that waits for its turn
 
 JOURNAL_BYTES = 8_000_000  # a journal that a long reader has let grow is cut back to this
 SETTLED = 2_000_000_000  # nanoseconds, after which a folder's next change is sure to get another time
@@ -273,6 +275,18 @@ class LogFile:
 
     def has_other_writers(self) -> bool:
         return pins.held_by_others(self._log, PARTNERS) is not None
+
+    @contextmanager
+    def queueing(self) -> Iterator[None]:
+        """Let other connections see that this one waits for the writer's lock."""
+        pins.share(self._log, QUEUEING)
+        try:
+            yield
+        finally:
+            pins.unlock(self._log, QUEUEING, 1)
+
+    def has_queue(self) -> bool:
+        return pins.held_by_others(self._log, QUEUEING, 1) is not None
 
     def checkpoint(self) -> bool:
         """Under the writer's lock, empty the journal into the log, whatever its name is now. Say if that worked."""

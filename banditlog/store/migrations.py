@@ -134,8 +134,8 @@ CREATE TABLE datasets (
 ) STRICT;
 
 CREATE TABLE drafts (
-    run INTEGER PRIMARY KEY REFERENCES runs (run),
-    events INTEGER NOT NULL
+    run INTEGER PRIMARY KEY,
+    token INTEGER NOT NULL
 ) STRICT;
 
 CREATE TABLE _journal_stamp (mark BLOB NOT NULL, previous BLOB NOT NULL, latest BLOB NOT NULL) STRICT;
@@ -163,6 +163,9 @@ WHEN NEW.source = 'live' AND NOT EXISTS (SELECT 1 FROM salts WHERE run = NEW.run
 BEGIN SELECT RAISE(FAIL, 'this log now has format 2, which this banditlog cannot write; upgrade it'); END;
 """
 
+# The tables that may hold a draft, each with the seq of the event that a row belongs to.
+DRAFTED = {"events": "seq", "details": "seq", "changes": "seq", "salts": "seq", "seals": "events - 1"}
+
 # Format 1 keeps a change in the context of its event. The index finds those events without a scan.
 CHANGES_IN_FORMAT_1 = """FROM main.events INDEXED BY rewards_by_step
     WHERE run IN (SELECT run FROM main.runs WHERE source = 'live') AND kind > 2 AND step IS NULL AND kind = 6
@@ -183,16 +186,23 @@ FORMAT_1_VIEWS = {
 }
 
 
-def _guard(table: str, change: str) -> str:
+def _guard(table: str, change: str, when: str = "") -> str:
     """These stop accidents. Deliberate edits are the audit's to find."""
     return (
-        f"CREATE TRIGGER {table}_no_{change[:6].lower()} BEFORE {change} ON {table} "
+        f"CREATE TRIGGER {table}_no_{change[:6].lower()} BEFORE {change} ON {table} {when}"
         f"BEGIN SELECT RAISE(ABORT, '{table} is append-only'); END;\n"
     )
 
 
 def _append_only(*tables: str) -> str:
     return "".join(_guard(table, change) for table in tables for change in ("UPDATE", "DELETE"))
+
+
+def _append_only_but_drafts(table: str, seq: str) -> str:
+    head = "ifnull((SELECT events FROM runs WHERE run = OLD.run), 0)"
+    is_kept = f"WHEN NOT EXISTS (SELECT 1 FROM drafts WHERE run = OLD.run) OR OLD.{seq} < {head} "
+    dropped = f"DROP TRIGGER IF EXISTS {table}_no_update;\nDROP TRIGGER IF EXISTS {table}_no_delete;\n"
+    return dropped + _guard(table, "UPDATE") + _guard(table, "DELETE", is_kept)
 
 
 TO_FORMAT_1 = f"""
@@ -212,8 +222,8 @@ DROP INDEX IF EXISTS rewards_by_step;
 INSERT INTO changes SELECT run, seq, context {CHANGES_IN_FORMAT_1};
 DROP TRIGGER IF EXISTS events_no_update;
 UPDATE events SET context = NULL WHERE (run, seq) IN (SELECT run, seq FROM changes);
-{_guard("events", "UPDATE")}
-{_append_only("changes", "details", "salts", "datasets")}
+{"".join(_append_only_but_drafts(table, seq) for table, seq in DRAFTED.items())}
+{_append_only("datasets")}
 PRAGMA user_version = 2;
 """
 

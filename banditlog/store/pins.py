@@ -49,8 +49,8 @@ def share(descriptor: int, start: int, length: int = 1) -> None:
         raise LockedError from None
 
 
-def unlock(descriptor: int) -> None:
-    fcntl.fcntl(descriptor, _SET, _request(fcntl.F_UNLCK, 0, 0))
+def unlock(descriptor: int, start: int = 0, length: int = 0) -> None:
+    fcntl.fcntl(descriptor, _SET, _request(fcntl.F_UNLCK, start, length))
 
 
 def held_by_others(descriptor: int, start: int = 0, length: int = 0) -> HeldLock | None:

@@ -1,6 +1,8 @@
 """Table runs, which says what each run is and how far it has come."""
 
-from collections.abc import Iterable
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import starmap
 from typing import Any, NamedTuple, Protocol
 
@@ -81,6 +83,20 @@ def named(store: Store, name: str) -> list[Run]:
     return _where(store, "name = ?", name)
 
 
+def numbered(store: Store, numbers: Sequence[int]) -> list[Run]:
+    return _where(store, "run IN (SELECT value FROM json_each(?))", json.dumps(numbers))
+
+
+def check_names_are_free(store: Store, names: Sequence[str]) -> None:
+    """For the names of new runs."""
+    sql = "SELECT run, name FROM runs WHERE name IN (SELECT value FROM json_each(?)) LIMIT 1"
+    for run, name in store.rows(sql, (json.dumps(names),)):
+        raise BanditlogError(f"run {run} is called {name!r} already; choose another name", code="conflict")
+    for name, runs in Counter(names).most_common(1):
+        if runs > 1:
+            raise BanditlogError(f"{runs} runs would be called {name!r}", code="conflict")
+
+
 def find(store: Store, run: RunLike) -> Run:
     """A run, as it is now, by its number or name. Its policy or experiment will do where only one run has it."""
     text = str(getattr(run, "run", run)).encode(errors="replace").decode()
@@ -115,8 +131,8 @@ def as_stored(store: Store, run: Run) -> Run:
 
 def is_thinned(store: Store, run: Run) -> bool:
     """Whether it is an import in which a row may stand for several decisions. Finding that out reads the run."""
-    sql = """SELECT 1 FROM events WHERE run = ? AND context GLOB '*"_weight"*' LIMIT 1"""
-    return run.source == "imported" and bool(store.rows(sql, (run.run,)))
+    sql = """SELECT 1 FROM events WHERE run = ? AND seq < ? AND context GLOB '*"_weight"*' LIMIT 1"""
+    return run.source == "imported" and bool(store.rows(sql, (run.run, run.events)))
 
 
 class Head(NamedTuple):

@@ -6,11 +6,11 @@ from banditlog.store.connection import Store
 from banditlog.store.formats.interface import Seal
 
 COLUMNS = ", ".join(Seal._fields)
+ADD = f"INSERT OR IGNORE INTO seals (run, {COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)"
 
 
 def add(store: Store, run: int, seals: Iterable[Seal]) -> None:
-    sql = f"INSERT OR IGNORE INTO seals (run, {COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)"
-    store.many(sql, [(run, *seal) for seal in seals])
+    store.many(ADD, [(run, *seal) for seal in seals])
 
 
 def between(store: Store, run: int, start: int, stop: int) -> list[Seal]:

@@ -1,13 +1,17 @@
 """Tables specs and arms, and adding the runs of a spec."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from banditlog.errors import TamperedError
 from banditlog.spec.run import RunSpec
-from banditlog.store import formats
+from banditlog.store import drafts, formats
 from banditlog.store.connection import Row, Store
 from banditlog.store.formats import StoredSpec
 from banditlog.store.runs import Run
+
+FIRST_STATUS = {"simulated": "unfinished", "live": "live", "imported": "finished"}
+ADD_RUN = """INSERT INTO runs (run, name, experiment, policy, repetition, source, spec, keep, status, digest,
+    pulls, events, stored) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, 0)"""
 
 
 def spec_of(store: Store, run: Run) -> RunSpec:
@@ -55,17 +59,35 @@ def register(store: Store, spec: RunSpec, repetitions: int = 1, keep: str = "pul
     """Inside a transaction, add the spec and those of its runs that are not there yet. Return the spec's number."""
     number = spec_number(store, spec)
     if number is None:
-        text = formats.LATEST.spec_text(spec)
-        store.rows("INSERT INTO specs (digest, json) VALUES (?, ?)", (formats.text_digest(text).hex(), text))
-        number = store.value("SELECT last_insert_rowid()")
-        add_arms(store, number, spec.arms)
+        [number] = _add_specs(store, [stored_now(spec)])
     stored = stored_spec(store, number)
     there = store.value("SELECT count(*) FROM runs WHERE spec = ?", (number,))
-    status = {"simulated": "unfinished", "live": "live", "imported": "finished"}[spec.source]
-    shared = (spec.name, spec.policy.name if spec.policy else None, spec.source, number, keep, status)
-    store.many(
-        "INSERT INTO runs (name, repetition, digest, experiment, policy, source, spec, keep, status, "
-        "pulls, events, stored) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, 0)",
-        ((spec.run_name(each), each, stored.origin(each).digest.hex(), *shared) for each in range(there, repetitions)),
-    )
+    new = enumerate(range(there, repetitions), store.value(drafts.NEXT_RUN))
+    store.many(ADD_RUN, (_run_row(run, number, stored, repetition, keep) for run, repetition in new))
     return number
+
+
+def register_imports(store: Store, by_run: Mapping[int, StoredSpec]) -> None:
+    """Inside a transaction, add these new specs, each with an empty run of this number."""
+    numbers = _add_specs(store, by_run.values())
+    store.many(ADD_RUN, (_run_row(run, number, by_run[run]) for run, number in zip(by_run, numbers, strict=True)))
+
+
+def stored_now(spec: RunSpec) -> StoredSpec:
+    """The spec as the latest format would store it."""
+    return formats.read_spec(formats.LATEST.spec_text(spec))
+
+
+def _add_specs(store: Store, specs: Iterable[StoredSpec]) -> list[int]:
+    new = dict(enumerate(specs, store.value("SELECT ifnull(max(spec), 0) + 1 FROM specs")))
+    store.many("INSERT INTO specs VALUES (?, ?, ?)", ((at, each.digest.hex(), each.text) for at, each in new.items()))
+    for number, stored in new.items():
+        add_arms(store, number, stored.spec.arms)
+    return list(new)
+
+
+def _run_row(run: int, number: int, stored: StoredSpec, repetition: int = 0, keep: str = "pulls") -> Row:
+    spec = stored.spec
+    names = (spec.run_name(repetition), spec.name, spec.policy.name if spec.policy else None)
+    digest = stored.origin(repetition).digest.hex()
+    return run, *names, repetition, spec.source, number, keep, FIRST_STATUS[spec.source], digest

@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from banditlog import BanditlogError
-from banditlog.recording import Recorder
 
 CLEAN = "arm,reward,propensity\na,1,0.5\nb,0,0.25\na,0,0.75\n"
 PULLS = [("a", 1, 0.5), ("b", 0, 0.25), ("a", 0, 0.75)]
@@ -239,18 +238,15 @@ def test_more_arms_than_a_run_can_have_are_refused(refusal):
     assert "line 65002: a run may have at most" in refusal("arm,reward\n" + "".join(f"{n},1\n" for n in range(65_100)))
 
 
-def test_an_interrupted_import_leaves_nothing(load, log, monkeypatch, small_blocks):
+def test_an_interrupted_import_leaves_nothing(load, log, small_blocks):
     load(CLEAN)
-    append = Recorder.append
 
-    def interrupted(self, batch):
-        append(self, batch)
-        if batch.start:
+    def interrupted(*_):
+        if log.sql("select count(*) as n from events") != [{"n": 3}]:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Recorder, "append", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        load(CLEAN + "a,1,1\n" * 100)
+        load(CLEAN + "a,1,1\n" * 100, progress=interrupted)
     assert log.sql("select count(*) as n from events") == [{"n": 3}] and len(log.runs()) == 1 and log.audit().ok
 
 
@@ -258,6 +254,7 @@ def test_memory_does_not_grow_with_a_file_that_must_be_sorted(log, tmp_path, mon
     monkeypatch.setattr("banditlog.importing.source.BLOCK", 50_000)
     monkeypatch.setattr("banditlog.importing.spool.RUN_BYTES", 200_000)
     monkeypatch.setattr("banditlog.importing.spool.PIECES", 32)
+    monkeypatch.setattr("banditlog.importing.writing.PIECE_BYTES", 100_000)
     log.import_data(COLUMNS)
 
     def peak(count):

@@ -91,25 +91,36 @@ def progress(done, total):
 
 with banditlog.Log("banditlog.db") as log:
     log.import_data({"arm": np.arange(300_000) % 3, "reward": np.arange(300_000) % 2}, progress=progress)
+    log._writer.transact(lambda: progress(1, 1))
     log.export(1, "out.csv.gz", progress=progress)
 """
 
 
-def test_a_child_that_unwinds_through_its_parents_transaction_does_not_end_it(log, tmp_path):
+def test_a_child_that_unwinds_through_its_parents_writing_does_not_end_it(log, tmp_path):
     done = subprocess.run([sys.executable, "-c", LEAVING_BY_AN_EXCEPTION], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "forked in the middle of a write" in done.stdout, done.stderr
     assert log.find(1).pulls == 300_000 and log.audit().ok
     assert gzip.decompress((tmp_path / "out.csv.gz").read_bytes()).count(b"\n") == 300_001
 
 
+def test_a_signal_handler_cannot_end_the_transaction_that_it_interrupts(log, shop):
+    def interrupted():
+        log._writer.rows("CREATE TABLE mine (x)")
+        log.close()
+        with pytest.raises(banditlog.BanditlogError, match="middle of another write"):
+            shop.decide()
+
+    log._writer.transact(interrupted)
+    assert log.sql("select * from mine") == []
+
+
 @pytest.mark.parametrize("meddling", ["close", "write"])
-def test_a_callback_cannot_end_the_transaction_that_calls_it(log, shop, meddling):
+def test_an_import_survives_a_callback_that_uses_the_log(log, shop, meddling):
     def progress(done, total):
         if meddling == "close":
             log.close()
-        elif done == total:
-            with pytest.raises(banditlog.BanditlogError, match="middle of another write"):
-                shop.decide()
+        else:
+            shop.decide()
 
     table = {"arm": np.arange(100_000) % 3, "reward": np.arange(100_000) % 2}
     assert log.import_data(table, progress=progress).run.pulls == 100_000

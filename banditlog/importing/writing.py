@@ -1,0 +1,188 @@
+"""The last stage of an import: writing its events in pieces, which no reader sees until the import is whole.
+
+Folding and hashing happen outside the writer's lock, and other writers get their turn between two pieces.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, TypeVar
+
+from banditlog.engine.cursor import RunCursor
+from banditlog.errors import BanditlogError, BusyError
+from banditlog.events import Events
+from banditlog.recording import Recorder, take_in
+from banditlog.spec.run import RunSpec
+from banditlog.store import drafts, inserts, runs, stored_specs
+from banditlog.store.connection import Store
+from banditlog.store.digests import RunDigest
+from banditlog.store.inserts import Statement
+from banditlog.store.runs import Head, Run
+
+Result = TypeVar("Result")
+
+PIECE_BYTES = 2_000_000  # about so much is written in one transaction
+EVENT_BYTES = 30  # of an event without notes
+NOTE_BYTES = 10  # of a note, beside any text
+BATCH_BYTES = 1_000  # that take as long to write as one more batch does
+CLEARED = 8_192  # events that are deleted in one transaction
+
+
+@contextmanager
+def importing_turn(store: Store) -> Iterator[None]:
+    """Make the log if there is none, and keep other imports waiting. Its holder may enter it again."""
+    store.create()
+    with store.importing_turn():
+        yield
+
+
+def write_new(
+    store: Store, imports: Sequence[tuple[RunSpec, Iterable[Events]]], progress: Callable[[int], None]
+) -> list[Run]:
+    """Add a run for each spec, with its events from seq 0 on: all of them, or none.
+
+    `progress` is told the rows written so far. A name that is taken is refused with the code "conflict".
+    """
+    if not imports:
+        return []
+    stored = [stored_specs.stored_now(spec) for spec, _ in imports]
+
+    def check_names() -> None:
+        runs.check_names_are_free(store, [each.spec.name for each in stored])
+
+    with _drafting(store, progress) as draft:
+        check_names()
+        numbers = draft.transact(lambda: draft.claim.begin_new(len(imports)))
+        ends = [
+            draft.add(number, RunCursor(spec), RunDigest(store, number, each), batches)
+            for number, each, (spec, batches) in zip(numbers, stored, imports, strict=True)
+        ]
+
+        def publish() -> None:
+            check_names()  # a live run may have taken one meanwhile
+            stored_specs.register_imports(store, dict(zip(numbers, stored, strict=True)))
+
+        return draft.finish(ends, publish)
+
+
+def write_more(
+    store: Store, run: Run, new_arms: Sequence[str], batches: Iterable[Events], progress: Callable[[int], None]
+) -> Run:
+    """Add events from seq `run.events` on, of which the first is a change that brings `new_arms`: all, or none."""
+    if run.source != "imported":
+        raise BanditlogError(f"run {run.run} is {run.source}; only an imported run can be appended to")
+
+    def check_head() -> None:
+        if runs.head(store, run.run) != Head(run.events, run.digest):
+            message = f"run {run.run} has grown since this import began; nothing was imported, so try again"
+            raise BanditlogError(message, code="conflict")
+
+    with _drafting(store, progress) as draft:
+        check_head()
+        recorder = Recorder(store, run)
+        arms = recorder.cursor.lineup.arms
+        draft.transact(lambda: draft.claim.begin([run.run]))
+        end = draft.add(run.run, recorder.cursor, recorder.digest, batches)
+        assert recorder.cursor.lineup.arms == (*arms, *new_arms), "the change must add just the new arms"
+
+        def publish() -> None:
+            check_head()
+            stored_specs.add_arms(store, run.spec, (*arms, *new_arms), start=len(arms))
+
+        return draft.finish([end], publish)[0]
+
+
+class _End(NamedTuple):
+    """The head that a run is to get."""
+
+    run: int
+    pulls: int
+    events: int
+    digest: str
+
+
+class _Draft:
+    """Rows on their way into the log."""
+
+    def __init__(self, store: Store, progress: Callable[[int], None]) -> None:
+        self._store, self._progress = store, progress
+        self.claim = drafts.Claim(store)
+        self._piece: list[Statement] = []
+        self._bytes = self._rows = 0
+
+    def transact(self, work: Callable[[], Result]) -> Result:
+        self._store.give_way()
+        return self._store.transact(work)
+
+    def add(self, run: int, cursor: RunCursor, digest: RunDigest, batches: Iterable[Events]) -> _End:
+        for batch in batches:
+            assert batch.start == cursor.seq, "batches must follow one another"
+            for part, size in _parts(batch):
+                if self._piece and self._bytes + size > PIECE_BYTES:
+                    self._write_piece()
+                self._piece += take_in(run, cursor, digest, part)
+                self._bytes += size + BATCH_BYTES
+                self._rows += len(part)
+        return _End(run, cursor.step, cursor.seq, digest.hex)
+
+    def _write_piece(self) -> None:
+        def write() -> None:
+            self.claim.check()
+            inserts.execute_imported(self._store, self._piece)
+
+        self.transact(write)
+        self._piece, self._bytes = [], 0
+        self._progress(self._rows)
+
+    def finish(self, ends: list[_End], publish: Callable[[], None]) -> list[Run]:
+        """One transaction shows all the rows, by moving the heads."""
+
+        def move_heads() -> None:
+            self.claim.check()
+            publish()
+            for end in ends:
+                runs.move_head(self._store, *end)
+            self.claim.end(end.run for end in ends)
+
+        self._write_piece()
+        self.transact(move_heads)
+        return runs.numbered(self._store, [end.run for end in ends])
+
+    def clear(self) -> None:
+        """Delete the drafts for as long as they are this import's."""
+        while self.transact(lambda: self.claim.holds() and drafts.clear_some(self._store, CLEARED)):
+            pass
+
+
+@contextmanager
+def _drafting(store: Store, progress: Callable[[int], None]) -> Iterator[_Draft]:
+    """Clear what a dead import left, and on any failure what this one wrote."""
+    with importing_turn(store):
+        draft, process = _Draft(store, progress), os.getpid()
+        if drafts.any_exist(store):
+            draft.transact(draft.claim.take_over)
+            draft.clear()
+        try:
+            yield draft
+        except BaseException as error:
+            is_forked_child = os.getpid() != process
+            with suppress(BanditlogError):  # then the next import clears it
+                if not is_forked_child and not isinstance(error, BusyError) and drafts.any_exist(store):
+                    draft.clear()
+            raise
+
+
+def _parts(batch: Events) -> Iterator[tuple[Events, int]]:
+    """The batch in parts that fit into a piece, each with about its size in bytes."""
+    size = EVENT_BYTES * len(batch) + sum(map(_note_bytes, batch.notes.given().values()))
+    if size > PIECE_BYTES and len(batch) > 1:
+        length = -(-len(batch) // -(-size // PIECE_BYTES))
+        for start in range(batch.start, batch.stop, length):
+            yield from _parts(batch.between(start, start + length))
+    elif len(batch):
+        yield batch, size
+
+
+def _note_bytes(values: Sequence[Any]) -> int:
+    is_text = isinstance(next(filter(None, values), None), str)
+    return NOTE_BYTES * len(values) + (sum(map(len, filter(None, values))) if is_text else 0)
