@@ -61,7 +61,7 @@ class Contexts:
             return numbers
         row = finite.argmin()
         if values[row] is None:
-            raise MissingColumnError(f"step {self.steps[row]} has no {brief(name)} in its context", self._remedy(name))
+            raise self.missing(name, int(row), needs="a number")
         raise BanditlogError(f"step {self.steps[row]}: context column {brief(name)} is not a number")
 
     def sizes(self) -> Array:
@@ -74,12 +74,13 @@ class Contexts:
             raise BanditlogError(f"step {self.steps[wrong.argmax()]}: _weight must be above 0 and at most 1e12")
         return sizes
 
-    def _remedy(self, name: str) -> str:
+    def missing(self, name: str, row: int, needs: str) -> MissingColumnError:
         """These are only some rows of the run, so a column that none of them has may still be in others."""
+        problem = f"step {self.steps[row]} has no {brief(name)} in its context"
         columns = dict.fromkeys(chain.from_iterable(self.tables))
         if name in columns or not columns:
-            return "every decision that is scored needs a number there"
-        return f"if the name is wrong, {suggestion(name, columns)}"
+            return MissingColumnError(problem, f"every decision that is scored needs {needs} there")
+        return MissingColumnError(problem, f"if the name is wrong, {suggestion(name, columns)}")
 
 
 def _number(value: Any) -> float:

@@ -100,7 +100,7 @@ def _actions_in(contexts: Contexts, column: str, arms: tuple[str, ...]) -> Array
     if wanted.min() < 0:
         row = int(wanted.argmin())
         if not labels[row]:
-            contexts[np.array([row])].numbers(column)  # says that the column is missing, and what may have been meant
+            raise contexts.missing(column, row, needs="the name of an arm")
         raise BanditlogError(
             f"step {contexts.steps[row]}: context column {brief(column)} names no arm of this run", code="unknown-arm"
         )

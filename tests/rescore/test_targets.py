@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from banditlog import BanditlogError
 from banditlog.history import evidence
 from banditlog.rescore import estimators
 from tests.rescore.test_rescore import columns, plain_estimates, scored
@@ -24,6 +25,13 @@ def test_a_column_names_the_arm_to_play(log, monkeypatch, cells):
 def test_a_number_in_the_column_names_an_arm_too(log, proposed):
     table = {"arm": [0, 1] * 50, "reward": [0, 1] * 50, "propensity": [0.5] * 100, "proposed": [proposed] * 100}
     assert scored(log, table, "arm-in:proposed")[0].estimate == 1
+
+
+@pytest.mark.parametrize("blank", [None, ""])
+def test_a_blank_cell_is_blamed_and_not_the_name_of_its_column(log, blank):
+    table = columns(50) | {"proposed": ["a"] * 7 + [blank] + ["b"] * 42, "device": ["phone"] * 50}
+    with pytest.raises(BanditlogError, match=r"step 7 has no 'proposed'.*needs the name of an arm there"):
+        scored(log, table, "arm-in:proposed")
 
 
 def test_a_decision_at_which_the_named_arm_was_not_on_offer_is_left_out(log):
