@@ -37,7 +37,7 @@ class RewardQueues:
         """The score with what the learner does in one run, for as long as the queues last."""
         assert score.horizon
         supply = self._supply()
-        learner = self._learner(policy, score.horizon)
+        learner = self.settings.learner(FedLearner, policy, score.horizon)
         for _ in learner.advance(supply, offered, score.horizon):
             pass
         queues = zip(supply.starts, supply.taken, strict=False)
@@ -49,7 +49,7 @@ class RewardQueues:
         """The score with the figures of as many episodes as the queues allow."""
         assert score.horizon
         supply, episodes = self._supply(), EpisodeMeans(self.settings)
-        learner = self._learner(policy, score.horizon)
+        learner = self.settings.learner(FedLearner, policy, score.horizon)
         for means in learner.advance(supply, offered, len(supply.rewards)):
             episodes.add(means)
         return episodes.fill(attrs.evolve(score, kept=learner.steps))
@@ -60,16 +60,4 @@ class RewardQueues:
             rewards=rewards[np.argsort(actions, kind="stable")],
             taken=np.zeros_like(self._lengths),
             starts=np.append(0, self._lengths.cumsum()),
-        )
-
-    def _learner(self, policy: Policy, horizon: int) -> FedLearner:
-        """It has the run's own seed, so in a simulation it draws what it would have drawn in the logger's place."""
-        settings = self.settings
-        return FedLearner(
-            policy,
-            arms=settings.arms,
-            reward_range=settings.reward_range,
-            horizon=horizon,
-            seed=settings.spec.seed,
-            repetition=settings.repetition,
         )

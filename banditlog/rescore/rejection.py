@@ -21,14 +21,7 @@ class ReplayEstimator:
 
     def __init__(self, policy: Policy, settings: Settings, horizon: int) -> None:
         self.settings, self.horizon = settings, horizon
-        self.replay = RejectionReplay(
-            policy,
-            arms=settings.arms,
-            reward_range=settings.reward_range,
-            horizon=horizon,
-            seed=settings.spec.seed,
-            repetition=settings.repetition,
-        )
+        self.replay = settings.learner(RejectionReplay, policy, horizon)
         self.episodes = EpisodeMeans(settings)
         self.floorless = False  # whether the least probability of any arm is unknown
 

@@ -1,13 +1,18 @@
 """What re-scoring is asked, and what it answers."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import attrs
 
 from banditlog.events import Array
+from banditlog.spec.policy import Policy
 from banditlog.spec.run import RunSpec
 
+if TYPE_CHECKING:
+    from banditlog.engine.learner import Learner
+
 Method = Literal["weights", "arm means", "resampling", "rejection replay", "queue replay"]
+AnyLearner = TypeVar("AnyLearner", bound="Learner")
 
 
 @attrs.frozen
@@ -48,6 +53,17 @@ class Settings:
         """The places of rewards in the range. Without a range, they are the rewards themselves."""
         unit: Array = (rewards - self.bottom) / self.span
         return unit.clip(0, 1) if self.reward_range else unit  # a formula may round to just outside it
+
+    def learner(self, kind: type[AnyLearner], policy: Policy, horizon: int) -> AnyLearner:
+        """It has the run's own seed, so in a simulation it draws what it would have drawn in the logger's place."""
+        return kind(
+            policy,
+            arms=self.arms,
+            reward_range=self.reward_range,
+            horizon=horizon,
+            seed=self.spec.seed,
+            repetition=self.repetition,
+        )
 
 
 @attrs.frozen
