@@ -2,6 +2,9 @@
 
 It is run many times on rewards that are resampled from each arm's logged ones, with the arms' distributions drawn anew
 each time. So the spread of the runs has both the learner's own luck and the doubt about the arms.
+
+That doubt includes how much the arms differ, and the likely range allows for it. The estimate must not: a learner gains
+from any difference, so the mere chance of one would flatter it on arms that are equal.
 """
 
 import attrs
@@ -37,21 +40,26 @@ def resampled(
     settings: Settings,
     progress: Progress | None,
 ) -> Score:
-    """The score with the mean of the runs as its estimate, and their middle 95% as its likely range."""
+    """The score with an estimate, and the middle 95% of the runs as its likely range."""
     assert score.horizon == sum(stretch.steps for stretch in stretches)
     runs, rewards = runs_for(policy, settings), settings.bottom + settings.span * pool.values
+    # Not the run's own seed, which would make the figures of equal logs differ.
     learner = FedLearner(
         policy, arms=settings.arms, reward_range=settings.reward_range, horizon=score.horizon, seed=0, repetition=0
     )
+    draws = np.random.RandomState(0)  # NumPy keeps the streams of only this generator across its versions
+    shrinkage = pool.shrinkage()
+    total = runs if shrinkage.is_clear else 2 * runs
     means: list[float] = []
-    for table in pool.plausible(runs):
+    for run in range(total):
+        table = pool.drawn(draws, shrinkage.drawn(draws) if run < runs else shrinkage.likeliest())
         supply = Supply(rewards=rewards, taken=np.zeros(len(table), np.int64), chances=table.cumsum(axis=1))
         for stretch in stretches:
             for ended in learner.advance(supply, stretch.offered, stretch.steps):
                 means += ended.tolist()
         if progress:
-            progress(len(means), runs)
-    means.sort()
-    outer = (runs + 1) // 40
-    estimate = float(np.mean(means))
-    return attrs.evolve(score, estimate=estimate, likely_low=means[outer - 1], likely_high=means[-outer], episodes=runs)
+            progress(len(means), total)
+    estimate = float(np.mean(means[-runs:]))
+    ranked, outer = sorted(means[:runs]), (runs + 1) // 40
+    low, high = ranked[outer - 1], ranked[-outer]
+    return attrs.evolve(score, estimate=estimate, likely_low=low, likely_high=high, episodes=runs)

@@ -1,15 +1,14 @@
 """Each arm's distribution of rewards in fixed memory, and other distributions that the same rewards make plausible."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from banditlog.events import Array
+from banditlog.stats.shrinkage import Shrinkage
 
 CELLS = 1 << 21  # in the table of all arms
 MOST_VALUES, FEWEST_VALUES = 256, 16
-STRENGTHS = 2.0 ** np.arange(-10, 31)  # how many of an arm's own rewards those of the other arms may be worth
 
 
 class RewardPool:
@@ -51,38 +50,28 @@ class RewardPool:
         sizes: Array = self.weights.sum(axis=1) ** 2 / np.where(self._squared_weights > 0, self._squared_weights, 1)
         return sizes
 
-    def plausible(self, count: int) -> Iterator[Array]:
-        """So many tables with a distribution for each arm, by a Bayesian bootstrap (Rubin 1981).
+    def shrinkage(self) -> Shrinkage:
+        """Of the arms that have rewards."""
+        sizes, shares = self._seen()
+        unit = (self.values - self.values[0]) / (self.values[-1] - self.values[0] or 1)
+        means = shares @ unit
+        return Shrinkage(means, sizes, noise=max(np.average(shares @ unit**2 - means**2, weights=sizes), 1e-12))
 
-        Noise makes arms look less alike than they are, which a learner would seem to profit from. So the arms share a
-        prior, whose strength is drawn from what the spread of their means allows.
-        """
-        draws = np.random.RandomState(0)  # NumPy keeps the streams of only this generator across its versions
+    def drawn(self, draws: np.random.RandomState, strengths: Array) -> Array:
+        """A distribution for each arm, by a Bayesian bootstrap (Rubin 1981) with a shared prior of these strengths."""
+        sizes, shares = self._seen()
+        lent = (sizes * strengths / (sizes + strengths)) @ shares
+        common = _dirichlet(draws, lent / min(lent.sum(), 1))
+        table = np.tile(common, (len(self.weights), 1))
+        table[self.sizes > 0] = _dirichlet(draws, sizes[:, None] * shares + strengths[:, None] * common)
+        return table
+
+    def _seen(self) -> tuple[Array, Array]:
+        """The sizes of the arms that have rewards, and their shares of each value."""
         seen = self.sizes > 0
-        sizes = self.sizes[seen]
-        shares = self.weights[seen] / self.weights[seen].sum(axis=1, keepdims=True)
-        for strength in draws.choice(STRENGTHS, count, p=_chances_of_strengths(shares, sizes, self.values)):
-            lent = (sizes * strength / (sizes + strength)) @ shares
-            common = _dirichlet(draws, lent / min(lent.sum(), 1))
-            table = np.tile(common, (len(seen), 1))
-            table[seen] = _dirichlet(draws, sizes[:, None] * shares + strength * common)
-            yield table
+        return self.sizes[seen], self.weights[seen] / self.weights[seen].sum(axis=1, keepdims=True)
 
 
 def _dirichlet(draws: np.random.RandomState, counts: Array) -> Array:
     masses: Array = draws.standard_gamma(counts) + 1e-300
     return masses / masses.sum(axis=-1, keepdims=True)  # type: ignore[no-any-return]
-
-
-def _chances_of_strengths(shares: Array, sizes: Array, values: Array) -> Array:
-    """The posterior of a normal model, in which the arms' true means have 1 / strength of the variance of a reward."""
-    unit = (values - values[0]) / (values[-1] - values[0] or 1)
-    means = shares @ unit
-    noise = max(np.average(shares @ unit**2 - means**2, weights=sizes), 1e-12)
-    precisions = 1 / (noise * (1 / sizes + 1 / STRENGTHS[:, None]))
-    centres = precisions @ means / precisions.sum(axis=1)
-    misfits = (precisions * (means - centres[:, None]) ** 2).sum(axis=1)
-    likelihood = (np.log(precisions).sum(axis=1) - np.log(precisions.sum(axis=1)) - misfits) / 2
-    prior = np.sqrt(STRENGTHS) / (1 + STRENGTHS)  # half-Cauchy for the sd of the means, in units of a reward's
-    chances: Array = prior * np.exp(likelihood - likelihood.max())
-    return chances / chances.sum()  # type: ignore[no-any-return]

@@ -28,7 +28,15 @@ WORLDS = {  # each arm's mean in the first half of a run, and in the second
 TARGETS = {"always:0": [1, 0, 0], "uniform": [1 / 3] * 3}
 MODES = {"default": None, "weights": False}  # the values of `constant_means`
 LEARNERS = ("ucb1", "epsilon-greedy")
+MANY_ARMS = {
+    "all 0.1": [0.1] * 30,
+    "evenly from 0.075 to 0.125": np.linspace(0.075, 0.125, 30).tolist(),
+    "evenly from 0.05 to 0.15": np.linspace(0.05, 0.15, 30).tolist(),
+    "one 0.2, the others 0.1": [0.2] + [0.1] * 29,
+    "one 0.3, the others 0.1": [0.3] + [0.1] * 29,
+}
 GUARANTEED = ("interval", "difference")
+LONG_RUNS = 60  # if all of so many runs are covered, a coverage below 95% is ruled out at the 5% level
 
 
 class Result(NamedTuple):
@@ -48,7 +56,9 @@ def cell(log, logger, world, horizon, repetitions, modes=tuple(MODES)):
 def learner_cell(log, logger, world, horizon, repetitions):
     """The same for learners. Their truth is the mean reward of 1,000 runs of their own."""
     steps = horizon // 200
-    whole, first = ({each: _earnings(log, each, world, n) for each in LEARNERS} for n in (horizon, steps))
+    whole, first = (
+        {each: _earnings(log, each, tuple(WORLDS[world][0]), n) for each in LEARNERS} for n in (horizon, steps)
+    )
 
     def intervals(run):
         for mode, constant_means in MODES.items():
@@ -63,6 +73,17 @@ def learner_cell(log, logger, world, horizon, repetitions):
             return list(intervals(run))
 
     return _results(map(remembering, _runs(log, logger, world, horizon, repetitions)), repetitions)
+
+
+def many_arms_cell(log, means, horizon, repetitions):
+    """Epsilon-greedy on uniform logs: its truth, the errors of its estimates, and the Result of its likely range."""
+    truth = _earnings(log, "epsilon-greedy", tuple(means), horizon)
+    environment = {"kind": "bernoulli", "probabilities": means}
+    experiment = {"name": "many", "horizon": horizon, "repetitions": repetitions, "environment": environment}
+    runs = log.run(experiment, policies=["uniform"], keep="digests", jobs=1)
+    scores = [log.rescore(run, "epsilon-greedy")[0] for run in runs]
+    ranges = ([(("likely",), (score.likely_low, score.likely_high, truth))] for score in scores)
+    return truth, np.array([score.estimate - truth for score in scores]), _results(ranges, repetitions)
 
 
 def broken_claims(found):
@@ -94,8 +115,8 @@ def _runs(log, policy, world, horizon, repetitions):
 
 
 @cache
-def _earnings(log, policy, world, horizon):
-    environment = {"kind": "bernoulli", "probabilities": WORLDS[world][0]}
+def _earnings(log, policy, means, horizon):
+    environment = {"kind": "bernoulli", "probabilities": list(means)}
     experiment = {"name": "truth", "horizon": horizon, "repetitions": 1000, "seed": 1, "environment": environment}
     return np.mean([run.reward for run in log.run(experiment, policies=[policy], keep="digests", jobs=1)])
 
@@ -171,7 +192,7 @@ def _text(result):
     return f"{result.coverage:.1%}, {result.width:.3f}" + (f" (in {result.shown:.1%})" if result.shown < 1 else "")
 
 
-def _print_tables(cells, learners):
+def _print_fixed(cells, pulls):
     for target in TARGETS:
         columns = {
             "Interval": (target, "default", "interval"),
@@ -180,7 +201,14 @@ def _print_tables(cells, learners):
             "Weights: likely range": (target, "weights", "likely"),
             "Normal": (target, "weights", "normal"),
         }
-        _print_table(target, cells, columns)
+        _print_table(f"{target}, {pulls:,} pulls", cells, columns)
+    columns = {"Interval": ("state", "default", "interval"), "Normal": ("state", "default", "normal")}
+    _print_table(f"state, {pulls:,} pulls", cells, columns)
+    differences = [each.coverage for found in cells.values() for key, each in found.items() if "difference" in key]
+    print(f"\nThe least coverage of a difference from the logged policy is {min(differences):.1%}.", flush=True)
+
+
+def _print_learners(learners, many):
     for learner in LEARNERS:
         columns = {
             "Likely range": (learner, "default", "likely"),
@@ -189,39 +217,41 @@ def _print_tables(cells, learners):
             "Rejection replay": (learner, "weights", "interval"),
         }
         _print_table(learner, learners, columns)
-    _print_table(
-        "state", cells, {"Interval": ("state", "default", "interval"), "Normal": ("state", "default", "normal")}
-    )
+    print("\n| Means | Truth | Mean error | Root mean square error | Likely range |\n|---|---|---|---|---|")
+    for name, (truth, errors, found) in many.items():
+        figures = f"{truth:.3f} | {errors.mean():+.3f} | {np.sqrt(np.mean(errors**2)):.3f}"
+        print(f"| {name} | {figures} | {_text(found['likely',])} |", flush=True)
 
 
 def main():
     places = [(world, logger) for world in WORLDS for logger in LOGGERS]
     with tempfile.TemporaryDirectory() as folder, banditlog.Log(Path(folder) / "coverage.db") as log:
+        learners = {
+            (world, logger): learner_cell(log, logger, world, 4000, 100) for world, logger in places if world != "drift"
+        }
+        many = {name: many_arms_cell(log, means, 3000, 100) for name, means in MANY_ARMS.items()}
+        _print_learners(learners, many)
         short = {(world, logger): cell(log, logger, world, 4000, 200) for world, logger in places}
-        long = {
+        _print_fixed(short, 4000)
+        long = {(world, logger): cell(log, logger, world, 400_000, LONG_RUNS) for world, logger in places}
+        _print_fixed(long, 400_000)
+        few = {  # the runs on which 0.1.0 was measured
             (world, logger): cell(log, logger, world, 400_000, 1 if logger == "thompson" else 3)
             for world, logger in places
         }
-        learners = {
-            (world, logger): learner_cell(log, logger, world, 4000, 40) for world, logger in places if world != "drift"
-        }
-    _print_tables(short, learners)
-    differences = [each.coverage for found in short.values() for key, each in found.items() if "difference" in key]
-    print(f"\nThe least coverage of a difference from the logged policy is {min(differences):.1%}.")
-    held = [each.coverage for found in long.values() for key, each in found.items() if key[-1] in GUARANTEED]
-    print(f"At 400,000 rows, the least coverage of any guarantee is {min(held):.1%}.")
     ratios = {
         (horizon, mode): narrowing(cells, released, mode)
-        for horizon, cells, released in ((4000, short, SHORT), (400_000, long, LONG))
+        for horizon, cells, released in ((4000, short, SHORT), (400_000, few, LONG))
         for mode in MODES
     }
     for (horizon, mode), ratio in ratios.items():
         print(f"At {horizon:,} rows, the {mode} interval is {ratio:.3f} times as wide as in 0.1.0.")
-    broken = [(place, broken_claims(found)) for place, found in (*short.items(), *learners.items())]
-    for place, claims in broken:
+    parts = {"short": short, "long": long, "learners": learners, "many": {name: many[name][-1] for name in many}}
+    broken = {(part, place): broken_claims(found) for part in parts for place, found in parts[part].items()}
+    for place, claims in broken.items():
         if claims:
             print(f"Not met in {place}: {claims}")
-    return not any(claims for _, claims in broken) and max(ratios.values()) <= 0.9
+    return not any(broken.values()) and max(ratios.values()) <= 0.9
 
 
 if __name__ == "__main__":

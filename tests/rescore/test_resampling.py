@@ -10,8 +10,8 @@ from tests.rescore.test_rescore import MEANS, columns, scored
 from tests.rescore.test_rescore_learners import simulated
 
 
-def uniform_log(means, count):
-    draws = np.random.default_rng(0)
+def uniform_log(means, count, seed=0):
+    draws = np.random.default_rng(seed)
     arm = draws.integers(0, len(means), count)
     reward = 1.0 * (draws.random(count) < np.take(means, arm))
     return {"arm": arm, "reward": reward, "propensity": np.full(count, 1 / len(means))}
@@ -32,10 +32,18 @@ def test_the_likely_range_allows_that_many_arms_are_equal(log):
     assert score.likely_low < 0.1 < score.likely_high
 
 
-@pytest.mark.xfail(strict=True, reason="it is 0.011 too high; a stronger prior makes the likely range cover too seldom")
 def test_noise_between_many_equal_arms_is_not_taken_for_something_to_learn(log):
     [score] = scored(log, table := uniform_log([0.1] * 30, 3000), "epsilon-greedy")
     assert score.estimate == pytest.approx(table["reward"].mean(), abs=0.01)
+
+
+def test_many_equal_arms_do_not_drag_a_clear_winner_down(log):
+    means = [0.25] + [0.1] * 99
+    table = uniform_log(means, 30_000)
+    means[0] = table["reward"][table["arm"] == 0].mean()
+    [score] = scored(log, table, "greedy:warmup=100")
+    truth = np.mean([run.reward for run in simulated(log, "greedy:warmup=100", 30_000, 20, probabilities=means)])
+    assert score.likely_low < truth < score.likely_high and score.estimate == pytest.approx(truth, abs=0.015)
 
 
 def test_the_weights_undo_the_confounding_of_a_logger_that_read_a_context(log):
