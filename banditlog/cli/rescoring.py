@@ -103,7 +103,7 @@ def _explain(score: "Score") -> None:
     output.say()
     subject = score.policy if score.group is None else f"{score.policy} in {score.group!r}"
     output.say(f"{subject}: {with_flags(score.verdict)}")
-    if score.difference is not None:
+    if score.difference is not None and score.difference_low is not None:
         doubt = interval(score.difference_low, score.difference_high, 3)
         output.say(f"Difference from the logged policy: {score.difference:+.3g} ({doubt}).", "  ")
     if score.snips is not None and not score.unsupported and not score.constant_means:

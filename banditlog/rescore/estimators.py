@@ -14,7 +14,7 @@ from banditlog.rescore.scores import HeavyRow, Score, Settings
 from banditlog.rescore.targets import FixedPolicy
 from banditlog.stats.betting import BettingInterval, Control
 from banditlog.stats.doubly_robust import DoublyRobust
-from banditlog.stats.likely import WeightedSums
+from banditlog.stats.likely import LeadSums, WeightedSums
 from banditlog.stats.propensities import ROUNDING
 
 HEAVIEST = 3  # rows that a score names
@@ -44,7 +44,7 @@ class ImportanceEstimator:
         # How often the target would have played each arm in these rows, and how often the logger did.
         self.played, self.logger_played = np.zeros((2, len(settings.arms)))
         self.largest_weight = 0.0  # that any row could have had; infinite if that is not known
-        self.sums = WeightedSums()
+        self.sums, self._lead_sums = WeightedSums(), LeadSums()
         self.value = BettingInterval()
         self.difference = BettingInterval(shift=1)
 
@@ -101,10 +101,12 @@ class ImportanceEstimator:
                 shares=shares.table, offer=shares.line, action=rows.action, reward=unit, weight=weight, size=rows.size
             )
         self.unsupported += unsupported_in(rows, chance, shares)
+        control = control_of(rows, chance, weight, shares, self.settings.floor)
+        self.largest_weight = max(self.largest_weight, 1 + control.reach.max() if control else math.inf)
         if self.settings.reward_range:
-            control = control_of(rows, chance, weight, shares, self.settings.floor)
-            self.largest_weight = max(self.largest_weight, 1 + control.reach.max() if control else math.inf)
             self._bet(size=rows.size, weight=weight, unit=unit, control=control)
+        else:
+            self._lead_sums.add(weight[rewarded], rows.size[rewarded], unit[rewarded])
 
     def _note_heaviest(self, rows: LoggedRows, weight: Array) -> None:
         left = weight.copy()
@@ -148,6 +150,11 @@ class ImportanceEstimator:
         if mean is None or abs(self.weight / self.size - 1) > ROUNDING + 3 * self.weight_noise:
             return None
         return mean.likely_range(bounded=self.settings.reward_range is not None)
+
+    def likely_lead(self) -> tuple[float, float] | None:
+        """Over the logger, for rewards without a range."""
+        mean = self.sums.mean()
+        return mean.likely_lead(*self._lead_sums.lead()) if mean and self.likely_range() else None
 
     def figures(self, alpha: float) -> dict[str, float]:
         """The fields of a score that can be computed."""

@@ -56,8 +56,7 @@ class ArmSums:
         if self._origin is None or not self.counts[used].all():
             return None
         share, n = shares[used], self.counts[used]
-        means = self._totals[used] / n
-        variances = np.maximum(self._squares[used] / n - (means - self._origin) ** 2, 0)
+        means, variances = self._moments(used)
         influence = share**2 / n
         about_zero = influence @ (variances + means**2)
         return WeightedMean(
@@ -66,6 +65,23 @@ class ArmSums:
             size=float(1 / influence.sum()),
             nonzero=(share @ (self._magnitudes[used] / n)) ** 2 / about_zero if about_zero else 0,
         )
+
+    def likely_lead(self, shares: Array, logger_shares: Array) -> tuple[float, float] | None:
+        """Of such a policy over the logger, whose own shares were drawn by lot. It is for rewards without a range."""
+        mean, used = self.mean(shares), self.counts > 0
+        if mean is None:
+            return None
+        means, variances = self._moments(used)
+        own = logger_shares[used] / logger_shares[used].sum()
+        gaps = shares[used] - own
+        luck = own @ (means - own @ means) ** 2 / self.counts.sum()
+        return mean.likely_lead(float(gaps @ means), float(gaps**2 @ (variances / self.counts[used]) + luck))
+
+    def _moments(self, used: Array) -> tuple[Array, Array]:
+        """The mean and the variance of the rewards of some arms."""
+        assert self._origin is not None
+        means = self._totals[used] / self.counts[used]
+        return means, np.maximum(self._squares[used] / self.counts[used] - (means - self._origin) ** 2, 0)
 
 
 def per_arm_score(estimator: ImportanceEstimator, sums: ArmSums, trusts_weights: bool) -> Score:

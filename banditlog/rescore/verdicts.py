@@ -9,7 +9,7 @@ import numpy as np
 from banditlog.rescore import wording
 from banditlog.rescore.estimators import ImportanceEstimator
 from banditlog.rescore.per_arm import ArmSums, per_arm_score
-from banditlog.rescore.scores import Score, with_likely, without_intervals
+from banditlog.rescore.scores import Score, Settings, with_likely, without_intervals
 from banditlog.rescore.wording import EXPLORE, Findings, Objection, percent
 from banditlog.stats.betting import STAKES
 from banditlog.stats.propensities import ROUNDING
@@ -59,7 +59,8 @@ def _judged_by_weights(estimator: ImportanceEstimator, score: Score, findings: F
         objections.append(Objection(reason, of_weights=True))
     if not objections:
         score = with_likely(score, estimator.likely_range(), settings)
-    if score.scored and not settings.reward_range:
+    lead = None if objections or settings.reward_range else estimator.likely_lead()
+    if score.scored and not settings.reward_range and not lead:
         objections.append(wording.without_range(settings))
     if objections:
         return wording.refused(score, objections, findings)
@@ -68,7 +69,10 @@ def _judged_by_weights(estimator: ImportanceEstimator, score: Score, findings: F
         remarks.append(f"Overlap is assumed for {_arms_used(estimator)}.")
     remarks += wording.on_contradiction(findings)
     score = attrs.evolve(score, estimate=score.snips)
-    return _accepted(estimator, score, why_wide=" and ".join(_widening(estimator, score)), remarks=remarks)
+    if lead:
+        return _accepted(estimator, score, _on_likely_lead(score, lead, settings), remarks)
+    why_wide = " and ".join(_widening(estimator, score))
+    return _accepted(estimator, score, _on_guarantee(score, why_wide, settings), remarks)
 
 
 def _judged_by_arm(estimator: ImportanceEstimator, sums: ArmSums, score: Score, findings: Findings) -> Score:
@@ -81,7 +85,10 @@ def _judged_by_arm(estimator: ImportanceEstimator, sums: ArmSums, score: Score, 
         score = attrs.evolve(score, likely_low=None, likely_high=None)
     elif score.estimate is None:
         objections.append(wording.never_chosen(settings.arms[scarcest]))
-    if score.low is None:
+    lead = None
+    if score.low is None and not objections:
+        lead = sums.likely_lead(estimator.played / estimator.count, estimator.logger_played / estimator.count)
+    if score.low is None and not lead:
         objections.append(wording.without_range(settings))
     assumption = wording.on_constant_means(settings)
     if objections:
@@ -90,25 +97,43 @@ def _judged_by_arm(estimator: ImportanceEstimator, sums: ArmSums, score: Score, 
     remarks = [assumption]
     if findings.misfit:
         remarks.append("The propensities do not fit the choices, and are not used.")
+    if lead:
+        return _accepted(estimator, score, _on_likely_lead(score, lead, settings), remarks)
     why_wide = f"arm {settings.arms[scarcest]!r} has only {sums.counts[scarcest]:,.0f} reward(s)"
-    return _accepted(estimator, score, why_wide, remarks)
+    return _accepted(estimator, score, _on_guarantee(score, why_wide, settings), remarks)
 
 
-def _accepted(estimator: ImportanceEstimator, score: Score, why_wide: str, remarks: list[str]) -> Score:
-    assert score.estimate is not None and score.logged is not None
+def _on_guarantee(score: Score, why_wide: str, settings: Settings) -> str:
     assert score.difference_low is not None and score.difference_high is not None
     if score.difference_low > 0:
-        sentences = ["Better than the logged policy."]
+        finding = "Better than the logged policy."
     elif score.difference_high < 0:
-        sentences = ["Worse than the logged policy."]
+        finding = "Worse than the logged policy."
     else:
-        sentences = ["Not shown to differ from the logged policy."]
-    if wording.is_wide(score, estimator.settings):
-        sentences.append(f"The interval is wide because {why_wide}.")
+        finding = "Not shown to differ from the logged policy."
+    return f"{finding} The interval is wide because {why_wide}." if wording.is_wide(score, settings) else finding
+
+
+def _on_likely_lead(score: Score, lead: tuple[float, float], settings: Settings) -> str:
+    assert score.likely_low is not None and score.likely_high is not None
+    rounding = 1e-12 * max(abs(score.likely_low), abs(score.likely_high))
+    low, high = (end if abs(end) > rounding else 0 for end in lead)
+    if low > 0:
+        finding = f"Likely better than the logged policy, by {low:.3g} to {high:.3g}."
+    elif high < 0:
+        finding = f"Likely worse than the logged policy, by {-high:.3g} to {-low:.3g}."
+    else:
+        finding = f"Not shown to differ from the logged policy: the difference is likely {low:.3g} to {high:.3g}."
+    caveat = "That is no guarantee, because a rare large reward may not have come yet"
+    return f"{finding} {caveat}; {wording.without_range(settings).reason}"
+
+
+def _accepted(estimator: ImportanceEstimator, score: Score, finding: str, remarks: list[str]) -> Score:
+    assert score.estimate is not None and score.logged is not None
+    sentences = [finding]
     if estimator.unrewarded:
-        sentences.append(
-            f"The estimate leaves out {estimator.unrewarded:,} decision(s) without a reward; the interval does not."
-        )
+        ending = "." if score.low is None else "; the interval does not."
+        sentences.append(f"The estimate leaves out {estimator.unrewarded:,} decision(s) without a reward{ending}")
     if estimator.unoffered:
         sentences.append(f"It leaves out {estimator.unoffered:,} decision(s) at which its arms were not on offer.")
     return attrs.evolve(score, difference=score.estimate - score.logged, verdict=" ".join(sentences + remarks))

@@ -30,6 +30,10 @@ class WeightedMean(NamedTuple):
         wins, losses = trials * share, trials * (1 - share)
         return _least_share(wins, losses), 1 - _least_share(losses, wins)
 
+    def likely_lead(self, lead: float, variance: float) -> tuple[float, float] | None:
+        """Student's range for its lead over another mean of the same rewards."""
+        return self._replace(mean=lead, variance=variance).likely_range(bounded=False)
+
 
 class WeightedSums:
     """What a WeightedMean needs of a stream of rewards."""
@@ -63,6 +67,32 @@ class WeightedSums:
             size=weight**2 / squared_weights,
             nonzero=magnitude**2 / about_zero if about_zero else 0,
         )
+
+
+class LeadSums:
+    """For the difference between two weighted means of the same stream of rewards."""
+
+    def __init__(self) -> None:
+        self._origin: float | None = None  # as in WeightedSums
+        self._sums, self._products = np.zeros(4), np.zeros((4, 4))
+
+    def add(self, weight: Array, other_weight: Array, reward: Array) -> None:
+        if not len(reward):
+            return
+        if self._origin is None:
+            self._origin = float(reward[0])
+        reward = reward - self._origin
+        terms = np.array([weight * reward, weight, other_weight * reward, other_weight])
+        with np.errstate(over="ignore", invalid="ignore"):
+            self._sums += terms.sum(axis=1)
+            self._products += terms @ terms.T
+
+    def lead(self) -> tuple[float, float]:
+        """The first mean minus the other, and the variance of that."""
+        total, weight, other_total, other_weight = self._sums
+        mean, other = total / weight, other_total / other_weight
+        slopes = np.array([1 / weight, -mean / weight, -1 / other_weight, other / other_weight])
+        return float(mean - other), max(0.0, float(slopes @ self._products @ slopes))
 
 
 def _least_share(wins: float, losses: float) -> float:

@@ -92,7 +92,7 @@ def test_a_reward_formula_reads_the_context_and_needs_its_own_range(log):
     assert score.estimate == pytest.approx(table["reward"][table["arm"] == "c"].mean() - 0.7)
     assert score.low < 0.1 < score.high
     [unbounded] = log.rescore(run, "always:c", reward="reward - cost")
-    assert (unbounded.estimate, unbounded.low, unbounded.snips) == (None, None, pytest.approx(score.snips))
+    assert (unbounded.estimate, unbounded.low) == (pytest.approx(score.estimate), None)
     assert "`reward_range`" in unbounded.verdict
 
 
@@ -200,7 +200,7 @@ def test_rewards_without_a_range_keep_their_point_estimates(log):
     table = columns()
     run = log.import_data(table | {"reward": 2.5 * table["reward"]}).run
     [score], [declared] = log.rescore(run, "uniform"), log.rescore(run, "uniform", reward_range=(0, 2.5))
-    assert (score.estimate, score.high, score.snips) == (None, None, pytest.approx(declared.estimate))
+    assert (score.estimate, score.high) == (pytest.approx(declared.estimate), None)
     assert "`reward_range`" in score.verdict
 
 
