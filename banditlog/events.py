@@ -24,7 +24,7 @@ class Kind(IntEnum):
     REWARD = 3
     DEFAULT = 4  # the reward given when the waiting time ran out
     LATE = 5  # a reward that came after the default: kept, but not folded
-    CHANGE = 6  # of arms or policy
+    CHANGE = 6  # of arms or policy; in an import, the start of a further file
     WITHDRAWN = 7  # takes a decision's reward back, because a further part or a correction has come
     REVISED = 8  # follows that at once, with the new sum of the parts
     CLOCK = 9  # the system's clock was found to have gone back
@@ -34,6 +34,7 @@ class Kind(IntEnum):
 # none, nor has the reward of an override, which counts for no arm.
 EVENT = np.dtype([("kind", "<u2"), ("action", "<u2"), ("step", "<u4"), ("reward", "<f8"), ("propensity", "<f8")])
 NO_ACTION = 0xFFFF
+MOST_DECISIONS = 10**12  # that one row of an import stands for
 
 
 class Notes(NamedTuple):
@@ -51,12 +52,13 @@ class Notes(NamedTuple):
     part: Sequence[str | None] | None = None  # the name of the part that was reported
     amount: Sequence[float | None] | None = None  # what was reported, if that is not the whole of the event's reward
     outcome: Sequence[str | None] | None = None  # in an import, JSON of how and when a live run got the reward
+    # Only an import has the next three.
+    decisions: Sequence[int | None] | None = None  # that the row stands for, if not 1; its reward is their sum
+    offered: Sequence[str | None] | None = None  # a JSON list of the actions on offer, in place of `excluded`
+    probabilities: Sequence[str | None] | None = None  # a JSON list in the order of `offered`, or else by action
     # The log stores and hashes the rest, as docs/log.md describes them, but no command writes them.
-    decisions: Sequence[int | None] | None = None
     weight: Sequence[float | None] | None = None
-    offered: Sequence[str | None] | None = None
     features: Sequence[str | None] | None = None
-    probabilities: Sequence[str | None] | None = None
     commitment: Sequence[bytes | None] | None = None
 
     def given(self) -> dict[str, Sequence[Any]]:
@@ -68,12 +70,22 @@ NO_NOTES = Notes()
 
 
 class Offer(NamedTuple):
-    """Consecutive events, by position, that exclude the same arms. A change stands alone."""
+    """Consecutive events, by position, that have the same arms on offer. A change stands alone."""
 
     start: int
     stop: int
     excluded: str | None = None
+    offered: str | None = None
     change: str | None = None
+
+    def left_out(self, arms: int) -> list[int]:
+        """The actions that were not on offer, whichever way the events say it."""
+        if self.offered is None:
+            return listed_actions(self.excluded, arms)
+        is_out = np.ones(arms, bool)
+        is_out[listed_actions(self.offered, arms)] = False
+        actions: list[int] = np.flatnonzero(is_out).tolist()
+        return actions
 
 
 @attrs.frozen(eq=False)
@@ -107,19 +119,29 @@ class Events:
         return [self.between(at, at + size) for at in range(self.start - self.start % size, self.stop, size)]
 
     def offers(self) -> list[Offer]:
-        """Cut where the excluded arms change, and around each change."""
-        excluded, changes = self.notes.excluded, self.notes.change
-        if not excluded and not changes:
+        """Cut where the arms on offer change, and around each change."""
+        columns = self.notes.excluded, self.notes.offered, self.notes.change
+        if not any(columns):
             return [Offer(0, len(self.numbers))]
         found, start = [], 0
-        for (exclusion, change), alike in groupby(zip(excluded or repeat(None), changes or repeat(None), strict=False)):
+        rows = zip(*(column or repeat(None) for column in columns), strict=False)
+        for (excluded, offered, change), alike in groupby(rows):
             stop = start + len(list(alike))
             if change is None:
-                found.append(Offer(start, stop, exclusion))
+                found.append(Offer(start, stop, excluded, offered))
             else:
                 found += [Offer(at, at + 1, change=change) for at in range(start, stop)]
             start = stop
         return found
+
+    def counts(self) -> Array:
+        """How many decisions each event stands for, as floats: 1, but for an import's rows of totals."""
+        if not self.notes.decisions:
+            return np.ones(len(self.numbers))
+        for seq, count in enumerate(self.notes.decisions, self.start):
+            if count is not None and not (isinstance(count, int) and 1 <= count <= MOST_DECISIONS):
+                raise TamperedError(f"event {seq} has a count that is no number of decisions", seq)
+        return np.array([count or 1 for count in self.notes.decisions], float)
 
 
 def numbers_of(rows: Sequence[tuple[Any, ...]]) -> Array:
@@ -127,13 +149,24 @@ def numbers_of(rows: Sequence[tuple[Any, ...]]) -> Array:
     return np.fromiter(rows, EVENT, len(rows))
 
 
-def excluded_actions(text: str | None, arms: int) -> list[int]:
-    """Read an event's list of the actions that were not on offer."""
+def listed_actions(text: str | None, arms: int) -> list[int]:
+    """Read an event's `excluded` or `offered`."""
     with suppress(ValueError, RecursionError):
         actions = json.loads(text or "[]")
         if isinstance(actions, list) and all(type(action) is int and 0 <= action < arms for action in actions):
             return actions
-    raise TamperedError("an event excludes arms that its run does not have; see 'banditlog audit'")
+    raise TamperedError("an event offers or excludes arms that its run does not have; see 'banditlog audit'")
+
+
+def are_clicks(totals: Array, reward_range: tuple[float, float] | None) -> Array:
+    """Which sums of rewards are taken as so many ones, and zeros. Any other sum does not tell their spread."""
+    return (totals == np.floor(totals)) & (reward_range == (0, 1))  # type: ignore[no-any-return]
+
+
+def are_outside(totals: Array, counts: Array, low: float, high: float) -> Array:
+    """Which sums cannot be those of so many rewards from `low` to `high`. A sum of several may have been rounded."""
+    slack = np.where(counts > 1, 1e-12 * abs(totals), 0)
+    return (totals + slack < counts * low) | (totals - slack > counts * high)
 
 
 def decisions(numbers: Array) -> Array:

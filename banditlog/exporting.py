@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from banditlog.errors import BanditlogError
-from banditlog.events import excluded_actions
+from banditlog.events import listed_actions
 from banditlog.history.pulls import Pulls
 from banditlog.history.selection import Filter, select
 from banditlog.importing import context
@@ -126,7 +126,7 @@ def _by_lineup(store: Store, run: Run) -> Iterator[tuple[Pulls, set[int]]]:
 
 def _excluded(pulls: Pulls, absent: set[int], places: dict[str, int]) -> Cells | None:
     def names(text: str) -> str | None:
-        arms = [pulls.arms[action] for action in absent.union(excluded_actions(text, len(pulls.arms)))]
+        arms = [pulls.arms[action] for action in absent.union(listed_actions(text, len(pulls.arms)))]
         return context.encode(sorted(arms, key=places.__getitem__)) if arms else None
 
     if pulls.excluded is None:

@@ -8,7 +8,7 @@ import attrs
 from banditlog.engine.cursor import RunCursor
 from banditlog.engine.details import ChoiceDetails
 from banditlog.errors import TamperedError
-from banditlog.events import Kind, excluded_actions
+from banditlog.events import Kind
 from banditlog.history.reader import check_step, read_events
 from banditlog.history.states import position_at
 from banditlog.spec.policy import Policy
@@ -75,8 +75,8 @@ def explain(store: Store, run: Run, step: int, other: Policy | None = None) -> E
     if action >= len(cursor.lineup.arms):
         raise TamperedError(f"step {step} of run {run.run} pulls an arm that the run does not have", event.start)
     chosen = cursor.lineup.arms[action]
-    [excluded] = event.notes.excluded or [None]
-    excluded_list = excluded_actions(excluded, len(cursor.lineup.arms))
+    [offer] = event.offers()
+    excluded_list = offer.left_out(len(cursor.lineup.arms))
     beside = None
     if other:
         other.check_arms(stored_specs.arm_names(store, run))

@@ -29,9 +29,9 @@ def check_run_row(store: Store, run: Run, spec: RunSpec, findings: Findings) -> 
 def _expected_head(run: Run, spec: RunSpec) -> dict[str, Any]:
     if spec.source == "live":
         return {"status": "live", "stored": run.events, "keep": "pulls"}
+    if spec.is_imported:  # files may have been appended
+        return {"status": "finished", "events": max(run.events, spec.events), "stored": run.events, "keep": "pulls"}
     status = "finished" if run.events == spec.events else "unfinished"
-    if spec.is_imported:
-        return {"status": status, "events": spec.events, "stored": run.events, "keep": "pulls"}
     not_begun_without_rows = not run.events and run.keep == "digests"
     return {
         "status": status,

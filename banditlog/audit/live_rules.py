@@ -8,7 +8,7 @@ import attrs
 
 from banditlog.audit.findings import Findings
 from banditlog.errors import BanditlogError
-from banditlog.events import Kind, decisions, excluded_actions
+from banditlog.events import Kind, decisions, listed_actions
 from banditlog.history.inheriting import history_of
 from banditlog.history.reader import digest_at, read_events
 from banditlog.live.clock import JITTER, system_time
@@ -51,7 +51,7 @@ def _check_units(store: Store, run: Run, spec: RunSpec, findings: Findings) -> N
     periods = list(changes.lineups(store, run, spec))
     for step, kind, action, excluded, earlier in breaches.returns(store, run):
         lineup = periods[bisect_right(periods, step, key=lambda period: period.step) - 1].lineup
-        is_gone = lineup.arms[earlier] in lineup.retired or earlier in excluded_actions(excluded, len(lineup.arms))
+        is_gone = lineup.arms[earlier] in lineup.retired or earlier in listed_actions(excluded, len(lineup.arms))
         is_forced_away = kind == Kind.OVERRIDE and action != earlier
         if not (is_gone or is_forced_away):
             findings.add(run.run, step, "decision", "its unit had a decision already, whose arm was still on offer")

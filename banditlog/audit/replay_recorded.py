@@ -7,7 +7,7 @@ from banditlog.audit.live_rules import check_live_rules
 from banditlog.audit.seals import compare_seals
 from banditlog.engine.cursor import RunCursor
 from banditlog.errors import FormulaError, TamperedError
-from banditlog.events import Events, Kind
+from banditlog.events import Events, Kind, are_outside
 from banditlog.live.clock import JITTER
 from banditlog.store import changes, events, seals
 from banditlog.store.connection import Store
@@ -98,9 +98,11 @@ class RecordedReplay:
 
     def _check_rewards(self, piece: Events) -> None:
         low, high = self._stored.spec.reward_range or (-np.inf, np.inf)
-        outside = piece.numbers[(piece.numbers["reward"] < low) | (piece.numbers["reward"] > high)]
-        for step, reward in outside[["step", "reward"]].tolist():
-            self._add(step, "reward", f"reward {reward!r} is outside the declared range, {low:g} to {high:g}")
+        rewards, counts = piece.numbers["reward"], piece.counts()
+        for row in np.flatnonzero(are_outside(rewards, counts, low, high)):
+            step, reward = piece.numbers[["step", "reward"]][row].item()
+            what = f"reward {reward!r}" if counts[row] == 1 else f"the mean of its {counts[row]:,.0f} rewards"
+            self._add(step, "reward", f"{what} is outside the declared range, {low:g} to {high:g}")
 
     def _check_times(self, piece: Events) -> None:
         times = np.array(piece.notes.time or [None] * len(piece), float)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from banditlog.history.pulls import Pulls
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-TEXT_COLUMNS = ("step", "arm", "reward", "propensity", "key", "time", "late_reward")  # JSON and CSV have all
+TEXT_COLUMNS = ("step", "arm", "count", "reward", "propensity", "key", "time", "late_reward")  # JSON and CSV have all
 
 
 @click.command()
@@ -98,10 +98,12 @@ def _column(pulls: "Pulls", name: str) -> Sequence[Any]:
             return [text and json.loads(text) for text in values]
     except (ValueError, OverflowError, RecursionError):
         raise TamperedError(f"an event has a malformed {name}; see 'banditlog audit'") from None
-    if name == "excluded":
-        from banditlog.events import excluded_actions  # brings NumPy, which `runs` should not wait for
+    if name == "probabilities":
+        return pulls.probabilities_by_arm()
+    if name in ("excluded", "offered"):
+        from banditlog.events import listed_actions  # brings NumPy, which `runs` should not wait for
 
-        return [text and [pulls.arms[each] for each in excluded_actions(text, len(pulls.arms))] for text in values]
+        return [text and [pulls.arms[each] for each in listed_actions(text, len(pulls.arms))] for text in values]
     if name == "reward" and pulls.defaulted is not None and output.form() == "text":
         return list(map(_reward, values, pulls.defaulted.tolist()))
     if array.dtype == float and (array != array).any():  # only NaN differs from itself

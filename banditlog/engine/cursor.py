@@ -14,7 +14,7 @@ from banditlog.engine import calls, pending
 from banditlog.engine.buffers import ChoiceBuffers, buffers_for
 from banditlog.engine.choice import FAILED
 from banditlog.engine.details import ChoiceDetails, details_of, failure
-from banditlog.engine.fold import DECISION
+from banditlog.engine.fold import DECISION, TOTALS
 from banditlog.engine.loops import VERDICT, Derivation, derive_events, fold_events, presume_at
 from banditlog.engine.moments import add_to_each, variances
 from banditlog.engine.policy import compile_policy
@@ -29,8 +29,8 @@ from banditlog.engine.state import (
     restored_state,
 )
 from banditlog.engine.streams import secret_streams
-from banditlog.errors import SpecError, TamperedError
-from banditlog.events import EVENT, Array, Events, excluded_actions
+from banditlog.errors import BanditlogError, SpecError, TamperedError
+from banditlog.events import EVENT, Array, Events, Notes, are_clicks
 from banditlog.spec.lineup import Lineup
 from banditlog.spec.policy import Policy
 from banditlog.spec.run import RunSpec
@@ -44,7 +44,7 @@ class Derived(NamedTuple):
     probabilities: Array
 
 
-NO_TIMES, NO_STREAMS = np.zeros(0, np.int64), np.zeros(0, np.uint64)
+NO_TIMES, NO_TOTALS, NO_STREAMS = np.zeros(0, np.int64), np.zeros(0, TOTALS), np.zeros(0, np.uint64)
 
 
 @cache
@@ -65,7 +65,7 @@ class RunCursor:
     choices_per_call: int  # how many decisions one compiled call may derive
     _folds_per_call: int
     _forgets: bool
-    _excluded: str | None  # the exclusions that the buffers have now, as an event gives them
+    _on_offer: tuple[str | None, str | None]  # what the buffers have now, as an event's `excluded` and `offered`
 
     def __init__(self, spec: RunSpec, repetition: int = 0, stand_in: Policy | None = None) -> None:
         self.spec = spec
@@ -96,7 +96,10 @@ class RunCursor:
         return np.array(self._state.arms["lifetime"]["total"])
 
     def variances(self) -> Array:
-        """The mean squared deviation of each arm's rewards, and 0 for an arm that has none."""
+        """The mean squared deviation of each arm's rewards, and 0 for an arm that has none.
+
+        It is NaN for an arm with a row of totals that does not tell its spread: any but a whole sum in range 0 to 1.
+        """
         return variances(self._state.arms["lifetime"])
 
     def moments(self, whole: bool = False) -> Array:
@@ -116,15 +119,20 @@ class RunCursor:
     def fold(self, events: Events) -> None:
         """Take the events into the state."""
 
-        def fold_part(part: Array, times: Array) -> int:
+        def fold_part(part: Array, times: Array, totals: Array) -> int:
             loop = self._entry(fold_events, part)
-            return loop(self._policy, self._buffers.variables, self._state, self._pending, part, times)
+            return loop(self._policy, self._buffers.variables, self._state, self._pending, part, times, totals)
 
+        if events.notes.excluded or events.notes.offered:  # they change no state, so there is no need to stop for them
+            notes = events.notes
+            events = Events(
+                events.start, events.numbers, Notes(notes.time, change=notes.change, decisions=notes.decisions)
+            )
         self._walk(events, fold_part, choosing=False)
 
     def decide(self, events: Events) -> None:
         """Fold the events, and on the way fill in the action and propensity of each decision."""
-        self._walk(events, lambda part, times: self._derive(part, times, self._deciding), choosing=True)
+        self._walk(events, lambda part, times, totals: self._derive(part, times, totals, self._deciding), choosing=True)
 
     def derive(self, events: Events, arms: int = 0) -> Derived:
         """Fold the events, and say what the policy makes of each decision.
@@ -134,12 +142,12 @@ class RunCursor:
         verdicts = np.zeros(len(events), VERDICT)
         probabilities = np.zeros((len(events) if arms else 0, arms))
 
-        def derive_part(part: Array, times: Array) -> int:
+        def derive_part(part: Array, times: Array, totals: Array) -> int:
             if 0 < arms < len(self.lineup.arms):
                 raise TamperedError("the run has more arms than its table of arms lists", self.seq)
             at = self.seq - events.start
             asked = Derivation(self._seed, self._repetition, verdicts=verdicts[at:], probabilities=probabilities[at:])
-            return self._derive(part, times, asked)
+            return self._derive(part, times, totals, asked)
 
         self._walk(events, derive_part, choosing=True)
         return Derived(verdicts, probabilities)
@@ -150,10 +158,10 @@ class RunCursor:
         marked = np.flatnonzero(wanted)
         verdicts["propensity"][marked] = np.nan
 
-        def derive_part(part: Array, times: Array) -> int:
+        def derive_part(part: Array, times: Array, totals: Array) -> int:
             at = self.seq - events.start
             asked = Derivation(self._seed, self._repetition, wanted=wanted[at:], verdicts=verdicts[at:])
-            return self._derive(part, times, asked)
+            return self._derive(part, times, totals, asked)
 
         # The events between the marked ones are only folded, so it is the marked ones that limit a call.
         cuts = events.start + marked[self.choices_per_call :: self.choices_per_call]
@@ -183,7 +191,7 @@ class RunCursor:
         quadrature, times = self._new_quadrature(), np.array(self._pending.ages["time"]) if self._pending else NO_TIMES
         streams = self._streams(1)
         done = derive_events(
-            self._policy, buffers, self._state, self._pending, quadrature, event, times, streams, asked
+            self._policy, buffers, self._state, self._pending, quadrature, event, times, NO_TOTALS, streams, asked
         )
         if done == FAILED:
             raise failure(policy, self._policy, buffers, self.lineup.arms)
@@ -204,6 +212,10 @@ class RunCursor:
     def snapshot(self) -> Snapshot:
         lineup = None if self.lineup == self._first_lineup else self.lineup
         clock, arms, window = map(np.copy, self._state)
+        if self.spec.is_imported:  # processors differ in the bits that a NaN has after arithmetic
+            moments = arms["lifetime"]
+            unknown = np.isnan(moments["squares"])
+            moments["squares"][unknown] = moments["squares_rest"][unknown] = np.nan
         saved = None
         if own := self._pending:
             saved = pending.snapshot_of(own.ages, own.arms, own.queue, self.step)
@@ -226,20 +238,25 @@ class RunCursor:
             raise TamperedError("a snapshot is not a state of this run", seq)
         return self
 
-    def _walk(self, events: Events, loop: Callable[[Array, Array], int], choosing: bool) -> None:
-        """Call `loop` with each part of the events that has one lineup and one offer and is short, and its times."""
-        for start, stop, excluded, change in events.offers():
+    def _walk(self, events: Events, loop: Callable[[Array, Array, Array], int], choosing: bool) -> None:
+        """Call `loop` with each part of the events that has one lineup and one offer and is short.
+
+        It also gets the part's times and totals.
+        """
+        totals = self._totals(events) if events.notes.decisions and self.spec.is_imported else NO_TOTALS
+        for offer in events.offers():
+            start, stop, excluded, offered, change = offer
             if change is not None:
                 self._apply_change(change)
-            if excluded != self._excluded:
-                self._offer(self._buffers, excluded_actions(excluded, len(self.lineup.arms)))
-                self._excluded = excluded
+            if (excluded, offered) != self._on_offer:
+                self._offer(self._buffers, offer.left_out(len(self.lineup.arms)))
+                self._on_offer = excluded, offered
             size = self.choices_per_call if choosing else self._folds_per_call
             while start < stop:
                 end = min(start + size, stop)
                 if self._pending and self._forgets:
                     self._pending = pending.with_room(self._pending, self.step, end - start)
-                self.seq += loop(events.numbers[start:end], self._times(events, start, end))
+                self.seq += loop(events.numbers[start:end], self._times(events, start, end), totals[start:end])
                 if self.seq != events.start + end:
                     raise TamperedError(f"event {self.seq} cannot follow the events before it", self.seq)
                 start = end
@@ -252,6 +269,19 @@ class RunCursor:
         except (TypeError, ValueError, OverflowError):
             raise TamperedError(f"an event from {self.seq} on has no time", self.seq) from None
 
+    def _totals(self, events: Events) -> Array:
+        totals = np.zeros(len(events), TOTALS)
+        totals["count"] = events.counts()
+        totals["are_clicks"] = are_clicks(events.numbers["reward"], self.spec.reward_range)
+        if (totals["count"] == 1).all():
+            return NO_TOTALS
+        if self.lineup.policy and self._forgets:
+            raise BanditlogError(
+                f"{self.spec.name} has rows of totals, which do not say in what order their rewards came, so "
+                f"policy {self.lineup.policy.name!r} cannot tell which to forget"
+            )
+        return totals
+
     def _streams(self, count: int) -> Array:
         """For the next decisions, unless they come from the seed."""
         secret = self.lineup.secret or self.spec.secret
@@ -261,10 +291,12 @@ class RunCursor:
         is_one_event = len(events) == 1 and events.dtype is EVENT
         return _for_one_event(loop, self._pending is not None) if is_one_event else loop
 
-    def _derive(self, events: Array, times: Array, asked: Derivation) -> int:
+    def _derive(self, events: Array, times: Array, totals: Array, asked: Derivation) -> int:
         loop = self._entry(derive_events, events) if asked is self._deciding else derive_events
         state, streams = self._state, self._streams(len(events))
-        done = loop(self._policy, self._buffers, state, self._pending, self._quadrature, events, times, streams, asked)
+        done = loop(
+            self._policy, self._buffers, state, self._pending, self._quadrature, events, times, totals, streams, asked
+        )
         if done == FAILED:
             assert self.lineup.policy
             raise failure(self.lineup.policy, self._policy, self._buffers, self.lineup.arms)
@@ -309,7 +341,7 @@ class RunCursor:
         self._buffers = buffers_for(policy, lineup.arms, self.spec.horizon)
         self._quadrature = self._new_quadrature()
         self._active = np.array([arm not in lineup.retired for arm in lineup.arms])
-        self._excluded = None
+        self._on_offer = None, None
         self._offer(self._buffers, ())
         self.choices_per_call = calls.events_per_call(arms * calls.choice_time(policy, with_propensities=True))
         touches_every_arm = self._policy.discount < 1 or self.spec.waits

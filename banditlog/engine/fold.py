@@ -7,7 +7,7 @@ import numpy as np
 from banditlog.compiling.decorators import Record, inlined
 from banditlog.engine.ageing import note_decision, note_outcome, note_report
 from banditlog.engine.buffers import MEAN, PULLS, TOTAL, VARIANCE, WEIGHTED, N
-from banditlog.engine.moments import add_reward, scale, variance
+from banditlog.engine.moments import add_reward, add_total, scale, variance
 from banditlog.engine.pending import Pending
 from banditlog.engine.policy import CompiledPolicy
 from banditlog.engine.state import StateArrays
@@ -24,6 +24,9 @@ CHANGE = int(Kind.CHANGE)
 WITHDRAWN = int(Kind.WITHDRAWN)
 REVISED = int(Kind.REVISED)
 CLOCK = int(Kind.CLOCK)
+
+# How many decisions an event stands for, and whether each of their rewards is known to be 0 or 1.
+TOTALS = np.dtype([("count", "f8"), ("are_clicks", "?")], align=True)
 
 
 @inlined
@@ -57,6 +60,24 @@ def fold(policy: CompiledPolicy, variables: Array, state: StateArrays, pending: 
         update_variables(policy, variables, state, action)
     if pending is not None and queued:
         _release_settled(policy, variables, state, pending)
+
+
+@inlined
+def fold_totals(policy: CompiledPolicy, variables: Array, state: StateArrays, event: Record, totals: Record) -> None:
+    """The same for an import's row that stands for `totals.count` decisions. It is one step, and nothing forgets."""
+    clock, action = state.clock[0], np.int64(event.action)
+    clock.step += 1
+    if event.kind == OVERRIDE:
+        return
+    arm = state.arms[action]
+    arm.pulls += totals.count
+    if event.kind == PULL:
+        add_total(arm.lifetime, event.reward, totals.count, totals.are_clicks)
+        if event.propensity > 0:
+            arm.weighted += event.reward / event.propensity
+            arm.weighted_low += totals.count * policy.low / event.propensity
+        clock.t += np.int64(totals.count)
+    update_variables(policy, variables, state, action)
 
 
 @inlined

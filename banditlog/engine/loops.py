@@ -17,7 +17,7 @@ from banditlog.engine.arrivals import next_arrival, send
 from banditlog.engine.buffers import NO_WARMUP, P_BEST, SCORE, ChoiceBuffers
 from banditlog.engine.choice import FAILED, choose, fill_probabilities, find_p_best, prepare
 from banditlog.engine.environment import CompiledEnvironment, draw_reward, means_move, update_means
-from banditlog.engine.fold import CHANGE, CLOCK, DECISION, OVERRIDE, PULL, fold
+from banditlog.engine.fold import CHANGE, CLOCK, DECISION, OVERRIDE, PULL, fold, fold_totals
 from banditlog.engine.pending import Pending
 from banditlog.engine.policy import NO_POSTERIOR, SAMPLE, CompiledPolicy
 from banditlog.engine.quadrature import Quadrature
@@ -28,19 +28,33 @@ from banditlog.events import NO_ACTION, Array
 
 @compiled
 def fold_events(
-    policy: CompiledPolicy, variables: Array, state: StateArrays, pending: Pending | None, events: Array, times: Array
+    policy: CompiledPolicy,
+    variables: Array,
+    state: StateArrays,
+    pending: Pending | None,
+    events: Array,
+    times: Array,
+    totals: Array,
 ) -> int:
     """Fold the events up to the first that cannot follow those before it, and return how many that were.
 
-    Only a live run with a waiting time needs `times`.
+    Only a live run with a waiting time needs `times`, and only an import with counts needs `totals`.
     """
     for index in range(len(events)):
         if not _can_follow(state, events[index]):
             return index
         if pending is not None:
             move_clock(pending, state.clock[0].step, times[index] if len(times) else 0)
-        fold(policy, variables, state, pending, events[index])
+        if _is_totals(events, totals, index):
+            fold_totals(policy, variables, state, events[index], totals[index])
+        else:
+            fold(policy, variables, state, pending, events[index])
     return len(events)
+
+
+@inlined
+def _is_totals(events: Array, totals: Array, index: int) -> bool:
+    return len(totals) > 0 and totals[index].count > 1 and events[index].kind <= OVERRIDE
 
 
 @inlined
@@ -109,6 +123,7 @@ def derive_events(
     quadrature: Quadrature,
     events: Array,
     times: Array,
+    totals: Array,
     streams: Array,
     asked: Derivation,
 ) -> int:
@@ -146,7 +161,10 @@ def derive_events(
         logged_propensity = event.propensity
         if borrows_propensity:
             event.propensity = buffers.probabilities[event.action]
-        fold(policy, buffers.variables, state, pending, event)
+        if _is_totals(events, totals, index):
+            fold_totals(policy, buffers.variables, state, event, totals[index])
+        else:
+            fold(policy, buffers.variables, state, pending, event)
         if borrows_propensity:
             event.propensity = logged_propensity
     return len(events)

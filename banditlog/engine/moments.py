@@ -4,6 +4,8 @@ Each sum is kept as two doubles, a rounded value and the rest, which gives about
 order give the same mean, and the variance survives its subtraction.
 """
 
+import math
+
 import numpy as np
 
 from banditlog.compiling.decorators import Record, compiled, inlined
@@ -23,6 +25,15 @@ def add_reward(moments: Record, reward: float, times: float) -> None:
     moments.total, moments.total_rest = _sum(moments.total, moments.total_rest, times * reward)
     squares_rest = moments.squares_rest + times * square_rest
     moments.squares, moments.squares_rest = _sum(moments.squares, squares_rest, times * square)
+
+
+@inlined
+def add_total(moments: Record, total: float, count: float, are_clicks: bool) -> None:
+    """Add so many rewards, of which only the sum is known. Unless each is 0 or 1, the squares become NaN: unknown."""
+    moments.n += count
+    moments.total, moments.total_rest = _sum(moments.total, moments.total_rest, total)
+    squares = total if are_clicks else math.nan
+    moments.squares, moments.squares_rest = _sum(moments.squares, moments.squares_rest, squares)
 
 
 @inlined
@@ -51,7 +62,8 @@ def variance(moments: Record) -> float:
     first, first_rest = _product(n, moments.squares)
     second, second_rest = _product(total, total)
     rest = (first_rest - second_rest) + (n * moments.squares_rest - 2 * total * moments.total_rest)
-    return max(0.0, ((first - second) + rest) / n / n) if n > 0 else 0.0
+    found = ((first - second) + rest) / n / n
+    return 0.0 if n <= 0 or found <= 0 else found  # NaN if the squares are unknown
 
 
 @compiled

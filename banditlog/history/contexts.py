@@ -65,7 +65,7 @@ class Contexts:
         raise BanditlogError(f"step {self.steps[row]}: context column {brief(name)} is not a number")
 
     def sizes(self) -> Array:
-        """How many decisions each row of an import stands for, which is above 1 where its logger dropped some."""
+        """Each row's `_weight`, which is above 1 where an import's logger dropped some rows. It is no count."""
         if not self.mentions("_weight"):
             return np.ones(len(self.steps))
         sizes = self.numbers("_weight", 1)

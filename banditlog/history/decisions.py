@@ -19,7 +19,10 @@ from banditlog.store.runs import Run
 
 @attrs.frozen(eq=False)
 class Decisions:
-    """The decisions among some events, at the positions `rows`. A reward that has not come is NaN."""
+    """The decisions among some events, at the positions `rows`. A reward that has not come is NaN.
+
+    In an import's row of totals, `reward` is the sum over the row's `count` decisions.
+    """
 
     events: Events
     rows: Array
@@ -31,6 +34,12 @@ class Decisions:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def count(self) -> Array:
+        """How many decisions each row is the total of, as floats. A `_weight` in its context is apart from that."""
+        counts: Array = self.events.counts()[self.rows]
+        return counts
 
     def column(self, name: str) -> Array:
         """A field of EVENT."""
@@ -84,7 +93,7 @@ def read_decisions(
 def _joined(store: Store, run: Run, start: int, stop: int, brief: bool, now: int | None) -> Iterator[Decisions]:
     if run.source == "live":
         return _live_decisions(store, run, read_events(store, run, start, stop, brief), now)
-    if run.events == run.pulls:
+    if run.source == "imported" or run.events == run.pulls:
         return map(own_rewards, read_events(store, run, start, stop, brief))
     return ReadAhead(read_events(store, run, start)).until(stop)
 

@@ -1,6 +1,7 @@
 """The decisions of a run that can speak for another policy, with all that is known of how each was drawn."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from banditlog.engine.cursor import RunCursor
 from banditlog.errors import BanditlogError
-from banditlog.events import Array, Kind, excluded_actions
+from banditlog.events import Array, Events, Kind
+from banditlog.history.arm_lists import ArmLists, offers_of, probabilities_of
 from banditlog.history.contexts import Contexts
 from banditlog.history.decisions import Decisions, read_decisions
 from banditlog.history.reader import read_events
@@ -23,10 +25,14 @@ VOWPAL = ("vw", "dsjson")  # formats that say for themselves what a probability 
 
 @attrs.frozen(eq=False)
 class LoggedRows:
-    """Some decisions. `offers[offer[i]]` marks the arms on offer in row i, and `excluding` says if a caller chose them.
+    """Some decisions. In an import, a reward or a propensity may be NaN.
 
-    A row stands for `size` decisions, which is above 1 where the logger dropped some at random. `probabilities` has
-    the logger's for every arm, and is None for an import, where a reward or a propensity may also be NaN.
+    A row is the total of `count` decisions that were all seen, and `reward` is their MEAN, so it is within the run's
+    range. `size` is that count times the row's `weight`, which is above 1 where the logger dropped rows at random.
+
+    Row i had the arms of line `offer[i]` on offer, and `excluding` says if a caller chose them. Those lines and the
+    logger's probabilities each come in two forms. `offers` and `probabilities` are tables with a column for each arm.
+    `offer_lists` and `probability_lists` cost only as much as there is on offer, however many arms the run has.
     """
 
     step: Array
@@ -35,9 +41,10 @@ class LoggedRows:
     propensity: Array
     size: Array
     offer: Array
-    probabilities: Array | None
-    offers: Array
+    offer_lists: ArmLists
     excluding: bool
+    _probabilities: Array | ArmLists | None  # a line for each row, which is empty if an import lacks them
+    count: Array = attrs.field(default=attrs.Factory(lambda self: np.ones(len(self.step)), takes_self=True))
 
     def __len__(self) -> int:
         return len(self.step)
@@ -46,29 +53,71 @@ class LoggedRows:
         """The rows at these ascending positions."""
         if len(rows) == len(self):
             return self
-        names = ("step", "action", "reward", "propensity", "size", "offer", "probabilities")
-        return attrs.evolve(self, **{name: each[rows] for name in names if (each := getattr(self, name)) is not None})
+        names = ("step", "action", "reward", "propensity", "size", "count", "offer")
+        probabilities = None if self._probabilities is None else self._probabilities[rows]
+        return attrs.evolve(self, probabilities=probabilities, **{name: getattr(self, name)[rows] for name in names})
+
+    @property
+    def weight(self) -> Array:
+        return self.size / self.count
+
+    @property
+    def total(self) -> Array:
+        """The sum of each row's rewards, whole if it was. `events.are_clicks` says whether it tells their spread."""
+        total = self.reward * self.count
+        return np.where(total.round() / self.count == self.reward, total.round(), total)
 
     @property
     def choices(self) -> Array:
         """How many arms each row had on offer."""
-        return self.offers.sum(axis=1)[self.offer]  # type: ignore[no-any-return]
+        return self.offer_lists.lengths[self.offer]
 
     @property
     def offered(self) -> Array:
         """In how many rows each arm was on offer."""
-        return np.bincount(self.offer, minlength=len(self.offers)) @ self.offers
+        return self.offer_lists.by_arm(np.bincount(self.offer, minlength=len(self.offer_lists))).astype(np.int64)
+
+    @property
+    def offers(self) -> Array:
+        """`offers[offer[i]]` marks the arms on offer in row i."""
+        return self.offer_lists.table
+
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether all arms' are known in every row. Those of an import are its logger's word, and may be rounded."""
+        if isinstance(self._probabilities, ArmLists):
+            return bool(self._probabilities.lengths.all())
+        return self._probabilities is not None
+
+    @property
+    def probabilities(self) -> Array | None:
+        """A row for each row, or None unless `has_probabilities`."""
+        if isinstance(self._probabilities, ArmLists):
+            return self._probabilities.table if self.has_probabilities else None
+        return self._probabilities
+
+    @cached_property
+    def probability_lists(self) -> ArmLists | None:
+        """The same with a line for each row, which lists the arms whose probability is not 0."""
+        if isinstance(self._probabilities, np.ndarray):
+            return ArmLists.of_table(self._probabilities)
+        return self._probabilities if self.has_probabilities else None
 
 
 class Evidence:
-    """One pass over a run. It counts what it leaves out: `warmup`, `overrides`, and all from the first `open` step."""
+    """One pass over a run. It counts what it leaves out: `warmup`, `overrides`, and all from the first `open` step.
 
-    def __init__(self, store: Store, run: Run, contexts: bool = False) -> None:
+    The rows come in pieces that are short enough for tables with a column for each arm. A caller that reads only the
+    lists of `LoggedRows` says so with `tables=False`. Pieces of an import are then as long as their lists allow.
+    """
+
+    def __init__(self, store: Store, run: Run, contexts: bool = False, tables: bool = True) -> None:
         self.store, self.run = store, run
         self.spec, self.arms = stored_specs.spec_of(store, run), stored_specs.arm_names(store, run)
         self.warmup = self.overrides = 0
         self.open: int | None = None
-        self._brief = not contexts
+        self._brief, self._tables = not contexts, tables
+        self._lineup = self.spec.lineup
         self._cursor = RunCursor(self.spec, run.repetition) if self.spec.policy else None
 
     @property
@@ -126,8 +175,7 @@ class Evidence:
             if not len(found):
                 continue
             rows, contexts = self._rows(found)
-            if contexts.mentions("_weight"):
-                rows = attrs.evolve(rows, size=contexts.sizes())
+            rows = attrs.evolve(rows, size=rows.count * contexts.sizes())
             forced = found.column("kind") == Kind.OVERRIDE.value
             if contexts.mentions("_override"):
                 forced |= contexts.numbers("_override", 0) != 0
@@ -135,55 +183,57 @@ class Evidence:
 
     def _opening_round(self) -> int:
         """An import has a warm-up of this many steps if it begins with each arm once, for certain."""
-        arms, certain = len(self.arms), set()
+        arms, certain = len(self.spec.arms), set()
         for part in read_events(self.store, self.run, 0, arms, brief=True):
-            certain.update(part.numbers["action"][part.numbers["propensity"] == 1].tolist())
+            is_certain = (part.numbers["propensity"] == 1) & (part.counts() == 1)
+            certain.update(part.numbers["action"][is_certain].tolist())
         return arms if arms > 1 and len(certain) == arms else 0
 
     def _pieces(self) -> Iterator[Decisions]:
-        """Pieces with one lineup each, and short enough for a table with a column for each arm."""
+        """Pieces with one lineup each, which is then `_lineup`, and with at most about CELLS cells."""
+        self._lineup = self.spec.lineup
         for found in read_decisions(self.store, self.run, brief=self._brief):
             events = found.events
-            tabled = self._cursor or events.notes.excluded
-            size = max(1, CELLS // len(self.arms)) if tabled else len(events)
             changes = events.start + np.flatnonzero(events.numbers["kind"] == Kind.CHANGE.value)
-            cuts = sorted({*range(events.start, events.stop, size), *changes.tolist(), events.stop})
+            cuts = sorted({events.start, *self._cuts_by_cells(events), *changes.tolist(), events.stop})
             for start, stop in pairwise(cuts):
-                yield found if stop - start == len(events) else found.between(start, stop)
+                piece = found if stop - start == len(events) else found.between(start, stop)
+                if not self._cursor and piece.events.notes.change and (change := piece.events.notes.change[0]):
+                    self._lineup = self._lineup.changed(change)
+                yield piece
+
+    def _cuts_by_cells(self, events: Events) -> Iterable[int]:
+        notes, arms = events.notes, len(self.arms)
+        if not (self._cursor or notes.excluded or notes.offered or notes.probabilities):
+            return ()
+        if self._tables or not notes.offered:
+            return range(events.start, events.stop, max(1, CELLS // arms))
+        cells = np.cumsum([text.count(",") + 1 if text else arms for text in notes.offered])
+        return (events.start + np.flatnonzero(np.diff(cells // CELLS, prepend=0))).tolist()
 
     def _rows(self, found: Decisions) -> tuple[LoggedRows, Contexts]:
         step, action = found.column("step").astype(np.int64), found.column("action").astype(np.int64)
-        excluded = found.note("excluded")
-        positions = {text: index for index, text in enumerate(dict.fromkeys(excluded or [None]))}
-        offer = np.array([positions[text] for text in excluded]) if excluded else np.zeros(len(found), np.int64)
-        offers = self._offers(list(positions))
-        unoffered = ~offers[offer, action] & (found.column("kind") != Kind.OVERRIDE.value)
+        lineup = self._cursor.lineup if self._cursor else self._lineup
+        excluded, offered, count = found.note("excluded"), found.note("offered"), found.count
+        offer_lists, offer = offers_of(excluded, offered, len(found), lineup, len(self.arms))
+        unoffered = ~offer_lists.at(offer, action) & (found.column("kind") != Kind.OVERRIDE.value)
         if unoffered.any():
             row = unoffered.argmax()
             raise BanditlogError(f"step {step[row]}: arm {self.arms[action[row]]!r} was chosen, but was not on offer")
+        texts = found.note("probabilities")
         rows = LoggedRows(
             step=step,
             action=action,
-            reward=found.reward,
+            reward=found.reward / count,
             propensity=found.column("propensity"),
-            size=np.ones(len(found)),
+            size=count,
+            count=count,
             offer=offer,
-            probabilities=None,
-            offers=offers,
-            excluding=bool(excluded),
+            offer_lists=offer_lists,
+            excluding=bool(excluded or offered),
+            probabilities=probabilities_of(texts, offered, len(self.arms)) if texts else None,
         )
         return rows, Contexts(found.note("context") or (), step)
-
-    def _offers(self, exclusions: list[str | None]) -> Array:
-        offers = np.ones((len(exclusions), len(self.arms)), bool)
-        if self._cursor:
-            lineup = self._cursor.lineup
-            offers[:, len(lineup.arms) :] = False
-            if lineup.retired:
-                offers &= np.array([arm not in lineup.retired for arm in self.arms])
-        for offer, text in zip(offers, exclusions, strict=True):
-            offer[excluded_actions(text, len(offer))] = False
-        return offers
 
 
 class _Part(NamedTuple):

@@ -1,5 +1,7 @@
 """What one run has learnt, as the history that a live run starts from."""
 
+import math
+
 import attrs
 import numpy as np
 
@@ -44,17 +46,31 @@ def history_of(store: Store, run: Run, arms: tuple[str, ...], time: int) -> Hist
     if not sealed:
         raise TamperedError(f"history: run {run.run} does not match its digest; see 'banditlog audit'")
     moments = dict(zip(cursor.lineup.arms, cursor.moments(whole=True).tolist(), strict=True))
-    sums = {arm: Sums(*moments[arm]) for arm in arms if arm in moments}
+    sums = {arm: _with_spread(Sums(*moments[arm]), run, cursor.spec) for arm in arms if arm in moments}
     return History(run.run, run.events, run.digest, time, {arm: own for arm, own in sums.items() if own.n})
+
+
+def _with_spread(sums: Sums, run: Run, spec: RunSpec) -> Sums:
+    """Where rows of totals do not tell the spread, take the greatest that the range allows (Bhatia and Davis 2000)."""
+    if not math.isnan(sums.squares):
+        return sums
+    if not spec.reward_range:
+        raise BanditlogError(
+            f"history: run {run.run} has rows of totals, which do not tell how its rewards spread; "
+            "import the file again with `reward_range`"
+        )
+    low, high = spec.reward_range
+    return sums._replace(squares=(low + high) * sums.total - sums.n * low * high, squares_rest=0.0)
 
 
 def _check_rewarded(store: Store, earlier: Run) -> None:
     """Rows without a reward are most often non-clicks, and an import does not say how long they have waited."""
     cursor = position_now(store, earlier).cursor
-    missing = int((cursor.pulls() - cursor.counts()).sum())
-    if missing > MOST_UNREWARDED * earlier.pulls:
+    made = int(cursor.pulls().sum())
+    missing = made - int(cursor.counts().sum())
+    if missing > MOST_UNREWARDED * made:
         raise BanditlogError(
-            f"history: {missing:,} of the {earlier.pulls:,} decisions of run {earlier.run} have no reward, so its "
+            f"history: {missing:,} of the {made:,} decisions of run {earlier.run} have no reward, so its "
             "means may be far too high; import the file again with `default_reward`, or without those rows"
         )
 
@@ -71,6 +87,11 @@ def _check_range(store: Store, arms: set[str], bounds: tuple[float, float], earl
     for found in read_decisions(store, earlier, brief=True):
         counted = is_inherited[found.column("action")] & (found.column("kind") != Kind.OVERRIDE.value)
         reward = np.nan_to_num(found.reward, nan=spec.default_reward or 0) if spec.waits else found.reward
+        if (counted & (found.count > 1)).any():
+            raise BanditlogError(
+                f"history: run {earlier.run} has rows of totals, whose rewards may be outside {low:g} to {high:g}; "
+                "give both runs the same `reward_range`"
+            )
         outside = np.flatnonzero(counted & ((reward < low) | (reward > high)))
         if len(outside):
             raise BanditlogError(

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, Self
 
 import attrs
@@ -10,6 +10,7 @@ import numpy as np
 
 from banditlog.errors import TamperedError
 from banditlog.events import Array, Kind
+from banditlog.history.arm_lists import probabilities_of
 from banditlog.history.decisions import Decisions
 from banditlog.spec.run import RunSpec
 from banditlog.store import events, outcomes
@@ -26,6 +27,10 @@ class Pulls:
     The columns from `time` on are None for a simulation, but one with a wait has `defaulted`. Those from `override` on
     are None for an import too, unless it is an export of a live run. Times are in microseconds since 1970. `context` is
     JSON, `excluded` a JSON list of actions, and `parts` a JSON list of reports. Times and texts may hold None.
+
+    Only an import that has them has the last three. A row is the total of `count` decisions, and `reward` their sum.
+    `offered` is a JSON list of actions, in place of `excluded`. `probabilities` is a JSON list in the order of
+    `offered`, or else by action.
     """
 
     arms: tuple[str, ...]
@@ -43,10 +48,22 @@ class Pulls:
     unit: Array | None = None
     reward_time: Array | None = None  # of the first report, in time or late
     parts: Array | None = None  # every report, where one names a part or there are several
+    count: Array | None = None
+    offered: Array | None = None
+    probabilities: Array | None = None
 
     @property
     def arm(self) -> Array:
         return np.array(self.arms, object)[self.action]
+
+    def probabilities_by_arm(self) -> list[dict[str, float] | None]:
+        """For each row that has `probabilities`, those that are not 0, by the arm's name."""
+        if self.probabilities is None:
+            return [None] * len(self)
+        offered = None if self.offered is None else self.offered.tolist()
+        lists = probabilities_of(self.probabilities.tolist(), offered, len(self.arms))
+        pairs = list(zip(map(self.arms.__getitem__, lists.action.tolist()), lists.value.tolist(), strict=True))
+        return [dict(pairs[start:stop]) or None for start, stop in pairwise(lists.starts.tolist())]
 
     @property
     def columns(self) -> dict[str, Array]:
@@ -60,9 +77,11 @@ class Pulls:
         return attrs.evolve(self, **{name: column[rows] for name, column in self._arrays().items()})
 
     def split_for_arm_names(self, absent: int = 0) -> Iterator[Self]:
-        """In parts so short that each row's excluded arms, and `absent` more, can be spelled out by name."""
-        lists = [] if self.excluded is None else self.excluded.tolist()
-        most = absent + max(map(len, filter(None, lists)), default=0) // 2  # an action takes a digit and a comma
+        """In parts so short that the arms in each row's lists, and `absent` more, can be spelled out by name."""
+        most = absent
+        for lists in (self.excluded, self.offered, self.probabilities):
+            if lists is not None:
+                most += max(map(len, filter(None, lists.tolist())), default=0) // 2  # an item takes a digit and a comma
         if not most:
             yield self
             return
@@ -83,8 +102,17 @@ def joined(parts: Iterable[Pulls]) -> Pulls:
     return attrs.evolve(tables[-1], **columns)
 
 
-def pulls_of(found: Decisions, arms: tuple[str, ...], spec: RunSpec) -> Pulls:
-    """With the columns that such a run has. A live run's `parts` are left for `with_parts` to fill in."""
+def rare_notes(store: Store, run: Run) -> list[str]:
+    """Which of the notes `decisions`, `offered` and `probabilities` any row of the run has."""
+    names = ("decisions", "offered", "probabilities") if run.source == "imported" else ()
+    return [name for name in names if events.has_detail(store, run.run, run.events, name)]
+
+
+def pulls_of(found: Decisions, arms: tuple[str, ...], spec: RunSpec, rare: Sequence[str] = ()) -> Pulls:
+    """With the columns that such a run has, and those of its `rare` notes.
+
+    A live run's `parts` are left for `with_parts` to fill in.
+    """
     columns = {}
     if not spec.is_simulated:
         columns = {name: _objects(found.note(name), len(found)) for name in ("time", "key", "context", "excluded")}
@@ -94,6 +122,11 @@ def pulls_of(found: Decisions, arms: tuple[str, ...], spec: RunSpec) -> Pulls:
         columns |= _imported_columns(found)
     elif spec.waits:
         columns["defaulted"] = found.defaulted
+    for name in rare:
+        if name == "decisions":
+            columns["count"] = found.count.astype(np.int64)
+        else:
+            columns[name] = _objects(found.note(name), len(found))
     step, action = found.column("step").astype(int), found.column("action").astype(int)
     return Pulls(arms, step, action, found.reward, found.column("propensity"), **columns)
 

@@ -10,7 +10,7 @@ import numpy as np
 from banditlog.errors import BanditlogError, unknown
 from banditlog.events import EVENT, Events, decisions
 from banditlog.history.decisions import own_rewards, read_decisions
-from banditlog.history.pulls import Pulls, pulls_of, with_parts
+from banditlog.history.pulls import Pulls, pulls_of, rare_notes, with_parts
 from banditlog.spec.reading import CheckedValue
 from banditlog.store import outcomes, runs, stored_specs
 from banditlog.store.connection import Store
@@ -65,14 +65,15 @@ def select(store: Store, run: Run, wanted: Filter, follow: bool = False) -> Iter
     for arm in wanted.arms:
         if arm not in arms:
             raise BanditlogError(f"run {run.run}: {unknown('arm', arm, arms)}", code="unknown-arm")
-    yield pulls_of(own_rewards(Events(0, np.zeros(0, EVENT))), arms, stored_specs.spec_of(store, run))
+    rare = rare_notes(store, run)
+    yield pulls_of(own_rewards(Events(0, np.zeros(0, EVENT))), arms, stored_specs.spec_of(store, run), rare)
     stop = ENDLESS if wanted.last is None else wanted.last + 1
     start = wanted.first if wanted.tail is None else _tail_start(store, run, wanted, min(stop, run.pulls))
     left = ENDLESS if wanted.limit is None else wanted.limit
     if wanted.keeps_every_step:
         stop = min(stop, start + left)
     while left:
-        for found in _matches(store, run, wanted, range(start, stop), most=left):
+        for found in _matches(store, run, wanted, range(start, stop), most=left, rare=rare):
             yield found
             left -= len(found)
         start = max(start, run.pulls)
@@ -82,13 +83,13 @@ def select(store: Store, run: Run, wanted: Filter, follow: bool = False) -> Iter
         run = runs.find(store, run)
 
 
-def _matches(store: Store, run: Run, wanted: Filter, steps: range, most: int) -> Iterator[Pulls]:
+def _matches(store: Store, run: Run, wanted: Filter, steps: range, most: int, rare: list[str]) -> Iterator[Pulls]:
     spec, arms = stored_specs.spec_of(store, run), stored_specs.arm_names(store, run)
     sampled = spec.is_simulated and spec.policy and spec.policy.select == "sample"
     posterior = PosteriorPropensities(store, run) if sampled else None
     has_parts = None
     for part in read_decisions(store, run, steps.start, steps.stop):
-        found = wanted.apply(pulls_of(part, arms, spec))[:most]
+        found = wanted.apply(pulls_of(part, arms, spec, rare))[:most]
         if has_parts is None:
             has_parts = run.source == "live" and outcomes.has_parts(store, run.run, part.events.start)
         if posterior:

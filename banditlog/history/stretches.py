@@ -54,9 +54,10 @@ class Stretches:
 class Rows(NamedTuple):
     step: Array
     action: Array
-    reward: Array
+    reward: Array  # the mean, in a row of totals
     propensity: Array
-    size: Array
+    size: Array  # the count times the _weight
+    decisions: Array  # the count
     time: Array | None
 
 
@@ -99,12 +100,13 @@ def _rows_by_group(
         step, action = found.column("step").astype(int), found.column("action").astype(int)
         time = times.times_of(store, run.run, step) if timed and run.source == "imported" else None
         contexts = Contexts(found.note("context") or (), step)
-        size = contexts.sizes() if run.source == "imported" else np.ones(len(step))
-        propensity = found.column("propensity")
+        count = found.count
+        size = count * contexts.sizes() if run.source == "imported" else count
+        columns = (step, action, found.reward / count, found.column("propensity"), size, count)
         for label, positions in grouping.split(contexts[own]):
             rows = own[positions]
             own_time = None if time is None else time[rows]
-            yield label, Rows(step[rows], action[rows], found.reward[rows], propensity[rows], size[rows], own_time)
+            yield label, Rows._make([*(column[rows] for column in columns), own_time])
     grouping.check_found()
 
 

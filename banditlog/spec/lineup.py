@@ -29,12 +29,15 @@ class Lineup:
     secret: str | None = attrs.field(default=None, repr=False)
 
     def changed(self, change: str) -> Self:
-        """Apply the JSON of a change event: `add` and `retire` list arm names, and `policy` is a whole policy."""
+        """Apply the JSON of a change event: `add` and `retire` list arm names, and `policy` is a whole policy.
+
+        An `origin` describes a file that was appended to an import, and changes nothing here.
+        """
         try:
             entry = CheckedValue(json.loads(change), "")
         except (ValueError, RecursionError):
             raise SpecError("a change is not valid JSON") from None
-        entry.table(("add", "retire", "policy", "secret"))
+        entry.table(("add", "retire", "policy", "secret", "origin"))
         added, retiring = (arms_from(entry[key]) if entry[key].value else () for key in ("add", "retire"))
         arms = dict.fromkeys((*self.arms, *added))
         if len(arms) > limits.ARMS:

@@ -60,7 +60,7 @@ class RunSpec:
 
     @property
     def events(self) -> int:
-        """How many events a finished simulation, or an import, has."""
+        """How many events a finished simulation has, or the first file of an import."""
         return (self.horizon or 0) * (2 if self.environment and self.environment.late else 1)
 
     @property

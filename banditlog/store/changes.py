@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from banditlog.spec.lineup import Lineup
 from banditlog.spec.run import RunSpec
-from banditlog.store.connection import Store
+from banditlog.store.connection import Row, Store
 from banditlog.store.kinds import IS_DECISION
 from banditlog.store.runs import Run
 
@@ -17,12 +17,16 @@ class Period(NamedTuple):
     lineup: Lineup
 
 
+def listed(store: Store, run: Run) -> list[Row]:
+    """The seq and the JSON of each change."""
+    return store.rows("SELECT seq, json FROM changes WHERE run = ? AND seq < ? ORDER BY seq", (run.run, run.events))
+
+
 def lineups(store: Store, run: Run, spec: RunSpec) -> Iterator[Period]:
     """The first lineup, and the one after each change."""
     lineup = spec.lineup
     yield Period(0, lineup)
-    sql = "SELECT seq, json FROM changes WHERE run = ? AND seq < ? ORDER BY seq"
-    for seq, change in store.rows(sql, (run.run, run.events)):
+    for seq, change in listed(store, run):
         lineup = lineup.changed(change)
         yield Period(step_of(store, run.run, seq), lineup)
 

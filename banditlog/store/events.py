@@ -22,10 +22,10 @@ IN_RANGE = "WHERE run = ? AND seq >= ? AND seq < ?"
 READ_AS = f"kind, ifnull(action, {NO_ACTION}), ifnull(step, iif(kind, 0, seq)), reward, propensity"
 IS_SOUND = (
     f"kind BETWEEN 0 AND {max(Kind):d} AND ifnull(action BETWEEN 0 AND {NO_ACTION - 1}, 1) "
-    f"AND ifnull(step BETWEEN 0 AND 0xFFFFFFFF, 1) AND (step IS NULL) = (kind IN {STEPLESS})"
+    f"AND ifnull(step BETWEEN 0 AND 0xFFFFFFFF, 1) "
+    f"AND iif(kind, (step IS NULL) = (kind IN {STEPLESS}), step IS NOT seq)"
 )
-IS_PULL = "step IS NULL AND NOT kind"
-IS_BARE_PULL = " AND ".join([*(f"{name} IS NULL" for name in reversed(COMMON_NOTES)), IS_PULL])
+IS_BARE = " AND ".join(f"{name} IS NULL" for name in reversed(COMMON_NOTES))
 HAS_NOTES = f"coalesce({', '.join(COMMON_NOTES)}) IS NOT NULL"
 HAS_BRIEF_NOTES = """(excluded IS NOT NULL OR context GLOB '*"_*')"""
 LENGTH = "ifnull(length(context), 0) + ifnull(length(excluded), 0)"
@@ -63,11 +63,11 @@ def pieces(store: Store, run: int, start: int, stop: int, brief: bool = False, t
 def _first_piece(store: Store, run: int, start: int, stop: int, brief: bool) -> Events:
     """Each table that is read may bring `stop` forward."""
     details, stop = _rare_notes(store, "details", DETAILS, (run, start, stop))
-    numbers = None if details else _pulls(store, (run, start, stop), IS_BARE_PULL)
+    numbers = None if details else _pulls(store, (run, start, stop), bare=True)
     if numbers is not None:
         return Events(start, numbers)
     notes, stop = _common_notes(store, (run, start, stop), HAS_BRIEF_NOTES if brief else HAS_NOTES)
-    numbers = _pulls(store, (run, start, stop), IS_PULL)
+    numbers = _pulls(store, (run, start, stop), bare=False)
     if numbers is None:
         numbers = _numbers(store, (run, start, stop))
     changed = np.flatnonzero(numbers["kind"] == Kind.CHANGE.value).tolist()
@@ -140,11 +140,14 @@ def _spread(columns: dict[str, Any], seqs: Sequence[int], start: int, stop: int)
     return spread
 
 
-def _pulls(store: Store, span: Span, condition: str) -> Array | None:
-    """The numbers of events that all are pulls and meet the condition. Three columns then say it all."""
+def _pulls(store: Store, span: Span, bare: bool) -> Array | None:
+    """The numbers of events that all are pulls, and if `bare` have no notes. Three columns then say it all."""
     run, start, stop = span
-    if not store.value(f"SELECT {condition} FROM events {IN_RANGE} LIMIT 1", span):
+    condition = f"{IS_BARE} AND NOT kind" if bare else "NOT kind"
+    behind = store.value(f"SELECT iif({condition}, ifnull(seq - step, 0), NULL) FROM events {IN_RANGE} LIMIT 1", span)
+    if not isinstance(behind, int) or not 0 <= behind <= start:
         return None
+    condition += f" AND step = seq - {behind}" if behind else " AND step IS NULL"
     floats = None
     if stop - start > PROBED and _clicks(store, (run, start, start + PROBED), condition) is not None:
         floats = _clicks(store, span, condition)
@@ -155,7 +158,7 @@ def _pulls(store: Store, span: Span, condition: str) -> Array | None:
     if not ((actions >= 0) & (actions < NO_ACTION)).all():
         return None
     numbers = np.zeros(stop - start, EVENT)
-    numbers["step"] = np.arange(start, stop)
+    numbers["step"] = np.arange(start - behind, stop - behind)
     return numbers if _fill(numbers, ("action", "reward", "propensity"), floats) else None
 
 
@@ -199,6 +202,11 @@ def _fill(numbers: Array, names: Sequence[str], floats: Array) -> bool:
     for offset, name in enumerate(names):
         numbers[name] = floats[offset :: len(names)]
     return True
+
+
+def has_detail(store: Store, run: int, stop: int, name: str) -> bool:
+    """Whether any of the first `stop` events has this column of table details."""
+    return bool(store.rows(f"SELECT 1 FROM details {IN_RANGE} AND {name} IS NOT NULL LIMIT 1", (run, 0, stop)))
 
 
 def raw_rows(store: Store, run: int, start: int, stop: int) -> list[dict[str, Any]]:

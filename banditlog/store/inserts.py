@@ -75,7 +75,8 @@ def of_events(run: int, events: Events) -> list[Statement]:
 
 def _only_row(run: int, events: Events) -> list[Any]:
     kind, action, step, reward, propensity = events.numbers.item()
-    row = [run, events.start, kind, NULL if action == NO_ACTION else action, NULL if kind in STEPLESS else step]
+    is_implied = kind in STEPLESS or (not kind and step == events.start)
+    row = [run, events.start, kind, NULL if action == NO_ACTION else action, NULL if is_implied else step]
     row += reward, propensity
     for values in _common_notes(events.notes):
         row.append(NULL if not values or values[0] is None else values[0])
@@ -109,9 +110,12 @@ def _columns(events: Events) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
     numbers, kind = events.numbers, events.numbers["kind"]
     arrays = {name: numbers[name] for name in ("action", "reward", "propensity")}
     if kind.any():
+        is_at_seq = (kind == Kind.PULL.value) & (numbers["step"] == np.arange(events.start, events.stop))
         arrays["kind"] = kind
-        arrays["step"] = np.where(IS_STEPLESS[kind], np.nan, numbers["step"])
+        arrays["step"] = np.where(IS_STEPLESS[kind] | is_at_seq, np.nan, numbers["step"])
         arrays["action"] = np.where(numbers["action"] == NO_ACTION, np.nan, numbers["action"])
+    elif numbers["step"][0] != events.start:
+        arrays["step"] = numbers["step"]
     shared: dict[str, Any] = {}
     varying: dict[str, Sequence[Any]] = {}
     for name, array in arrays.items():

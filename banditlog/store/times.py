@@ -7,19 +7,21 @@ import numpy as np
 
 from banditlog.events import Array, Kind
 from banditlog.store.connection import Store
-from banditlog.store.kinds import IS_NO_DECISION
+from banditlog.store.kinds import IS_DECISION, IS_NO_DECISION
 
 
 def has_times(store: Store, run: int) -> bool:
     return store.value("SELECT time FROM events WHERE run = ? AND seq = 0", (run,)) is not None
 
 
-def times_of(store: Store, run: int, seqs: Array) -> Array:
-    """Of these events, which are in order and close together. A missing time is NaN."""
-    sql = "SELECT json_group_array(time) FROM events WHERE run = ? AND seq BETWEEN ? AND ?"
-    first, last = int(seqs[0]), int(seqs[-1])
-    times = np.array(json.loads(store.value(sql, (run, first, last))), float)
-    return times[seqs - first]  # type: ignore[no-any-return]
+def times_of(store: Store, run: int, steps: Array) -> Array:
+    """Of these steps of an import, which are in order and close together. A missing time is NaN."""
+    first, last = int(steps[0]), int(steps[-1])
+    appended = store.value("SELECT count(*) FROM changes WHERE run = ?", (run,))  # each puts the steps back by one
+    sql = f"""SELECT json_group_array(time) FROM events WHERE run = ? AND seq BETWEEN ? AND ?
+        AND {IS_DECISION} AND ifnull(step, seq) BETWEEN ? AND ?"""
+    times = np.array(json.loads(store.value(sql, (run, first, last + appended, first, last))), float)
+    return times[steps - first]  # type: ignore[no-any-return]
 
 
 class Timeline:

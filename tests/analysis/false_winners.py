@@ -12,6 +12,7 @@ import numpy as np
 import banditlog
 from banditlog.analysis.comparison import Comparison
 from banditlog.analysis.verdict import WINNER, Question, judge
+from banditlog.history.arm_lists import ArmLists
 from banditlog.history.evidence import LoggedRows
 
 POLICIES = ["uniform", "epsilon-greedy", "thompson", "thompson:explore=0.1", "top-two-thompson"]
@@ -85,7 +86,7 @@ def revenue_winner(rewards, luck, looks):
         size=np.ones(count),
         offer=np.zeros(count, int),
         probabilities=np.full((count, 2), 0.5),
-        offers=np.ones((1, 2), bool),
+        offer_lists=ArmLists.of_table(np.ones((1, 2), bool)),
         excluding=False,
     )
     for part in np.array_split(np.arange(count), looks):
