@@ -30,6 +30,8 @@ def check_live_rules(store: Store, run: Run, spec: RunSpec, findings: Findings) 
         findings.add(run.run, breach.step, "reward", breach.problem)
     if outcomes.has_parts(store, run.run):
         _check_sums(store, run, findings)
+    for step in breaches.lost_keys(store, run):
+        findings.add(run.run, step, "decision", "its key is another decision's too, or table live_keys lacks it")
     _check_units(store, run, spec, findings)
     _check_history(store, run, spec, findings)
     findings.notes += _clock_notes(store, run, timeline)

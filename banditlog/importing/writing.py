@@ -128,7 +128,7 @@ class _Draft:
     def _write_piece(self) -> None:
         def write() -> None:
             self.claim.check()
-            inserts.execute_imported(self._store, self._piece)
+            inserts.execute(self._store, self._piece)
 
         self.transact(write)
         self._piece, self._bytes = [], 0

@@ -107,7 +107,7 @@ class RunEnd:
             return []
         first, seq = cursor.step, cursor.seq
         steps = range(first, first + count)
-        keys = keys or requests.fresh_keys(first, count)
+        given, keys = bool(keys), keys or requests.fresh_keys(seq, count)
         numbers, excluded = rules.decision_events(cursor.lineup, steps, asked)
         notes = Notes([now] * count, keys, contexts if any(contexts) else None)
         if units or excluded:
@@ -119,6 +119,8 @@ class RunEnd:
             if error.code == "no-arm-available":  # the policy is sound, and it is the caller who left it no arm
                 raise RefusedError(str(error), code=error.code) from None
             raise
+        if given:
+            live.add_keys(self._store, self._run.run, seq)
         if len(self._open) > MOST_REMEMBERED:
             self._open.clear()
         made, arms, opened = [], cursor.lineup.arms, self._open

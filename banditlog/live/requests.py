@@ -130,10 +130,10 @@ def context_text(context: Mapping[str, Any] | None) -> str | None:
     return text
 
 
-def fresh_keys(step: int, count: int) -> list[str]:
-    """Keys that sort by step, which keeps their index compact, and that cannot be guessed from one another."""
+def fresh_keys(seq: int, count: int) -> list[str]:
+    """Keys that say where their events are, and so need no index, and that cannot be guessed from one another."""
     noise = os.urandom(6 * count).hex(" ", 6).split()
-    return [f"{number:010}-{digits}" for number, digits in enumerate(noise, step)]
+    return [f"{number:010}-{digits}" for number, digits in enumerate(noise, seq)]
 
 
 def names(arms: str | Iterable[str]) -> list[str]:

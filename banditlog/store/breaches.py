@@ -1,4 +1,4 @@
-"""What an audit asks of a live run's rewards and units."""
+"""What an audit asks of a live run's rewards, keys and units."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from banditlog.events import Kind
 from banditlog.spec.run import RunSpec
 from banditlog.store.connection import Store
 from banditlog.store.kinds import IS_DECISION
-from banditlog.store.live import IS_REPORT, REWARD_OF_DECISION, REWARDS
+from banditlog.store.live import IS_REPORT, REWARD_OF_DECISION, REWARDS, seq_of_key
 from banditlog.store.runs import Run
 from banditlog.store.times import Timeline
 
@@ -69,6 +69,13 @@ def _other_half() -> str:
         AND half.seq = r.seq + iif(r.kind = {Kind.WITHDRAWN:d}, 1, -1)
         AND iif(r.kind = {Kind.WITHDRAWN:d},
             half.kind = {Kind.REVISED:d}, half.kind = {Kind.WITHDRAWN:d} AND half.reward = ({last_reward}))"""
+
+
+def lost_keys(store: Store, run: Run) -> list[int]:
+    """The steps of the decisions that their keys do not lead to, so that a retry would get another."""
+    sql = f"""SELECT step FROM events AS d WHERE run = ? AND seq < ? AND key IS NOT NULL
+        AND seq != {seq_of_key("d.run", "d.key")} LIMIT 100"""
+    return [step for (step,) in store.rows(sql, (run.run, run.events))]
 
 
 def returns(store: Store, run: Run) -> Iterator[Return]:

@@ -38,6 +38,8 @@ RARE_STRAYS = {
         OR (SELECT kind FROM events WHERE run = changes.run AND seq = changes.seq) IS NOT {Kind.CHANGE:d}""",
     # No event accounts for an erasure, so a commitment that stands in for a key or a context is a stray too.
     "details": f"{OUTSIDE} OR commitment IS NOT NULL OR coalesce({', '.join(DETAILS)}) IS NULL",
+    "live_keys": f"""{OUTSIDE} OR source != 'live'
+        OR (SELECT key FROM events WHERE run = live_keys.run AND seq = live_keys.seq) IS NOT live_keys.key""",
     "salts": f"""{OUTSIDE} OR EXISTS (SELECT 1 FROM salts AS other
         WHERE other.run = salts.run AND other.seq < salts.seq AND other.seq >= salts.seq - salts.seq % {BLOCK})""",
 }

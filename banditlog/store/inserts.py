@@ -1,6 +1,5 @@
 """Events as rows to insert."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import repeat
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from banditlog.errors import BanditlogError
 from banditlog.events import NO_ACTION, Events, Kind
 from banditlog.store import seals
 from banditlog.store.columns import COMMON_NOTES, DETAILS, EVENT_COLUMNS
@@ -36,16 +34,6 @@ def execute(store: Store, planned: Iterable[Statement]) -> None:
     """Call this inside a transaction."""
     for sql, parameters in planned:
         store.many(sql, parameters)
-
-
-def execute_imported(store: Store, planned: Iterable[Statement]) -> None:
-    """The same for events whose keys nobody has looked up."""
-    try:
-        execute(store, planned)
-    except sqlite3.IntegrityError as error:
-        if "events.key" not in str(error):
-            raise
-        raise BanditlogError("a key would be in the run twice; nothing was imported", code="conflict") from None
 
 
 def of_salts(run: int, seq: int, seed: bytes) -> Statement:

@@ -11,10 +11,16 @@ from banditlog.events import Kind
 from banditlog.store.connection import Store
 from banditlog.store.kinds import IS_DECISION, IS_NO_DECISION
 
+
+def seq_of_key(run: str, key: str) -> str:
+    """In SQL, where the decision with a key is, if there is one. A key that the run made starts with its own seq."""
+    listed = f"SELECT seq FROM live_keys WHERE live_keys.run = {run} AND live_keys.key = {key}"
+    return f"ifnull(({listed}), CAST({key} AS INTEGER))"
+
+
 # In these, d is a decision and r is one of its rewards.
-BY_KEY = (
-    "FROM json_each(?) AS keys CROSS JOIN main.events AS d INDEXED BY events_by_key ON d.run = ? AND d.key = keys.value"
-)
+BY_KEY = f"""FROM (SELECT ? AS run, value AS key FROM json_each(?)) AS asked CROSS JOIN main.events AS d
+    ON d.run = asked.run AND d.seq = {seq_of_key("asked.run", "asked.key")} AND d.key = asked.key"""
 REWARDS = "main.events AS r INDEXED BY rewards_by_step"
 REWARD_OF_DECISION = f"r.run = d.run AND r.step = d.step AND r.{IS_NO_DECISION}"
 LOGGED = "d.key, d.action, d.propensity, d.step, d.context, details.unit"
@@ -49,10 +55,15 @@ class Rewardable:
     reports: tuple[Reported, ...] = ()
 
 
+def add_keys(store: Store, run: int, start: int) -> None:
+    """Inside a transaction, make the keys that the caller gave to the decisions from seq `start` on ones to look up."""
+    store.many("INSERT INTO live_keys SELECT run, key, seq FROM events WHERE run = ? AND seq >= ?", [(run, start)])
+
+
 def logged(store: Store, run: int, keys: Sequence[str | None]) -> dict[str, Logged]:
     """The decisions that have these keys."""
     sql = f"SELECT {LOGGED} {BY_KEY} LEFT JOIN details ON details.run = d.run AND details.seq = d.seq"
-    return {decision.key: decision for decision in map(Logged._make, store.rows(sql, (json.dumps(keys), run)))}
+    return {decision.key: decision for decision in map(Logged._make, store.rows(sql, (run, json.dumps(keys))))}
 
 
 def latest_of_units(store: Store, run: int, units: Sequence[str | None]) -> dict[str | None, Logged]:
@@ -70,7 +81,7 @@ def rewardable(store: Store, run: int, keys: Sequence[str]) -> dict[str, Rewarda
         {BY_KEY} LEFT JOIN {REWARDS} ON {REWARD_OF_DECISION} AND +{IS_REPORT}
         LEFT JOIN details ON details.run = r.run AND details.seq = r.seq ORDER BY r.seq"""
     found: dict[str, Rewardable] = {}
-    for key, *decision, part, amount in store.rows(sql, (json.dumps(keys), run)):
+    for key, *decision, part, amount in store.rows(sql, (run, json.dumps(keys))):
         if key not in found:
             found[key] = Rewardable(*decision)
         if amount is not None:

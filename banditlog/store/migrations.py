@@ -126,6 +126,13 @@ CREATE TABLE salts (
     PRIMARY KEY (run, seq)
 ) STRICT, WITHOUT ROWID;
 
+CREATE TABLE live_keys (
+    run INTEGER NOT NULL REFERENCES runs (run),
+    key TEXT NOT NULL,
+    seq INTEGER NOT NULL,
+    PRIMARY KEY (run, key)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE datasets (
     digest TEXT NOT NULL,
     piece INTEGER NOT NULL,
@@ -171,6 +178,10 @@ CHANGES_IN_FORMAT_1 = """FROM main.events INDEXED BY rewards_by_step
     WHERE run IN (SELECT run FROM main.runs WHERE source = 'live') AND kind > 2 AND step IS NULL AND kind = 6
     AND context IS NOT NULL"""
 
+# Format 1 has an index of the keys of all runs. Random keys would make each piece of an import rewrite most of it.
+KEYS_IN_FORMAT_1 = """SELECT run, key, seq FROM main.events
+    WHERE run IN (SELECT run FROM main.runs WHERE source = 'live') AND key IS NOT NULL"""
+
 # Through these views, which are the connection's own, a file of format 1 reads as if it had been migrated.
 FORMAT_1_VIEWS = {
     "changes": f"SELECT run, seq, context AS json {CHANGES_IN_FORMAT_1}",
@@ -180,6 +191,7 @@ FORMAT_1_VIEWS = {
         NULL AS decisions, NULL AS weight, NULL AS offered, NULL AS features, NULL AS probabilities,
         NULL AS commitment WHERE 0""",
     "salts": "SELECT 0 AS run, 0 AS seq, NULL AS salts WHERE 0",
+    "live_keys": KEYS_IN_FORMAT_1,
     "datasets": "SELECT NULL AS digest WHERE 0",
     "drafts": "SELECT 0 AS run WHERE 0",
     "seals": "SELECT *, NULL AS tree FROM main.seals",
@@ -220,10 +232,12 @@ DROP VIEW IF EXISTS pulls;
 DROP INDEX IF EXISTS rewards_by_step;
 {FORMAT_2}
 INSERT INTO changes SELECT run, seq, context {CHANGES_IN_FORMAT_1};
+INSERT INTO live_keys {KEYS_IN_FORMAT_1};
+DROP INDEX IF EXISTS events_by_key;
 DROP TRIGGER IF EXISTS events_no_update;
 UPDATE events SET context = NULL WHERE (run, seq) IN (SELECT run, seq FROM changes);
 {"".join(_append_only_but_drafts(table, seq) for table, seq in DRAFTED.items())}
-{_append_only("datasets")}
+{_append_only("live_keys", "datasets")}
 PRAGMA user_version = 2;
 """
 

@@ -37,7 +37,7 @@ def honest(tmp_path_factory):
 def without(seq):
     """Statements that take an event out, and close the gap."""
     statements = ["UPDATE runs SET events = events - 1, stored = stored - 1"]
-    for table in ("events", "details", "changes"):
+    for table in ("events", "details", "changes", "live_keys"):
         statements += [
             f"DELETE FROM {table} WHERE seq = {seq}",
             f"UPDATE {table} SET seq = -seq WHERE seq > {seq}",
@@ -99,9 +99,22 @@ IMPOSSIBLE_HISTORIES = {
     "a removed default": (without(9), "no default"),
     "a unit moved without cause": (["UPDATE details SET unit = 'bob' WHERE unit = 'eve'"], "still on offer"),
     "a unit moved before its arm was retired": (["UPDATE details SET unit = 'ann' WHERE seq = 1"], "still on offer"),
+    "a key that two decisions have": (["UPDATE events SET key = 'plain' WHERE seq = 1"], "another decision's too"),
     "a removed clock event": (without(11), "clock"),
     "a decision dated back": (["UPDATE events SET time = time - 5000000 WHERE seq = 14"], "clock"),
 }
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "DELETE FROM live_keys WHERE key = 'plain'",
+        "UPDATE live_keys SET seq = 1 WHERE key = 'plain'",
+        "INSERT INTO live_keys VALUES (1, 'other', 2)",
+    ],
+)
+def test_keys_must_lead_to_their_own_decisions(audit_after, edit):
+    assert any("live_keys" in finding.message for finding in audit_after([edit], rebuilt=False).findings)
 
 
 def test_the_honest_log_passes(honest):

@@ -253,3 +253,17 @@ def test_a_refusal_has_the_code_of_its_cause(shop, call, code):
     with pytest.raises(banditlog.RefusedError) as refusal:
         call(shop)
     assert refusal.value.code == code
+
+
+def test_a_key_that_looks_like_one_that_the_run_made_is_told_from_it(log):
+    run = log.start("keys", policy="uniform", arms=2, wait=None)
+    made = run.decide()
+    lookalikes = ["0", "0000000000", made.key[:-1], f"{made.key}0", "5", "-1", "1e3", "9" * 30]
+    given = run.decide_many(lookalikes)
+    assert [each.step for each in given] == list(range(1, 9))
+    with banditlog.Log(log.path) as other:
+        assert other.live("keys").decide_many([made.key, *lookalikes]) == [made, *given]
+        assert other.live("keys").reward(made.key, 1) == "recorded"
+        with pytest.raises(banditlog.RefusedError, match="unknown"):
+            other.live("keys").reward(made.key[:11] + "f" * 13, 1)
+    assert log.events("keys").reward[0] == 1 and log.audit().ok

@@ -126,6 +126,7 @@ def test_a_key_and_context_can_be_dropped_with_their_salt_and_the_digest_stays(l
     anchor, [(_, commitments, salts)] = log.anchor(), script["blocks_of"](log.path, 1)
     tamper(log.path, "UPDATE salts SET salts = ?", salts[:16] + bytes(16) + salts[32:])
     tamper(log.path, "UPDATE events SET key = NULL, context = NULL WHERE seq = 1")
+    tamper(log.path, "DELETE FROM live_keys WHERE seq = 1")
     assert "digest" in {finding.kind for finding in log.audit(anchor=anchor).findings}
     tamper(log.path, "INSERT INTO details (run, seq, commitment) VALUES (1, 1, ?)", commitments[1])
     [finding] = log.audit(anchor=anchor).findings  # no event accounts for it, but digest and anchor hold
