@@ -55,7 +55,11 @@ class LoggedRows:
             return self
         names = ("step", "action", "reward", "propensity", "size", "count", "offer")
         probabilities = None if self._probabilities is None else self._probabilities[rows]
-        return attrs.evolve(self, probabilities=probabilities, **{name: getattr(self, name)[rows] for name in names})
+        columns = {name: getattr(self, name)[rows] for name in names}
+        if len(rows) < len(self.offer_lists):  # or each of many groups would pay for the offers of all
+            lines, columns["offer"] = np.unique(columns["offer"], return_inverse=True)
+            columns["offer_lists"] = self.offer_lists[lines]
+        return attrs.evolve(self, probabilities=probabilities, **columns)
 
     @property
     def weight(self) -> Array:

@@ -25,20 +25,21 @@ class BlockMeans:
         self._origin: float | None = None  # rewards are measured from the first, so that large ones do not cancel
         self._least = self._most = 0.0
 
-    def add(self, block: Array, action: Array, reward: Array) -> None:
-        """A reward that is NaN is skipped."""
+    def add(self, block: Array, action: Array, reward: Array, count: Array | None = None) -> None:
+        """A reward that is NaN is skipped. A row may stand for a `count` of equal rewards."""
         known = ~np.isnan(reward)
         if not known.any():
             return
         block, action, reward = block[known], action[known], reward[known]
+        times = 1.0 if count is None else count[known]
         if self._origin is None:
             self._origin = float(reward[0])
         reward = reward - self._origin
         self._least, self._most = min(self._least, reward.min()), max(self._most, reward.max())
         cell = block * len(self._squares) + action
-        np.add.at(self.counts.reshape(-1), cell, 1.0)
-        np.add.at(self.totals.reshape(-1), cell, reward)
-        np.add.at(self._squares, action, reward**2)
+        np.add.at(self.counts.reshape(-1), cell, times)
+        np.add.at(self.totals.reshape(-1), cell, times * reward)
+        np.add.at(self._squares, action, times * reward**2)
 
     def chance(self) -> float:
         """A p-value: about the most that constant means could give as the chance of blocks that differ so much."""
@@ -79,14 +80,23 @@ class DriftTest:
 
     def add(self, action: Array, reward: Array) -> None:
         """A reward that is NaN is skipped."""
-        position = self._rows + np.arange(len(action))
-        self._rows += len(action)
+        self._blocks.add(self._blocks_of(np.arange(len(action)), len(action)), action, reward)
+
+    def add_totals(self, row: Array, action: Array, reward: Array, count: Array) -> None:
+        """So many equal rewards from each of some rows of totals, numbered from 0. Each row may fill a block."""
+        if len(row):
+            self._blocks.add(self._blocks_of(FIRST_BLOCK * row, FIRST_BLOCK * (row[-1] + 1)), action, reward, count)
+
+    def _blocks_of(self, places: Array, rows: int) -> Array:
+        """Make room for so many more rows, and return the blocks of some places among them."""
+        position = self._rows + places
+        self._rows += rows
         while self._rows > BLOCKS * self._block_size:
             self._block_size *= 2
             for table in (self._blocks.counts, self._blocks.totals):
                 table[: BLOCKS // 2] = table[::2] + table[1::2]
                 table[BLOCKS // 2 :] = 0
-        self._blocks.add(position // self._block_size, action, reward)
+        return position // self._block_size
 
     def chance(self) -> float:
         """A p-value for constant means, for a caller that wants another level than FALSE_ALARMS."""

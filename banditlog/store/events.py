@@ -209,6 +209,12 @@ def has_detail(store: Store, run: int, stop: int, name: str) -> bool:
     return bool(store.rows(f"SELECT 1 FROM details {IN_RANGE} AND {name} IS NOT NULL LIMIT 1", (run, 0, stop)))
 
 
+def further_decisions(store: Store, run: int, stop: int) -> int:
+    """How many more decisions than rows the first `stop` events stand for."""
+    [[count]] = store.rows(f"SELECT total(decisions - 1) FROM details {IN_RANGE}", (run, 0, stop))
+    return int(count)
+
+
 def raw_rows(store: Store, run: int, start: int, stop: int) -> list[dict[str, Any]]:
     """The rows of table events as they are, but with any text blanked, since it may be private or long."""
     blanked = ", ".join(f"iif(typeof({name}) IN ('text', 'blob'), '', {name})" for name in EVENT_COLUMNS)
