@@ -4,6 +4,7 @@ import numpy as np
 
 from banditlog.errors import BanditlogError
 from banditlog.history.evidence import LoggedRows
+from banditlog.rescore.overlap import least_chances
 from banditlog.spec import limits
 from banditlog.stats.propensities import ROUNDING
 
@@ -24,9 +25,8 @@ def check_floor(rows: LoggedRows, floor: float) -> None:
     """No arm had less than the floor: not the chosen one, and not the others, who share what it leaves."""
     others = rows.choices - 1
     left = np.where(others, (1 - rows.propensity) / np.maximum(others, 1), 1)
-    least = rows.propensity
-    if rows.probabilities is not None:
-        least = rows.probabilities.min(axis=1, where=rows.offers[rows.offer], initial=1)
+    known = least_chances(rows)
+    least = rows.propensity if known is None else known
     below = (least < floor * (1 - 1e-9)) | (left < floor * (1 - 4 * ROUNDING))
     if below.any():
         row = below.argmax()

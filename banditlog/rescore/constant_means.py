@@ -15,6 +15,8 @@ from banditlog.rescore.scores import Settings
 from banditlog.rescore.tally import Tally
 from banditlog.stats.drift import BLOCKS, FALSE_ALARMS, BlockMeans, DriftTest
 
+UNLIKE_ROWS = "an arm's rows of totals differ by more than chance, over time or by a context (split by that with `by`)"
+
 
 class MeansCheck:
     """A simulation is known to drift or not. Any other run is tested, and an import for its use of contexts too."""
@@ -24,22 +26,33 @@ class MeansCheck:
         self._arms = min(len(settings.arms), CHANNELS) if settings.grouped else len(settings.arms)  # that are tested
         self._over_time, self._by_propensity = DriftTest(self._arms), BlockMeans(self._arms)
         self._columns = ColumnCheck(len(settings.arms))
+        self._by_lot, self._lots = BlockMeans(self._arms), np.random.RandomState(0)
 
     def add(self, rows: LoggedRows, contexts: Contexts) -> None:
         if self.settings.known_constant:
             return
         tested = rows[np.flatnonzero(rows.action < self._arms)]
-        self._over_time.add(tested.action, tested.reward)
+        if self.settings.totals:
+            self._add_totals(tested)
+        else:
+            self._over_time.add(tested.action, tested.reward)
         if self.settings.constant_means and not self.settings.logger_known:
             self._add_by_propensity(tested[np.flatnonzero(tested.propensity > 0)])
-            self._columns.add(rows.action, contexts)
+            if not self.settings.totals:
+                self._columns.add(rows.action, contexts)
+
+    def _add_totals(self, rows: LoggedRows) -> None:
+        """A context can mislead only if an arm's rows differ, which shows when they are dealt into blocks by lot."""
+        steps, row = np.unique(rows.step, return_inverse=True)  # the two parts of a row stay together
+        self._over_time.add_totals(row, rows.action, rows.reward, rows.count)
+        self._by_lot.add(self._lots.randint(BLOCKS, size=len(steps))[row], rows.action, rows.reward, rows.count)
 
     def _add_by_propensity(self, rows: LoggedRows) -> None:
         """A logger that reads a context gives it away by its propensities, even if the log lacks that context."""
         propensity = rows.propensity.clip(1e-9, 1 - 1e-9)
         log_odds = np.log(propensity / (1 - propensity))
         block = np.floor(BLOCKS / 2 + 5 * log_odds).clip(0, BLOCKS - 1).astype(np.int64)
-        self._by_propensity.add(block, rows.action, rows.reward)
+        self._by_propensity.add(block, rows.action, rows.reward, rows.count)
 
     @cached_property
     def drift(self) -> str | None:
@@ -47,14 +60,18 @@ class MeansCheck:
         environment = self.settings.spec.environment
         if environment and not environment.stationary:
             return "the true means drift"
+        if self._over_time.drifts and self.settings.totals:
+            return UNLIKE_ROWS
         if self._over_time.drifts:
             return "the arms' mean rewards drift, or the rows were sorted by their outcome"
         return None
 
-    def contradiction(self, tally: Tally) -> str | None:
-        """Why constant means cannot be assumed."""
-        if cause := unfair_sample(tally) or self.drift or self._columns.finding():
+    def contradiction(self) -> str | None:
+        """Why constant means cannot be assumed of a fair sample."""
+        if cause := self.drift or self._columns.finding():
             return cause
+        if self._by_lot.chance() < FALSE_ALARMS:
+            return UNLIKE_ROWS
         if self._by_propensity.chance() < FALSE_ALARMS:
             return "the arms' rewards go with their propensities, so the logger read a context"
         return None

@@ -8,16 +8,17 @@ import numpy as np
 from banditlog.errors import BanditlogError
 from banditlog.events import Array
 from banditlog.history.contexts import Contexts
-from banditlog.history.evidence import CELLS, LoggedRows
-from banditlog.rescore.overlap import Shares, control_of, unsupported_in
+from banditlog.history.evidence import LoggedRows
+from banditlog.rescore.overlap import Shares, overlap_of
 from banditlog.rescore.scores import HeavyRow, Score, Settings
 from banditlog.rescore.targets import FixedPolicy
+from banditlog.rescore.totals import decisions_in
 from banditlog.stats.betting import BettingInterval, Control
-from banditlog.stats.doubly_robust import DoublyRobust
+from banditlog.stats.doubly_robust import DoublyRobust, Lines, Rows
 from banditlog.stats.likely import LeadSums, WeightedSums
 from banditlog.stats.propensities import ROUNDING
 
-HEAVIEST = 3  # rows that a score names
+HEAVIEST = 3  # decisions that a score names
 
 
 class WeightedRow(NamedTuple):
@@ -28,17 +29,22 @@ class WeightedRow(NamedTuple):
 
 
 class ImportanceEstimator:
-    """The running sums for one fixed target. Rewards are scaled to [0, 1], and each row counts by its size."""
+    """The running sums for one fixed target. Rewards are scaled to [0, 1].
+
+    A row has `count` decisions with the same reward. Each is a piece of evidence, and weighs as much as the decisions
+    that it stands for in a thinned log. The row's size is the product.
+    """
 
     def __init__(self, target: FixedPolicy, settings: Settings) -> None:
         self.target, self.settings = target, settings
-        # Counts of rows. Those in which none of the target's arms was on offer are in no other count or sum.
+        # Counts of decisions. Those at which none of the target's arms was on offer are in no other count or sum.
         self.count = self.unoffered = self.unrewarded = self.without_propensity = 0
         # Sums over all rows: of sizes, weights and squared weights, and of the choices that the logger could not make.
         self.size = self.weight = self.squares = self.unsupported = 0.0
         # Sums over the rows with a reward: of sizes and weights, and of rewards by size and by weight.
         self.rewarded_size = self.rewarded_weight = self.logged = self.earned = 0.0
         self.deterministic = True  # whether every propensity was 1
+        self.has_probabilities = True  # whether every row had those of all arms
         self.doubly_robust = DoublyRobust(len(settings.arms))
         self.heaviest: list[WeightedRow] = []
         # How often the target would have played each arm in these rows, and how often the logger did.
@@ -52,17 +58,13 @@ class ImportanceEstimator:
         if self.target.column is not None:
             self._add(rows, self._chances_in(contexts, self.target.column))
             return
-        # A column of arms may need a line of the table of shares for each row.
-        size = len(rows) if self.target.arm_column is None else max(1, CELLS // len(self.settings.arms))
-        for start in range(0, len(rows), size):
-            positions = np.arange(start, min(start + size, len(rows)))
-            part = rows[positions]
-            shares, line = self.target.shares(part, contexts[positions], self.settings.arms)
-            playable = np.flatnonzero(shares.sum(axis=1)[line])
-            self.unoffered += len(part) - len(playable)
-            if len(playable):
-                part, line = part[playable], line[playable]
-                self._add(part, shares[line, part.action], Shares(shares, line))
+        lists, line = self.target.shares(rows, contexts, self.settings.arms)
+        is_playable = (lists.by_line(np.ones(lists.arms)) > 0)[line]
+        self.unoffered += decisions_in(rows, ~is_playable)
+        if is_playable.any():
+            playable = np.flatnonzero(is_playable)
+            rows, line = rows[playable], line[playable]
+            self._add(rows, lists.at(line, rows.action), Shares(lists, line))
 
     def _chances_in(self, contexts: Contexts, column: str) -> Array:
         chance = contexts.numbers(column)
@@ -77,36 +79,41 @@ class ImportanceEstimator:
         unit = self.settings.unit(rows.reward)
         missing = np.isnan(unit)
         rewarded = np.flatnonzero(~missing) if missing.any() else slice(None)
-        self.count += len(rows)
-        self.unrewarded += int(np.count_nonzero(missing))
-        self.without_propensity += int(np.count_nonzero(~(rows.propensity > 0)))
+        self.count += decisions_in(rows)
+        self.unrewarded += decisions_in(rows, missing)
+        self.without_propensity += decisions_in(rows, ~(rows.propensity > 0))
         self.size += rows.size.sum()
         self.rewarded_size += rows.size[rewarded].sum()
         self.logged += (rows.size * unit)[rewarded].sum()
         if shares:
-            self.played += np.bincount(shares.line, minlength=len(shares.table)) @ shares.table
-            self.logger_played += np.bincount(rows.action, minlength=len(self.played))
+            self.played += shares.lists.by_arm(np.bincount(shares.line, rows.count, len(shares.lists)))
+            self.logger_played += np.bincount(rows.action, rows.count, len(self.played))
         if self.without_propensity:
             return
-        weight = rows.size * chance / np.maximum(rows.propensity, 1e-100)
-        self.weight += weight.sum()
-        self.squares += np.square(weight).sum()
-        self.rewarded_weight += weight[rewarded].sum()
-        self.earned += (weight * unit)[rewarded].sum()
-        self.sums.add(weight[rewarded], unit[rewarded])
+        weight = rows.weight * chance / np.maximum(rows.propensity, 1e-100)  # of one decision
+        row_weight = rows.count * weight
+        self.weight += row_weight.sum()
+        self.squares += (row_weight * weight).sum()
+        self.rewarded_weight += row_weight[rewarded].sum()
+        self.earned += (row_weight * unit)[rewarded].sum()
+        self.sums.add(weight[rewarded], unit[rewarded], rows.count[rewarded])
         self.deterministic &= bool((rows.propensity == 1).all())
+        self.has_probabilities &= rows.has_probabilities
         self._note_heaviest(rows, weight)
         if shares:
-            self.doubly_robust.add(
-                shares=shares.table, offer=shares.line, action=rows.action, reward=unit, weight=weight, size=rows.size
-            )
-        self.unsupported += unsupported_in(rows, chance, shares)
-        control = control_of(rows, chance, weight, shares, self.settings.floor)
+            lines = Lines(shares.lists.starts, shares.lists.action, shares.lists.value)
+            scored = Rows(shares.line, rows.action, chance, reward=unit, weight=row_weight, size=rows.size)
+            if self.settings.totals:
+                self.doubly_robust.add_totals(lines, scored, rows.count)
+            else:
+                self.doubly_robust.add(lines, scored)
+        unsupported, control = overlap_of(rows, chance, weight, shares, self.settings.floor)
+        self.unsupported += unsupported
         self.largest_weight = max(self.largest_weight, 1 + control.reach.max() if control else math.inf)
         if self.settings.reward_range:
-            self._bet(size=rows.size, weight=weight, unit=unit, control=control)
+            self._bet(rows, weight=weight, unit=unit, control=control)
         else:
-            self._lead_sums.add(weight[rewarded], rows.size[rewarded], unit[rewarded])
+            self._lead_sums.add(weight[rewarded], rows.weight[rewarded], unit[rewarded], rows.count[rewarded])
 
     def _note_heaviest(self, rows: LoggedRows, weight: Array) -> None:
         left = weight.copy()
@@ -121,19 +128,20 @@ class ImportanceEstimator:
                         propensity=float(rows.propensity[row]),
                     )
                 )
-            left[row] = 0
+            left[slice(*np.searchsorted(rows.step, rows.step[row] + [0, 1]))] = 0  # a row of totals may have two parts
         self.heaviest = sorted(self.heaviest, key=lambda row: -row.weight)[:HEAVIEST]
 
-    def _bet(self, size: Array, weight: Array, unit: Array, control: Control | None) -> None:
+    def _bet(self, rows: LoggedRows, weight: Array, unit: Array, control: Control | None) -> None:
         """A missing reward counts as whichever of 0 and 1 is worse for each bound."""
+        size, count = rows.weight, rows.count if self.settings.totals else None
         gain, loss = np.fmax(unit, 0), np.fmax(1 - unit, 0)
-        self.value.add(weight * gain, weight * loss, control)
+        self.value.add(weight * gain, weight * loss, control, count)
         lead = weight * gain + size * loss  # its mean is 1 plus the target's lead over the logger
         lag = weight * loss + size * gain  # its mean is 1 minus that lead
         if self.unrewarded:
             least = np.where(np.isnan(unit), np.minimum(weight, size), 0)
             lead, lag = lead + least, lag + least
-        self.difference.add(lead, lag, control)
+        self.difference.add(lead, lag, control, count)
 
     def unseen(self) -> Array:
         """The target's share of each arm that never had a reward."""

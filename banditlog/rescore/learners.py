@@ -29,7 +29,7 @@ class Learners:
         self._own_rewards, self._weighted_rewards = RewardPool(len(settings.arms)), RewardPool(len(settings.arms))
         self._needs_weights = not (settings.constant_means and settings.known_constant)
         self._replays: dict[int, ReplayEstimator] = {}  # by the policy's position
-        if settings.horizon and self._needs_weights:
+        if settings.horizon and self._needs_weights and not settings.totals:
             for position, policy in enumerate(policies):
                 if not self._lacks_range(policy):
                     self._replays[position] = ReplayEstimator(policy, settings, settings.horizon)
@@ -45,13 +45,14 @@ class Learners:
             replay.add(rows)
         if not self.settings.horizon:
             weight = 1 / np.maximum(rows.propensity, 1e-100)
-            self._weighted_rewards.add(rows.action, self.settings.unit(rows.reward), weight)
+            self._weighted_rewards.add(rows.action, self.settings.unit(rows.reward), weight, rows.count)
 
     def add_own_rewards(self, rows: LoggedRows) -> None:
         """Take rewards as a fair sample of their arms."""
-        self._queues.add(rows)
+        if not self.settings.totals:
+            self._queues.add(rows)
         if not self.settings.horizon:
-            self._own_rewards.add(rows.action, self.settings.unit(rows.reward), np.ones(len(rows)))
+            self._own_rewards.add(rows.action, self.settings.unit(rows.reward), np.ones(len(rows)), rows.count)
 
     def score(self, position: int, findings: Findings, warmup: int, progress: Progress | None) -> Score:
         """The log's own length includes so many steps of `warmup`."""
@@ -101,7 +102,7 @@ class Learners:
         stretches = [Stretch(first.offered, warmup + first.steps), *rest]
         pool = self._own_rewards if score.constant_means else self._weighted_rewards
         score = resampled(score, policy, pool, stretches, self.settings, progress)
-        if score.constant_means and not rest:
+        if score.constant_means and not (rest or self.settings.totals):
             return self._queues.with_one_run(score, policy, first.offered)
         return score
 
@@ -116,6 +117,12 @@ class Learners:
         if tally.thinned:
             yield Objection(
                 "the logger dropped some decisions, so a learner cannot be replayed. Score a fixed policy instead."
+            )
+        if findings.spread_unknown:
+            yield wording.hidden_spread("and what a learner does depends on that. Score a fixed policy instead.")
+        if self.settings.totals and self.settings.horizon:
+            yield Objection(
+                "totals have lost the order of their decisions, which this replay needs. Leave out `horizon`."
             )
         if findings.drift:
             instead = "Simulate this policy" if self.settings.spec.environment else "Score a fixed policy"
@@ -143,8 +150,11 @@ class Learners:
         tally, arms = self.tally, self.settings.arms
         pool = self._own_rewards if constant_means else self._weighted_rewards
         exact = "The exact replay, with `horizon`,"
+        follows, quicker = f"{exact} follows every change.", f"{exact} is quicker."
+        if self.settings.totals:
+            follows, quicker = "Score a fixed policy instead.", "Simulate it on the arms' means, with 'banditlog run'."
         if tally.stretches is None:
-            yield Objection(f"the arms on offer change {MOST_STRETCHES} times or more. {exact} follows every change.")
+            yield Objection(f"the arms on offer change {MOST_STRETCHES} times or more. {follows}")
         unseen = np.flatnonzero((tally.offered > 0) & (pool.sizes == 0))
         if len(unseen):
             yield wording.never_chosen(arms[unseen[0]])
@@ -154,7 +164,8 @@ class Learners:
             yield Objection("every reward is the same, so the log shows nothing that a policy could learn.")
         if not runs_for(policy, self.settings):
             yield Objection(
-                f"running it many times over so many decisions and arms would take too long. {exact} is quicker."
+                f"running it many times over {self.settings.decisions:,} decisions and {len(arms):,} arms would take "
+                f"too long. {quicker}"
             )
 
     def _against_weights(self, pool: RewardPool) -> Iterator[Objection]:

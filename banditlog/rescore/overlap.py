@@ -5,20 +5,43 @@ from typing import NamedTuple
 import numpy as np
 
 from banditlog.events import Array
+from banditlog.history.arm_lists import ArmLists
 from banditlog.history.evidence import LoggedRows
 from banditlog.stats.betting import Control
 from banditlog.stats.propensities import ROUNDING
 
+NEGLIGIBLE = 1e-9  # what probabilities may lack of 1 through the rounding of their sum
+
 
 class Shares(NamedTuple):
-    """In row i, the policy gives the arms the probabilities `table[line[i]]`."""
+    """In row i, the policy gives the arms the probabilities in line `line[i]` of `lists`."""
 
-    table: Array
+    lists: ArmLists
     line: Array
 
-    def by_row(self) -> Array:
-        """An array that broadcasts to a row for each decision."""
-        return self.table[self.line] if len(self.table) > 1 else self.table
+
+class Overlap(NamedTuple):
+    unsupported: float  # how many of the policy's choices the logger is known to have had no chance of making
+    control: Control | None  # how far each weight falls short of its expected value, if the largest weight is known
+
+
+def overlap_of(rows: LoggedRows, chance: Array, weight: Array, shares: Shares | None, floor: float | None) -> Overlap:
+    """`chance` is the policy's probability of each logged arm, and `weight` is that of one decision."""
+    logger = rows.probability_lists
+    if logger is not None and shares:
+        wanted = shares.lists.at(shares.line[logger.line], logger.action)
+        expected = np.add.reduceat(wanted, logger.starts[:-1])
+        largest = np.maximum.reduceat(wanted / np.maximum(logger.value, 1e-100), logger.starts[:-1])
+        unsupported = rows.size @ np.where(expected < 1 - NEGLIGIBLE, 1 - expected, 0)
+        control = Control(rows.weight * expected - weight, rows.weight.max() * (largest - expected))
+        return Overlap(float(unsupported), control)
+    certain = np.flatnonzero(rows.propensity == 1)
+    unsupported = rows.size[certain] @ (1 - chance[certain])
+    least = floor or _known_floor(rows)
+    if least is None or unsupported:
+        return Overlap(float(unsupported), None)
+    most = _largest_shares(shares) if shares else np.ones(len(rows))
+    return Overlap(0.0, Control(rows.weight - weight, rows.weight.max() * (most / least - 1)))
 
 
 def is_uniform(rows: LoggedRows) -> bool:
@@ -26,33 +49,24 @@ def is_uniform(rows: LoggedRows) -> bool:
     return bool((abs(rows.propensity * rows.choices - 1) <= ROUNDING).all())
 
 
-def unsupported_in(rows: LoggedRows, chance: Array, shares: Shares | None) -> float:
-    """How many of the policy's choices the logger is known to have had no chance of making."""
-    if rows.probabilities is not None and shares:
-        return float(((rows.probabilities == 0) * shares.by_row()).sum())
-    certain = np.flatnonzero(rows.propensity == 1)
-    return float((rows.size[certain] * (1 - chance[certain])).sum())
-
-
-def control_of(
-    rows: LoggedRows, chance: Array, weight: Array, shares: Shares | None, floor: float | None
-) -> Control | None:
-    """How far each weight falls short of its expected value, if that value and the largest weight are known."""
-    if rows.probabilities is not None and shares:
-        wanted, possible = shares.by_row(), rows.probabilities > 0
-        expected = (wanted * possible).sum(axis=1)
-        largest = (wanted * possible / np.maximum(rows.probabilities, 1e-100)).max(axis=1)
-        return Control(expected - weight, largest - expected)
-    least = floor or _least_chance(rows)
-    if least is None or unsupported_in(rows, chance, shares):
+def least_chances(rows: LoggedRows) -> Array | None:
+    """Of any arm on offer in each row, or None without all arms' probabilities."""
+    logger = rows.probability_lists
+    if logger is None:
         return None
-    most = shares.table.max(axis=1)[shares.line] if shares else np.ones(len(rows))
-    return Control(rows.size - weight, rows.size.max() * (most / least - 1))
+    least: Array = np.where(logger.lengths < rows.choices, 0, np.minimum.reduceat(logger.value, logger.starts[:-1]))
+    return least
 
 
-def _least_chance(rows: LoggedRows) -> Array | None:
-    """Of any arm on offer in each row, if that is known to be above 0."""
-    if rows.probabilities is None:
+def _known_floor(rows: LoggedRows) -> Array | None:
+    """The least chance in each row, if that is known to be above 0."""
+    least = least_chances(rows)
+    if least is None:
         return (1 - ROUNDING) / rows.choices if is_uniform(rows) else None
-    least: Array = rows.probabilities.min(axis=1, where=rows.offers[rows.offer], initial=1)
     return np.maximum(least, 1e-100) if least.all() else None
+
+
+def _largest_shares(shares: Shares) -> Array:
+    largest = np.zeros(len(shares.lists))
+    np.maximum.at(largest, shares.lists.line, shares.lists.value)
+    return largest[shares.line]

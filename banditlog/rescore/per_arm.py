@@ -22,15 +22,16 @@ class ArmSums:
     def add(self, rows: LoggedRows) -> None:
         arms, known = len(self.counts), ~np.isnan(rows.reward)
         action, unit = rows.action[known], self.settings.unit(rows.reward[known])
-        self.missing += np.bincount(rows.action[~known], minlength=arms)
+        count = rows.count[known]
+        self.missing += np.bincount(rows.action[~known], rows.count[~known], arms)
         if not len(unit):
             return
         if self._origin is None:
             self._origin = float(unit[0])
-        self.counts += np.bincount(action, minlength=arms)
-        self._totals += np.bincount(action, unit, arms)
-        self._magnitudes += np.bincount(action, abs(unit), arms)
-        self._squares += np.bincount(action, (unit - self._origin) ** 2, arms)
+        self.counts += np.bincount(action, count, arms)
+        self._totals += np.bincount(action, count * unit, arms)
+        self._magnitudes += np.bincount(action, count * abs(unit), arms)
+        self._squares += np.bincount(action, count * (unit - self._origin) ** 2, arms)
 
     @property
     def has_bounds(self) -> bool:

@@ -11,7 +11,7 @@ from banditlog.engine.rejection import RejectionReplay
 from banditlog.events import Array
 from banditlog.history.evidence import LoggedRows
 from banditlog.rescore.episodes import EpisodeMeans
-from banditlog.rescore.overlap import is_uniform
+from banditlog.rescore.overlap import is_uniform, least_chances
 from banditlog.rescore.scores import Score, Settings
 from banditlog.spec.policy import Policy
 
@@ -36,11 +36,15 @@ class ReplayEstimator:
         self.episodes.add(means)
 
     def _floor(self, rows: LoggedRows) -> Array | float:
-        """The least probability of any arm. It must not depend on the context, which includes a caller's exclusions."""
+        """The least probability of any arm.
+
+        It must not depend on the context, as a caller's exclusions and an import's probabilities may.
+        """
         if self.settings.floor:
             return self.settings.floor
-        if rows.probabilities is not None and not rows.excluding:
-            return rows.probabilities.min(axis=1, where=rows.offers[0], initial=1)  # type: ignore[no-any-return]
+        least = least_chances(rows) if self.settings.logger_known and not rows.excluding else None
+        if least is not None:
+            return least
         self.floorless |= not is_uniform(rows)
         return rows.propensity * rows.choices / len(self.settings.arms)  # type: ignore[no-any-return]
 

@@ -1,5 +1,7 @@
 """Another reward, as a formula over the logged one and the context."""
 
+import ast
+
 import numpy as np
 
 from banditlog.engine.column_formula import compile_formula
@@ -22,6 +24,7 @@ class RewardFormula:
         except RecursionError:
             raise SpecError("reward formula: it is nested too deeply") from None
         self.evaluate = compile_formula(tree, self.names)
+        self.is_linear = _is_linear(tree)  # so that it gives a mean from a mean
 
     def __call__(self, reward: Array, action: Array, contexts: Contexts) -> Array:
         """The new rewards. One that was missing stays so."""
@@ -36,3 +39,21 @@ class RewardFormula:
                 f"step {contexts.steps[row]}: the reward formula gives {found[row]}", code="formula-failed"
             )
         return np.where(missing, np.nan, found)
+
+
+def _is_linear(node: ast.expr) -> bool:
+    """Whether it only multiplies `reward` and adds to it."""
+
+    def is_free(part: ast.expr) -> bool:
+        return "reward" not in formula.names_in(part)
+
+    match node:
+        case ast.BinOp(op=ast.Add() | ast.Sub()) | ast.UnaryOp(op=ast.UAdd() | ast.USub()) | ast.Name():
+            allowed = True
+        case ast.BinOp(op=ast.Mult(), left=left, right=right):
+            allowed = is_free(left) or is_free(right)
+        case ast.BinOp(op=ast.Div(), right=other) | ast.IfExp(test=other):
+            allowed = is_free(other)
+        case _:
+            return is_free(node)
+    return allowed and all(map(_is_linear, formula.operands(node)))

@@ -31,8 +31,8 @@ class Scorer:
 
     def add(self, rows: LoggedRows, contexts: Contexts) -> None:
         self._tally.add(rows)
-        if not self.settings.logger_known:
-            self._order.add(rows.action, rows.propensity)
+        if not (self.settings.logger_known or self.settings.totals):
+            self._order.add(rows.action, rows.propensity, rows.weight)
         if self._means:
             self._means.add(rows, contexts)
         if self.settings.constant_means:
@@ -48,9 +48,11 @@ class Scorer:
         if self._learners:
             self._learners.add_own_rewards(rows)
 
-    def scores(self, misfit: str | None, warmup: int, progress: Progress | None) -> Iterator[Score]:
+    def scores(
+        self, misfit: str | None, spread_unknown: bool, warmup: int, progress: Progress | None
+    ) -> Iterator[Score]:
         """In the order of the targets. `misfit` is why the propensities do not hold for these rows, if they do not."""
-        findings = self._findings(misfit)
+        findings = self._findings(misfit, spread_unknown)
         fixed, positions = iter(self._fixed), iter(range(len(self.targets)))
         for target in self.targets:
             if isinstance(target, FixedPolicy):
@@ -59,19 +61,22 @@ class Scorer:
                 assert self._learners
                 yield self._learners.score(next(positions), findings, warmup, progress)
 
-    def _findings(self, misfit: str | None) -> Findings:
+    def _findings(self, misfit: str | None, spread_unknown: bool) -> Findings:
         settings, environment = self.settings, self.settings.spec.environment
-        drift = self._means.drift if self._means else None
+        # Without a range to bound it, a hidden spread would pass for drift.
+        means = None if spread_unknown and not settings.reward_range else self._means
+        drift = means.drift if means else None
         # Only the propensities can vouch that the column of the groups was known before the choice.
         unvouched = "the groups may depend on the chosen arm" if misfit and settings.grouped else None
         contradiction = None
-        if self._means and settings.constant_means:
-            contradiction = unvouched or self._means.contradiction(self._tally)
+        if settings.constant_means:
+            contradiction = unvouched or unfair_sample(self._tally) or (means.contradiction() if means else None)
         ruled_out = unvouched or drift or unfair_sample(self._tally) or (environment and not environment.stationary)
         return Findings(
             misfit=misfit,
             drift=drift,
             sorted_by_arm=not settings.logger_known and not misfit and self._order.sorted_by_arm,
+            spread_unknown=spread_unknown,
             constant_means=settings.constant_means and not contradiction,
             contradiction=contradiction,
             could_assume=not settings.constant_means and not ruled_out,

@@ -27,6 +27,7 @@ class Settings:
     alpha: float
     repetition: int
     decisions: int  # in the whole run
+    totals: bool  # whether some row stands for several of them, which also loses their order
     grouped: bool
     own_rewards: bool  # False under a reward formula
     known_constant: bool  # whether this is a simulation in which no arm's mean reward moves

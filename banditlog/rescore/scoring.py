@@ -1,20 +1,21 @@
 """What would another policy have earned? One pass over a run answers for all policies and groups."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
 
 import attrs
+import numpy as np
 
 from banditlog.errors import BanditlogError
-from banditlog.history.contexts import Contexts
-from banditlog.history.evidence import Evidence, LoggedRows
+from banditlog.history.evidence import Evidence
 from banditlog.history.fit_checks import FitChecks
 from banditlog.history.groups import Grouping
 from banditlog.progress import Progress
-from banditlog.rescore.checks import check_floor, check_rewards
+from banditlog.rescore.checks import check_floor
 from banditlog.rescore.omissions import with_omissions
 from banditlog.rescore.reward_formula import RewardFormula
+from banditlog.rescore.rewards import Rewards
 from banditlog.rescore.scorer import Scorer
 from banditlog.rescore.scores import HeavyRow, Score, Settings
 from banditlog.rescore.simulated import known_of
@@ -22,9 +23,9 @@ from banditlog.rescore.targets import FixedPolicy, target_of
 from banditlog.spec import limits
 from banditlog.spec.policy import Policy
 from banditlog.spec.reading import CheckedValue
-from banditlog.spec.run import RunSpec, range_from
+from banditlog.spec.run import range_from
 from banditlog.stats.arm_means import ALPHA
-from banditlog.store import stored_specs
+from banditlog.store import events, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 from banditlog.text import natural_key
@@ -49,39 +50,37 @@ def rescore(store: Store, run: Run, policies: Sequence[Any], **options: Unpack[R
     targets = _targets(policies, arms)
     by, text, progress = options.get("by"), options.get("reward"), options.get("progress")
     formula = RewardFormula(CheckedValue(text, "", "reward").text()) if text else None
-    settings = _settings(run, stored_specs.spec_of(store, run), arms, options, formula, len(targets))
+    settings = _settings(store, run, arms, options, formula, len(targets))
     reads_contexts = (
         formula is not None
         or settings.grouped
         or any(isinstance(target, FixedPolicy) and target.reads_context for target in targets)
         or (settings.constant_means and not settings.logger_known)
     )
-    evidence = Evidence(store, run, contexts=reads_contexts)
+    replays = settings.horizon is not None and any(isinstance(target, Policy) for target in targets)
+    evidence = Evidence(store, run, contexts=reads_contexts, tables=replays)
 
     scorers: defaultdict[str | None, Scorer] = defaultdict(lambda: Scorer(targets, settings))
-    fit = FitChecks(arms, by)
-
-    def scored_rows() -> Iterator[tuple[LoggedRows, Contexts]]:
-        for rows, contexts, is_warmup in evidence.with_warmup():
-            if is_warmup:
-                if settings.constant_means and not settings.grouped:
-                    scorers[None].add_warmup(_with_reward(rows, contexts, formula, settings))
-                continue
-            rows = _with_reward(rows, contexts, formula, settings)
-            if settings.floor:
-                check_floor(rows, settings.floor)
-            if rows.probabilities is None:
-                fit.add(rows)
-            yield rows, contexts
-            if progress:
-                progress(int(rows.step[-1]), run.pulls)
-
-    grouping = Grouping(by)
-    for rows, contexts in scored_rows():
+    fit, grouping, rewards = FitChecks(arms, by), Grouping(by), Rewards(formula, settings)
+    for logged, logged_contexts, is_warmup in evidence.with_warmup():
+        if is_warmup:
+            if settings.constant_means and not settings.grouped:
+                scorers[None].add_warmup(rewards.of(logged, logged_contexts)[0])
+            continue
+        rows, contexts = rewards.of(logged, logged_contexts)
+        if settings.floor:
+            check_floor(logged, settings.floor)
+        if not settings.logger_known:
+            fit.add(logged)
         for group, members in grouping.split(contexts):
             own = rows[members]
-            fit.add_to_group(group, own)
+            # The checks take a row of totals whole.
+            fit.add_to_group(
+                group, logged[np.searchsorted(logged.step, np.unique(own.step))] if settings.totals else own
+            )
             scorers[group].add(own, contexts[members])
+        if progress:
+            progress(int(rows.step[-1]), run.pulls)
     grouping.check_found()
 
     misfit = fit.misfit(evidence.convertible)
@@ -90,7 +89,8 @@ def rescore(store: Store, run: Run, policies: Sequence[Any], **options: Unpack[R
     groups = sorted(scorers, key=lambda group: natural_key(group or ""))
     scores = []
     for group in groups or [None]:  # a run without decisions still gets its verdicts
-        for score, extra in zip(scorers[group].scores(misfit, warmup, progress), known, strict=True):
+        found = scorers[group].scores(misfit, rewards.spread_unknown, warmup, progress)
+        for score, extra in zip(found, known, strict=True):
             scores.append(with_omissions(attrs.evolve(score, group=group, **extra), evidence))
     return scores
 
@@ -107,9 +107,10 @@ def _targets(policies: Sequence[Any], arms: tuple[str, ...]) -> list[FixedPolicy
 
 
 def _settings(
-    run: Run, spec: RunSpec, arms: tuple[str, ...], options: RescoreOptions, formula: RewardFormula | None, targets: int
+    store: Store, run: Run, arms: tuple[str, ...], options: RescoreOptions, formula: RewardFormula | None, targets: int
 ) -> Settings:
-    given = CheckedValue(options, "")
+    given, spec = CheckedValue(options, ""), stored_specs.spec_of(store, run)
+    further = events.further_decisions(store, run.run, run.events) if run.source == "imported" else 0
     own_range = None if formula else spec.reward_range
     reads_step = formula is not None and "step" in formula.names
     known_constant = spec.environment is not None and spec.environment.stationary and not reads_step
@@ -121,17 +122,10 @@ def _settings(
         horizon=given["horizon"].whole(1, limits.STEPS) if given["horizon"] else None,
         alpha=ALPHA / targets,
         repetition=run.repetition,
-        decisions=run.pulls,
+        decisions=run.pulls + further,
+        totals=further > 0,
         grouped=options.get("by") is not None,
         own_rewards=formula is None,
         known_constant=known_constant,
         constant_means=given["constant_means"].otherwise(known_constant).flag(),
     )
-
-
-def _with_reward(rows: LoggedRows, contexts: Contexts, formula: RewardFormula | None, settings: Settings) -> LoggedRows:
-    """The rows under the reward that was asked for."""
-    if formula:
-        rows = attrs.evolve(rows, reward=formula(rows.reward, rows.action, contexts))
-    check_rewards(rows, settings.reward_range)
-    return rows

@@ -6,6 +6,7 @@ import numpy as np
 
 from banditlog.events import Array
 from banditlog.history.evidence import LoggedRows
+from banditlog.rescore.totals import decisions_in
 
 MOST_STRETCHES = 64
 
@@ -38,26 +39,25 @@ class Tally:
         return self.stretches[0].offered if self.stretches and len(self.stretches) == 1 else None
 
     def add(self, rows: LoggedRows) -> None:
-        self.count += len(rows)
+        self.count += decisions_in(rows)
         self._earned += np.nansum(rows.reward * rows.size)
         self._rewarded += rows.size[~np.isnan(rows.reward)].sum()
-        self.unrewarded += int(np.count_nonzero(np.isnan(rows.reward)))
-        self.without_propensity += int(np.count_nonzero(~(rows.propensity > 0)))
-        self.thinned |= bool((rows.size != 1).any())
+        self.unrewarded += decisions_in(rows, np.isnan(rows.reward))
+        self.without_propensity += decisions_in(rows, ~(rows.propensity > 0))
+        self.thinned |= bool((rows.size != rows.count).any())
         self.excluding |= rows.excluding
-        self.offered += rows.offered
-        if rows.probabilities is None:
-            self.without_overlap += int(np.count_nonzero((rows.propensity == 1) & (rows.choices > 1)))
-        else:
-            self.without_overlap += int(np.count_nonzero(np.count_nonzero(rows.probabilities, axis=1) < rows.choices))
+        self.offered += rows.offer_lists.by_arm(np.bincount(rows.offer, rows.count, len(rows.offer_lists)))
+        logger = rows.probability_lists
+        lacking = (rows.propensity == 1) & (rows.choices > 1) if logger is None else logger.lengths < rows.choices
+        self.without_overlap += decisions_in(rows, lacking)
         self._add_stretches(rows)
 
     def _add_stretches(self, rows: LoggedRows) -> None:
         if self.stretches is None:
             return
         starts = np.flatnonzero(np.diff(rows.offer, prepend=-1))
-        for start, steps in zip(starts, np.diff(starts, append=len(rows)).tolist(), strict=True):
-            offered = rows.offers[rows.offer[start]].copy()
+        for start, count in zip(starts, np.add.reduceat(rows.count, starts), strict=True):
+            offered, steps = rows.offer_lists[rows.offer[[start]]].table[0], round(count)
             if self.stretches and (self.stretches[-1].offered == offered).all():
                 steps += self.stretches.pop().steps
             self.stretches.append(Stretch(offered, steps))

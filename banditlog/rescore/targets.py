@@ -10,8 +10,10 @@ import numpy as np
 from banditlog.engine.cursor import RunCursor
 from banditlog.errors import BanditlogError, FormulaError, SpecError, brief, unknown
 from banditlog.events import Array
+from banditlog.history.arm_lists import ArmLists
 from banditlog.history.contexts import Contexts
 from banditlog.history.evidence import LoggedRows
+from banditlog.rescore.overlap import Shares
 from banditlog.spec.catalogue import load_policy
 from banditlog.spec.formula import ARM_VARIABLES
 from banditlog.spec.policy import Policy
@@ -27,25 +29,29 @@ class FixedPolicy:
     weights: Array | None = None
     column: str | None = None  # with its chance of the logged arm
     arm_column: str | None = None  # with the name of the arm that it plays
-    # For one that is a formula: its probabilities without some actions. Otherwise the weights are scaled up.
-    without: Callable[[tuple[int, ...]], Array] | None = None
+    # For one that is a formula: its probabilities of the actions on offer. Otherwise the weights are scaled up.
+    among: Callable[[tuple[int, ...]], Array] | None = None
 
     @property
     def reads_context(self) -> bool:
         return self.weights is None
 
-    def shares(self, rows: LoggedRows, contexts: Contexts, arms: tuple[str, ...]) -> tuple[Array, Array]:
-        """A table of its probabilities, and each row's line in it. They are 0 where none of its arms is on offer."""
+    def shares(self, rows: LoggedRows, contexts: Contexts, arms: tuple[str, ...]) -> Shares:
+        """Its probabilities in each row. They are 0 where none of its arms is on offer."""
+        offers = rows.offer_lists
         if self.arm_column is not None:
-            wanted = _actions_in(contexts, self.arm_column, arms)
-            offered = rows.offers[rows.offer, wanted]
-            actions, line = np.unique(np.where(offered, wanted, -1), return_inverse=True)
-            return 1.0 * (actions[:, None] == np.arange(len(arms))), line
-        if self.without:
-            return np.array([self.without(tuple(np.flatnonzero(~offer))) for offer in rows.offers]), rows.offer
-        offered = rows.offers * self.weights
-        total = offered.sum(axis=1, keepdims=True)
-        return offered / np.where(total > 0, total, 1), rows.offer
+            wanted, count = _actions_in(contexts, self.arm_column, arms), len(arms)
+            # A line for each arm, and an empty one.
+            lists = ArmLists.of_cells(np.arange(count), np.arange(count), np.ones(count), count + 1, count)
+            return Shares(lists, np.where(offers.at(rows.offer, wanted), wanted, count))
+        if self.among:
+            lines = np.split(offers.action, offers.starts[1:-1])
+            share = np.concatenate([self.among(tuple(actions.tolist())) for actions in lines])
+        else:
+            assert self.weights is not None
+            total = offers.by_line(self.weights)
+            share = self.weights[offers.action] / np.where(total > 0, total, 1)[offers.line]
+        return Shares(attrs.evolve(offers, value=share), rows.offer)
 
 
 def target_of(given: Any, arms: tuple[str, ...]) -> FixedPolicy | Policy:
@@ -80,13 +86,14 @@ def _as_fixed(policy: Policy, arms: tuple[str, ...]) -> FixedPolicy:
     cursor = RunCursor(spec)
 
     @lru_cache(maxsize=256)
-    def without(excluded: tuple[int, ...]) -> Array:
+    def among(offered: tuple[int, ...]) -> Array:
+        excluded = np.delete(np.arange(len(arms)), list(offered))
         try:
-            return cursor.choice(excluded).probabilities
+            return cursor.choice(tuple(excluded.tolist())).probabilities[list(offered)]
         except FormulaError:  # it gives no weight to any arm that is left
-            return np.zeros(len(arms))
+            return np.zeros(len(offered))
 
-    return FixedPolicy(policy.name, cursor.choice().probabilities, without=without)
+    return FixedPolicy(policy.name, cursor.choice().probabilities, among=among)
 
 
 def _actions_in(contexts: Contexts, column: str, arms: tuple[str, ...]) -> Array:

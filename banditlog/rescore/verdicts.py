@@ -57,11 +57,11 @@ def _judged_by_weights(estimator: ImportanceEstimator, score: Score, findings: F
     elif crossed:
         reason = "the bounds cross, so the propensities, the floor or the policy's probabilities are wrong."
         objections.append(Objection(reason, of_weights=True))
-    if not objections:
+    if not (objections or _lacks_spread(settings, findings)):
         score = with_likely(score, estimator.likely_range(), settings)
-    lead = None if objections or settings.reward_range else estimator.likely_lead()
+    lead = None if score.likely_low is None or settings.reward_range else estimator.likely_lead()
     if score.scored and not settings.reward_range and not lead:
-        objections.append(wording.without_range(settings))
+        objections.append(_without_range(settings, findings))
     if objections:
         return wording.refused(score, objections, findings)
     remarks = []
@@ -86,10 +86,12 @@ def _judged_by_arm(estimator: ImportanceEstimator, sums: ArmSums, score: Score, 
     elif score.estimate is None:
         objections.append(wording.never_chosen(settings.arms[scarcest]))
     lead = None
-    if score.low is None and not objections:
+    if _lacks_spread(settings, findings):
+        score = attrs.evolve(score, likely_low=None, likely_high=None)
+    elif score.low is None and not objections:
         lead = sums.likely_lead(estimator.played / estimator.count, estimator.logger_played / estimator.count)
     if score.low is None and not lead:
-        objections.append(wording.without_range(settings))
+        objections.append(_without_range(settings, findings))
     assumption = wording.on_constant_means(settings)
     if objections:
         score = wording.refused(score, objections, findings)
@@ -101,6 +103,16 @@ def _judged_by_arm(estimator: ImportanceEstimator, sums: ArmSums, score: Score, 
         return _accepted(estimator, score, _on_likely_lead(score, lead, settings), remarks)
     why_wide = f"arm {settings.arms[scarcest]!r} has only {sums.counts[scarcest]:,.0f} reward(s)"
     return _accepted(estimator, score, _on_guarantee(score, why_wide, settings), remarks)
+
+
+def _lacks_spread(settings: Settings, findings: Findings) -> bool:
+    """Within a range, rewards that are hidden in a total are taken to vary as much as they can."""
+    return findings.spread_unknown and not settings.reward_range
+
+
+def _without_range(settings: Settings, findings: Findings) -> Objection:
+    objection = wording.without_range(settings)
+    return wording.hidden_spread(f"and {objection.reason}") if findings.spread_unknown else objection
 
 
 def _on_guarantee(score: Score, why_wide: str, settings: Settings) -> str:
@@ -162,7 +174,7 @@ def _against_weights(estimator: ImportanceEstimator, score: Score) -> Iterator[O
         )
     # Under overlap the weights average 1. What they lack is the part of the policy that the log has not seen.
     lacking, unseen = 1 - score.mean_weight, estimator.unseen()
-    if not estimator.settings.logger_known and 0 < unseen.sum() < 2 * lacking:
+    if not estimator.has_probabilities and 0 < unseen.sum() < 2 * lacking:
         yield wording.never_chosen(estimator.settings.arms[unseen.argmax()])
     if lacking > ROUNDING + 4 * estimator.weight_noise:
         yield Objection(

@@ -17,6 +17,7 @@ class Findings:
     misfit: str | None  # why the propensities do not hold
     drift: str | None  # why the arms' means are not constant, if that was tested
     sorted_by_arm: bool
+    spread_unknown: bool  # whether some row of totals hid how its rewards varied
     constant_means: bool  # whether they are assumed
     contradiction: str | None  # why they are not, although that was asked for
     could_assume: bool  # whether they were not asked for, and nothing is known against them
@@ -60,6 +61,10 @@ def without_range(settings: Settings) -> Objection:
     if settings.spec.environment:
         advice += " and keep them in it with a `reward` formula"
     return Objection(f"without a range of the rewards no interval holds. {advice}.")
+
+
+def hidden_spread(consequence: str) -> Objection:
+    return Objection(f"a row of totals does not tell how its rewards varied, {consequence}")
 
 
 def never_chosen(arm: str) -> Objection:

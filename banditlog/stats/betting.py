@@ -49,14 +49,33 @@ class Bets:
         """Whether every row so far came with a control variate."""
         return bool(self._hedges.any())
 
-    def add(self, x: Array, control: Control | None = None) -> None:
-        """Rows without a `control` end the bets that use one."""
+    def add(self, x: Array, control: Control | None = None, count: Array | None = None) -> None:
+        """Rows without a `control` end the bets that use one. A row may stand for a `count` of equal steps."""
         if control is None:
             control = Control(np.zeros(len(x)), np.ones(len(x)))
             plain = slice(len(STAKES))
             self._stakes, self._hedges = self._stakes[plain], self._hedges[plain]
             self._gains, self._products = self._gains[plain], self._products[plain]
-        _bet(self._stakes, self._hedges, x, control, self._sums, self._gains, self._products)
+        if count is None:
+            _bet(self._stakes, self._hedges, x, control, self._sums, self._gains, self._products)
+        else:
+            self._bet_on_totals(np.minimum(x, LARGEST), control, count)
+
+    def _bet_on_totals(self, x: Array, control: Control, count: Array) -> None:
+        """The order of these steps is lost, but it matters only through the centre.
+
+        Among evenly mixed steps the running centre would go over to their mean. The one centre used here is as far
+        from that mean as the running one would be in mean square, and so costs the bets as much.
+        """
+        earlier, total, _ = self._sums
+        steps, mean = count.sum(), count @ x / count.sum()
+        start = (0.5 + total) / (earlier + 1)
+        centre = min(1.0, mean + (start - mean) * math.sqrt((earlier + 1) / (earlier + 1 + steps)))
+        safe_share = MOST_AT_RISK / np.maximum(np.maximum(control.reach, -control.value), 1 / LARGEST)
+        for each, stake in enumerate(self._stakes):
+            hedge = np.minimum(self._hedges[each], (1 - stake * centre) * safe_share)
+            self._gains[each] += count @ np.log1p(stake * (x - centre) + hedge * control.value)
+        self._sums += steps * np.array([1, mean, centre])
 
     def least_sum(self, alpha: float) -> float:
         """A lower bound on the sum of E[x], which ever fails with a chance of at most `alpha`."""
@@ -102,9 +121,9 @@ class BettingInterval:
         self.under = Bets()
         self.mirrored = Bets()
 
-    def add(self, under: Array, mirrored: Array, control: Control | None = None) -> None:
-        self.under.add(under, control)
-        self.mirrored.add(mirrored, control)
+    def add(self, under: Array, mirrored: Array, control: Control | None = None, count: Array | None = None) -> None:
+        self.under.add(under, control, count)
+        self.mirrored.add(mirrored, control, count)
 
     def interval(self, count: float, alpha: float) -> tuple[float, float]:
         """For the average over `count` steps. Ends that cross show that the streams are not what they claim."""

@@ -89,7 +89,7 @@ class DriftTest:
 
     def _blocks_of(self, places: Array, rows: int) -> Array:
         """Make room for so many more rows, and return the blocks of some places among them."""
-        position = self._rows + places
+        position: Array = self._rows + places
         self._rows += rows
         while self._rows > BLOCKS * self._block_size:
             self._block_size *= 2

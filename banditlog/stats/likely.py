@@ -42,14 +42,16 @@ class WeightedSums:
         self._origin: float | None = None  # rewards are measured from the first, so that large ones do not cancel
         self._sums = np.zeros(6)
 
-    def add(self, weight: Array, reward: Array) -> None:
+    def add(self, weight: Array, reward: Array, count: Array | float = 1.0) -> None:
+        """Each row stands for `count` rewards, each with that weight."""
         if not len(reward):
             return
         if self._origin is None:
             self._origin = float(reward[0])
         term = weight * (reward - self._origin)
         with np.errstate(over="ignore"):
-            parts = (weight, term, abs(weight * reward), weight * weight, weight * term, term * term)
+            weights, terms = count * weight, count * term
+            parts = (weights, terms, abs(weights * reward), weights * weight, weights * term, terms * term)
             self._sums += [part.sum() for part in parts]
 
     def mean(self) -> WeightedMean | None:
@@ -76,7 +78,7 @@ class LeadSums:
         self._origin: float | None = None  # as in WeightedSums
         self._sums, self._products = np.zeros(4), np.zeros((4, 4))
 
-    def add(self, weight: Array, other_weight: Array, reward: Array) -> None:
+    def add(self, weight: Array, other_weight: Array, reward: Array, count: Array) -> None:
         if not len(reward):
             return
         if self._origin is None:
@@ -84,8 +86,8 @@ class LeadSums:
         reward = reward - self._origin
         terms = np.array([weight * reward, weight, other_weight * reward, other_weight])
         with np.errstate(over="ignore", invalid="ignore"):
-            self._sums += terms.sum(axis=1)
-            self._products += terms @ terms.T
+            self._sums += terms @ count
+            self._products += terms * count @ terms.T
 
     def lead(self) -> tuple[float, float]:
         """The first mean minus the other, and the variance of that."""

@@ -17,15 +17,15 @@ TOLERATED = 0.1
 class OrderCheck:
     def __init__(self) -> None:
         self._repeats = Bets()
-        self._count = self._repeated = 0
+        self._count = self._repeated = 0.0
         self._last_action = NO_ACTION
 
-    def add(self, action: Array, propensity: Array) -> None:
-        """A row without a propensity counts as no repeat."""
-        repeated = (action == np.append(self._last_action, action[:-1])) & (propensity > 0)
+    def add(self, action: Array, propensity: Array, weight: Array | float = 1.0) -> None:
+        """A row without a propensity counts as no repeat. In a thinned log, each counts by its `weight`."""
+        repeated = weight * ((action == np.append(self._last_action, action[:-1])) & (propensity > 0))
         self._repeats.add(repeated / np.fmax(propensity, 1 / LARGEST))
-        self._count += len(action)
-        self._repeated += int(np.count_nonzero(repeated))
+        self._count += np.broadcast_to(weight, len(action)).sum()
+        self._repeated += repeated.sum()
         self._last_action = int(action[-1])
 
     @property
@@ -33,4 +33,4 @@ class OrderCheck:
         if not self._count:
             return False
         times_too_often = self._repeats.least_sum(FALSE_ALARMS) / self._count
-        return times_too_often > 1 and self._repeated * (1 - 1 / times_too_often) > TOLERATED * self._count
+        return bool(times_too_often > 1 and self._repeated * (1 - 1 / times_too_often) > TOLERATED * self._count)

@@ -25,15 +25,16 @@ class RewardPool:
         self._points = min(max(CELLS // arms, FEWEST_VALUES), MOST_VALUES)
         self.least, self.most = math.inf, -math.inf
 
-    def add(self, action: Array, reward: Array, weight: Array) -> None:
+    def add(self, action: Array, reward: Array, weight: Array, count: Array | float = 1.0) -> None:
+        """Each row stands for `count` rewards, each with that weight."""
         arms = len(self.weights)
-        self._squared_weights += np.bincount(action, weight**2, arms)
+        self._squared_weights += np.bincount(action, count * weight**2, arms)
         self.least, self.most = min(self.least, reward.min()), max(self.most, reward.max())
         finest = max((self.most - self.least) / self._points, abs(self.most) * 2.0**-50, 1e-300)
         spacing = 2.0 ** math.ceil(math.log2(finest))
         # The grid may have become coarser, so what the table holds is laid out again with the new rewards.
         old_action, old_value = self.weights.nonzero()
-        action, weight = np.append(old_action, action), np.append(self.weights[old_action, old_value], weight)
+        action, weight = np.append(old_action, action), np.append(self.weights[old_action, old_value], count * weight)
         position = np.append(self.values[old_value], reward) / spacing
         below = np.floor(position)
         first, above_share = below.min(), position - below

@@ -4,16 +4,12 @@ import numpy as np
 import pytest
 
 from banditlog import BanditlogError
-from banditlog.history import evidence
-from banditlog.rescore import estimators
 from tests.rescore.test_rescore import columns, plain_estimates, scored
 
 SPLIT = {"name": "split", "select": "weights", "score": "share", "params": {"share": {"a": 1, "c": 4}}}
 
 
-@pytest.mark.parametrize("cells", [evidence.CELLS, 300])
-def test_a_column_names_the_arm_to_play(log, monkeypatch, cells):
-    monkeypatch.setattr(estimators, "CELLS", cells)
+def test_a_column_names_the_arm_to_play(log):
     table = columns() | {"proposed": np.resize(list("abcc"), 3000)}
     [score] = scored(log, table, "arm-in:proposed")
     expected = plain_estimates(table, [{arm: 1} for arm in table["proposed"]])
