@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import chain, pairwise, repeat, starmap
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -19,13 +20,14 @@ from banditlog.events import listed_actions
 from banditlog.history.pulls import Pulls
 from banditlog.history.selection import Filter, select
 from banditlog.importing import context
-from banditlog.importing.cells import NOTHING, Cells, each_distinct, joined, replaced
+from banditlog.importing.cells import NOTHING, Cells, joined, replaced
 from banditlog.importing.formats import EXPORTED, FORMATS, SUFFIXES
 from banditlog.importing.parquet import METADATA
 from banditlog.importing.roles import LIVE
 from banditlog.importing.source import suffix_of
 from banditlog.importing.times import UTC
 from banditlog.progress import Progress
+from banditlog.spec.lineup import Lineup
 from banditlog.spec.reading import CheckedValue
 from banditlog.store import changes, events, outputs, stored_specs
 from banditlog.store.connection import Store
@@ -36,6 +38,7 @@ Columns = dict[str, Cells]
 
 NAMES = ("arm", "key", "unit")  # the columns of users' text
 TIMES = ("time", "reward_time")
+LONG = 10  # an import's list of more excluded arms gives way to that of the arms on offer, if that is shorter
 ROW_BYTES = 100  # that a row counts for in a Parquet row group, beside its texts
 
 
@@ -61,8 +64,8 @@ def export(store: Store, run: Run, target: str | os.PathLike[str], **options: Un
     progress = options.get("progress") or (lambda done, total: None)
 
     def parts() -> Iterator[Columns]:
-        for pulls, absent in _by_lineup(store, run):
-            yield _columns(pulls, _excluded(pulls, absent, places), run.source)
+        for pulls, offers in _by_lineup(store, run, places):
+            yield _columns(pulls, offers, run.source) | _import_columns(pulls, places)
             progress(int(pulls.step[-1]) + 1 if len(pulls) else 0, run.pulls)
 
     with _opened(name, store.path) as file, _gzipped_if_named(name, file) as sink:
@@ -105,36 +108,69 @@ def _opened(name: str, log: Path) -> Iterator[Any]:
             yield draft
 
 
-def _by_lineup(store: Store, run: Run) -> Iterator[tuple[Pulls, set[int]]]:
-    """The pulls, after an empty part, each time with the arms that were retired or not yet added."""
+class _Offers:
+    """Spells out what was on offer under one lineup. A row has `excluded`, or else `offered` if the file `lists` it."""
+
+    def __init__(self, arms: tuple[str, ...], lineup: Lineup, places: dict[str, int], lists: bool) -> None:
+        self._arms, self._places, self._lists = arms, places, lists
+        self._in_use = set(lineup.arms) - lineup.retired
+        self._absent = set(arms) - self._in_use  # retired, or not yet added
+
+    def unlisted_names(self, pulls: Pulls) -> int:
+        """How many names a row may need beyond those of its own lists."""
+        if pulls.offered is not None and all(pulls.offered.tolist()):
+            return LONG
+        return min(len(self._absent), max(len(self._in_use), LONG)) if self._lists else len(self._absent)
+
+    def columns(self, pulls: Pulls) -> Columns:
+        notes = zip(
+            *(repeat(None, len(pulls)) if each is None else each.tolist() for each in (pulls.excluded, pulls.offered)),
+            strict=True,
+        )
+        lines: dict[tuple[str | None, str | None], int] = {}
+        line = pa.array([lines.setdefault(pair, len(lines)) for pair in notes], pa.int64())
+        cells = list(starmap(self._cells, lines))
+        names = ("excluded", "offered") if self._lists else ("excluded",)
+        return {name: pa.array([each.get(name) for each in cells], pa.string()).take(line) for name in names}
+
+    def _cells(self, excluded: str | None, offered: str | None) -> dict[str, str]:
+        listed = {self._arms[action] for action in listed_actions(offered or excluded, len(self._arms))}
+        on_offer = len(listed) if offered else len(self._in_use) - len(listed - self._absent)
+        if self._lists and _is_long(len(self._arms) - on_offer, on_offer):
+            return {"offered": self._text(listed if offered else self._in_use - listed)}
+        left_out = set(self._arms) - listed if offered else self._absent | listed
+        return {"excluded": self._text(left_out)} if left_out else {}
+
+    def _text(self, arms: set[str]) -> str:
+        return context.encode(sorted(arms, key=self._places.__getitem__))
+
+
+def _is_long(left_out: int, on_offer: int) -> bool:
+    return left_out > max(LONG, on_offer)
+
+
+def _by_lineup(store: Store, run: Run, places: dict[str, int]) -> Iterator[tuple[Pulls, _Offers]]:
+    """The pulls, after an empty part, each time with the offers of their lineup."""
     parts = select(store, run, Filter())
-    pulls = next(parts)
-    yield pulls, set()
-    periods = list(changes.lineups(store, run, stored_specs.spec_of(store, run)))
-    ends = [period.step for period in periods[1:]] + [run.pulls]
-    for (start, lineup), stop in zip(periods, ends, strict=True):
-        in_use = set(lineup.arms) - lineup.retired
-        absent = {action for action, arm in enumerate(pulls.arms) if arm not in in_use}
+    pulls, spec = next(parts), stored_specs.spec_of(store, run)
+    arms, fewest = pulls.arms, len(spec.arms)
+    if pulls.offered is not None:
+        fewest = min(fewest, events.fewest_offered(store, run.run, run.events))
+    lists = spec.is_imported and _is_long(len(arms) - fewest, fewest)
+    yield pulls, _Offers(arms, spec.lineup, places, lists)
+    periods = chain(changes.lineups(store, run, spec), [changes.Period(run.pulls, spec.lineup)])
+    for (start, lineup), (stop, _) in pairwise(periods):
+        offers = _Offers(arms, lineup, places, lists)
         while start < stop:
             if not len(pulls):
                 pulls = next(parts)
             count = min(len(pulls), stop - start)
-            for part in pulls[:count].split_for_arm_names(len(absent)):
-                yield part, absent
+            for part in pulls[:count].split_for_arm_names(offers.unlisted_names(pulls[:count])):
+                yield part, offers
             pulls, start = pulls[count:], start + count
 
 
-def _excluded(pulls: Pulls, absent: set[int], places: dict[str, int]) -> Cells | None:
-    def names(text: str) -> str | None:
-        arms = [pulls.arms[action] for action in absent.union(listed_actions(text, len(pulls.arms)))]
-        return context.encode(sorted(arms, key=places.__getitem__)) if arms else None
-
-    if pulls.excluded is None:
-        return None
-    return each_distinct(pa.array(pulls.excluded, pa.string()).fill_null("[]"), names)
-
-
-def _columns(pulls: Pulls, excluded: Cells | None, source: str) -> Columns:
+def _columns(pulls: Pulls, offers: _Offers, source: str) -> Columns:
     """A simulation with a wait gets all of a live run's columns, because an import knows `defaulted` by the others."""
 
     def column(values: Any, kind: Any) -> Cells:
@@ -151,7 +187,7 @@ def _columns(pulls: Pulls, excluded: Cells | None, source: str) -> Columns:
     columns |= {
         "time": column(pulls.time, pa.int64()).cast(UTC),
         "key": column(pulls.key, pa.string()),
-        "excluded": column(None, pa.string()) if excluded is None else excluded,
+        **offers.columns(pulls),
         "context": contexts,
     }
     if pulls.defaulted is None:
@@ -164,6 +200,18 @@ def _columns(pulls: Pulls, excluded: Cells | None, source: str) -> Columns:
         "parts": column(pulls.parts, pa.string()),
         "override": overrides,
     }
+
+
+def _import_columns(pulls: Pulls, places: dict[str, int]) -> Columns:
+    """Those that only some imports have. An arm whose probability is 0 is left out."""
+    columns = {} if pulls.count is None else {"_count": pa.array(pulls.count)}
+    if pulls.probabilities is not None:
+        texts = [
+            row and context.encode({arm: row[arm] for arm in sorted(row, key=places.__getitem__)})
+            for row in pulls.probabilities_by_arm()
+        ]
+        columns["_probabilities"] = pa.array(texts, pa.string())
+    return columns
 
 
 def _write_parquet(sink: Any, parts: Iterator[Columns], declared: dict[str, Any]) -> None:

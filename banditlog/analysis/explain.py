@@ -9,6 +9,7 @@ from banditlog.engine.cursor import RunCursor
 from banditlog.engine.details import ChoiceDetails
 from banditlog.errors import TamperedError
 from banditlog.events import Kind
+from banditlog.history.origins import as_grown
 from banditlog.history.reader import check_step, read_events
 from banditlog.history.states import position_at
 from banditlog.spec.policy import Policy
@@ -105,9 +106,10 @@ def explain(store: Store, run: Run, step: int, other: Policy | None = None) -> E
 def _standing_in(store: Store, run: Run, cursor: RunCursor, policy: Policy) -> RunCursor:
     """A policy that folds in its own way, or weighs by propensities that a log may lack, starts from step 0."""
     weighs = policy.reads("weighted")
-    if not policy.fold and not weighs:
+    spec = as_grown(cursor.spec, run) if policy.reads("horizon") else cursor.spec
+    if not policy.fold and not weighs and spec.horizon == cursor.spec.horizon:
         return cursor.twin(policy)
-    other = RunCursor(cursor.spec, run.repetition, policy)
+    other = RunCursor(spec, run.repetition, policy)
     for part in read_events(store, run, 0, cursor.seq):
         if weighs:
             other.derive(part)  # unlike `fold`, this supplies the propensities that the log lacks

@@ -7,7 +7,7 @@ import attrs
 from banditlog.audit.findings import Audit, Findings
 from banditlog.audit.lag import Lag
 from banditlog.audit.lag_search import lag_that_explains
-from banditlog.audit.policy_check import PolicyCheck
+from banditlog.audit.policy_check import PolicyCheck, events_for
 from banditlog.progress import Progress
 from banditlog.spec.policy import Policy
 from banditlog.stats.frequencies import FALSE_ALARMS
@@ -30,10 +30,10 @@ def conformance(
 def _check_run(store: Store, run: Run, policy: Policy, lag: Lag | None, findings: Findings) -> int:
     """Return how many decisions the policy does not allow."""
     check = PolicyCheck(store, run, policy, lag)
-    for decisions in check.walk(run.events):
-        findings.count(decisions)
+    for rows, decisions in check.walk(events_for(store, run, run.events, timed=bool(lag and lag.delay))):
+        findings.count(rows, further=decisions - rows)
     if first := check.first:
-        count = f"{check.disallowed:,} of {run.pulls:,} decisions are not ones that {policy.name} allows"
+        count = f"{check.disallowed:,} of {check.decisions:,} decisions are not ones that {policy.name} allows"
         findings.add(run.run, first.step, "policy", f"{count}. At the first, {first.reason}")
     if misfit := check.misfit:
         rate = f"chance alone does this in at most 1 of {1 / FALSE_ALARMS:,.0f} runs"

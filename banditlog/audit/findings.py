@@ -38,7 +38,8 @@ class Findings:
     def __init__(self, progress: Progress | None = None) -> None:
         self.found: list[Finding] = []
         self.notes: list[str] = []
-        self.checked = self.total = 0
+        self.checked = 0  # decisions
+        self._steps = self.total = 0  # for the progress
         self._counts = Counter[int | None]()
         self._progress = progress
 
@@ -52,10 +53,12 @@ class Findings:
     def full(self, run: int | None) -> bool:
         return self._counts[run] >= MOST
 
-    def count(self, decisions: int) -> None:
-        self.checked += decisions
+    def count(self, steps: int, further: int = 0) -> None:
+        """Rows of totals stand for `further` decisions, beyond one a step."""
+        self._steps += steps
+        self.checked += steps + further
         if self._progress:
-            self._progress(self.checked, self.total)
+            self._progress(self._steps, self.total)
 
     def report(self, runs: int, anchored: int = 0) -> Audit:
         ordered = sorted(self.found, key=lambda each: (each.run or 0, each.step is None, each.step or 0))

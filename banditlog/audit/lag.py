@@ -61,13 +61,12 @@ class Refreshes(NamedTuple):
 class LaggingLogger:
     """Takes an import's events in order, and gives its cursor each reward only when that is due."""
 
-    def __init__(self, cursor: RunCursor, policy: Policy, lag: Lag) -> None:
+    def __init__(self, cursor: RunCursor, policy: Policy, lag: Lag, arms: int) -> None:
         self._cursor, self._lag = cursor, lag
         self._held: deque[Held] = deque()
         self._latest_time = self._refresh_time = np.iinfo(np.int64).min
         self._reads_propensities = policy.reads("weighted")
         self._warmup = int(policy.setting(policy.warmup))
-        arms = len(cursor.lineup.arms)
         self._rewards_learnt = np.zeros(arms, np.int64)
         self._first_rewarded = np.full(arms, NEVER)  # the step of each arm's first decision that has a reward
         self._warm_from = np.full(arms, NEVER if self._warmup else 0)  # when it has learnt enough of that arm
@@ -92,6 +91,10 @@ class LaggingLogger:
             lacking = np.isnan(rewards["propensity"])
             rewards["propensity"][lacking] = found[-1].verdicts["propensity"][rewarded[lacking]]
         return Derived(*map(np.concatenate, zip(*found, strict=True)))
+
+    def take_change(self, change: Events) -> None:
+        """The start of an appended file, which the logger knows at once."""
+        self._cursor.fold(attrs.evolve(change, start=self._cursor.seq))
 
     def is_cold(self, made: Array) -> Array:
         """Which of the decisions just derived chose an arm whose warm-up the logger could not know to be over."""
@@ -167,11 +170,12 @@ class LaggingLogger:
         numbers[is_decision], numbers[~is_decision] = own.numbers, rewards
         numbers["kind"][numbers["kind"] == Kind.PULL.value] = Kind.DECISION.value
         numbers["reward"][is_decision] = np.nan
-        notes = Notes()
-        if (
-            excluded := own.notes.excluded
-        ):  # a reward takes the next decision's, so that the cursor need not stop for it
-            notes = Notes(excluded=[excluded[row] for row in (np.cumsum(is_decision) - is_decision).tolist()])
+        # A reward takes the next decision's offer, so that the cursor need not stop for it.
+        rows = (np.cumsum(is_decision) - is_decision).tolist()
+        excluded, offered = (
+            [texts[row] for row in rows] if texts else None for texts in (own.notes.excluded, own.notes.offered)
+        )
+        notes = Notes(excluded=excluded, offered=offered)
         events, found = Events(self._cursor.seq, numbers, notes), []
         for piece in events.split(max(1, CELLS // max(1, arms))):
             verdicts, probabilities = self._cursor.derive(piece, arms)

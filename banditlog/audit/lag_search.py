@@ -1,12 +1,15 @@
 """Would a lag explain why an import fails as a policy? Some usual lags are tried on the start of the run."""
 
-from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
 
 from banditlog.audit.lag import Lag, UntimedError
-from banditlog.audit.policy_check import PolicyCheck, learns
+from banditlog.audit.policy_check import PolicyCheck, events_for, learns
 from banditlog.errors import FormulaError
+from banditlog.events import Events, decisions
+from banditlog.history.reader import seq_of
 from banditlog.spec.policy import Policy
-from banditlog.store import events, stored_specs
+from banditlog.store import stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -14,6 +17,7 @@ BATCHES = (2, 5, 10, 16, 20, 25, 32, 50, 64, 100, 128, 200, 250, 256, 500, 512, 
 DELAYS = (1, 10, 30, 60, 300, 600, 900, 1800, 3600, 7200, 6 * 3600, 12 * 3600, 86_400, 2 * 86_400, 7 * 86_400)
 MOST_DECISIONS = 100_000  # in one trial
 MOST_CELLS = 1_000_000  # those decisions times the arms
+CELLS_FOR_PAIRS = 5_000_000  # in all the trials of a batch with a delay
 REFRESHES = 4  # a lag is tried only if the trial is this many times as long, since a logger that never learns may pass
 # A trial is stricter than the audit, or a lag that only just tips the balance would be named.
 TRIAL_FALSE_ALARMS = 0.1
@@ -21,32 +25,55 @@ TRIAL_FALSE_ALARMS = 0.1
 
 def lag_that_explains(store: Store, run: Run, policy: Policy, failed_at: int) -> str | None:
     """A remark that names a lag under which the decisions pass, if one is found."""
-    length = min(run.pulls, MOST_DECISIONS, MOST_CELLS // len(stored_specs.arm_names(store, run)))
+    arms = len(stored_specs.arm_names(store, run))
+    length = min(run.pulls, MOST_DECISIONS, MOST_CELLS // arms)
     if not learns(policy) or failed_at >= length:
         return None
-    lag = next((lag for lag in _lags(store, run, length) if _passes(store, run, policy, lag, length)), None)
+    start = list(events_for(store, run, seq_of(store, run, length), timed=True))
+    lag = _first_that_passes(store, run, policy, start, arms)
     if lag is None:
         return None
     scope = "all its" if length == run.pulls else "its first"
-    option = f"`delay={lag.delay}`" if lag.delay else f"`batch={lag.batch}`"
-    return f"a logger that learnt late would explain run {run.run}: {scope} {length:,} decisions pass with {option}"
+    options = [f"`batch={lag.batch}`"] if lag.batch > 1 else []
+    if lag.delay:
+        options.append(f"`delay={lag.delay}`")
+    passing = f"{scope} {length:,} decisions pass with {' and '.join(options)}"
+    return f"a logger that learnt late would explain run {run.run}: {passing}"
 
 
-def _lags(store: Store, run: Run, length: int) -> Iterator[Lag]:
-    yield from (Lag(batch=batch) for batch in BATCHES if batch * REFRESHES <= length)
-    first, last = _time_at(store, run, 0), _time_at(store, run, length - 1)
-    if first is not None and last is not None:
-        yield from (Lag(delay=delay) for delay in DELAYS if delay * 1e6 * REFRESHES <= last - first)
+def _first_that_passes(store: Store, run: Run, policy: Policy, start: list[Events], arms: int) -> Lag | None:
+    """Every batch and every delay is tried alone. Pairs of them are many, so they are tried within a budget."""
+    length = sum(int(decisions(piece.numbers).sum()) for piece in start)
+    batches, delays = [batch for batch in BATCHES if batch * REFRESHES <= length], _delays(start)
+    for lag in [*(Lag(batch=batch) for batch in batches), *(Lag(delay=delay) for delay in delays)]:
+        if _trial(store, run, policy, lag, start).passed:
+            return lag
+    budget = CELLS_FOR_PAIRS
+    for delay, batch in product(delays, batches):
+        trial = _trial(store, run, policy, Lag(batch, delay), start)
+        if trial.passed:
+            return Lag(batch, delay)
+        budget -= trial.decisions * arms
+        if budget <= 0:
+            break
+    return None
 
 
-def _time_at(store: Store, run: Run, step: int) -> int | None:
-    [event] = events.pieces(store, run.run, step, step + 1)
-    return event.notes.time[0] if event.notes.time else None
+def _delays(start: list[Events]) -> list[int]:
+    times = [time for piece in start for time in piece.notes.time or () if time is not None]
+    span = max(times) - times[0] if times else 0
+    return [delay for delay in DELAYS if delay * 1e6 * REFRESHES <= span]
 
 
-def _passes(store: Store, run: Run, policy: Policy, lag: Lag, length: int) -> bool:
+class _Trial(NamedTuple):
+    passed: bool
+    decisions: int  # that it took to tell
+
+
+def _trial(store: Store, run: Run, policy: Policy, lag: Lag, start: list[Events]) -> _Trial:
     check = PolicyCheck(store, run, policy, lag, TRIAL_FALSE_ALARMS)
     try:
-        return all(check.failed_at is None for _ in check.walk(length)) and check.cold * 2 <= length
+        passed = all(check.failed_at is None for _ in check.walk(start)) and check.cold * 2 <= check.decisions
     except (UntimedError, FormulaError):  # a formula may fail in a state that only this lag leads to
-        return False
+        passed = False
+    return _Trial(passed, check.decisions)

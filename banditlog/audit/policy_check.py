@@ -1,19 +1,23 @@
 """One pass over a run, in which a policy judges each decision."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from banditlog.audit.lag import Lag, LaggingLogger
 from banditlog.engine.cursor import RunCursor
 from banditlog.errors import BanditlogError
-from banditlog.events import Array, Events, Kind
+from banditlog.events import Array, Events, Kind, decisions
+from banditlog.history.arm_lists import ArmLists
 from banditlog.history.contexts import Contexts
 from banditlog.history.evidence import CELLS
-from banditlog.history.reader import read_events
+from banditlog.history.origins import as_grown
+from banditlog.history.reader import around_changes, read_events
 from banditlog.spec import formula
 from banditlog.spec.policy import Policy
-from banditlog.stats.frequencies import FALSE_ALARMS, Alarm, FrequencyTest
+from banditlog.stats.frequencies import FALSE_ALARMS, Chances, Draws, FrequencyTest
 from banditlog.store import events, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
@@ -27,14 +31,26 @@ def learns(policy: Policy) -> bool:
     return any(map(policy.reads, (*formula.ARM_VARIABLES, "t")))
 
 
+class Alarm(NamedTuple):
+    step: int
+    reason: str
+
+
+def events_for(store: Store, run: Run, stop: int, timed: bool) -> Iterator[Events]:
+    """As much of the events before seq `stop` as a `PolicyCheck` needs. A delay needs them `timed`."""
+    if timed:
+        return events.pieces(store, run.run, 0, stop, brief=True, timed=True)
+    return read_events(store, run, 0, stop, brief=True)
+
+
 class PolicyCheck:
     """`first` is the first decision that the policy does not allow, and `misfit` the alarm of the test of fit."""
 
     def __init__(
         self, store: Store, run: Run, policy: Policy, lag: Lag | None = None, false_alarms: float = FALSE_ALARMS
     ) -> None:
-        self._store, self._run, self._policy, self._lag = store, run, policy, lag
-        spec, arms = stored_specs.spec_of(store, run), stored_specs.arm_names(store, run)
+        self._run, self._policy = run, policy
+        spec, arms = as_grown(stored_specs.spec_of(store, run), run), stored_specs.arm_names(store, run)
         policy.check_arms(arms)
         self.foreign = spec.is_imported  # made by another program, with its own rounding and its own random numbers
         if lag and not self.foreign:
@@ -42,37 +58,43 @@ class PolicyCheck:
                 f"run {run.run} is {spec.source}, so its log says when each reward came; "
                 "`batch` and `delay` are for imported runs"
             )
+        self._has_totals = self.foreign and events.has_detail(store, run.run, run.events, "decisions")
+        if self._has_totals and (learns(policy) or policy.reads("step") or policy.setting(policy.warmup)):
+            raise BanditlogError(
+                f"run {run.run} has rows of totals, which do not say in what order the decisions came, and "
+                f"{policy.name} goes by that; audit it without `policy`, which tests its propensities"
+            )
         self._cursor = RunCursor(spec, run.repetition, policy)
-        self._logger = LaggingLogger(self._cursor, policy, lag) if lag else None
+        self._logger = LaggingLogger(self._cursor, policy, lag, len(arms)) if lag else None
         tests_fit = policy.is_random and (self.foreign or policy.select == "weights")
         self._fit = FrequencyTest(arms, false_alarms) if tests_fit else None
         self._tabled_arms = len(arms) if tests_fit else 0
-        self.disallowed = 0
+        self.decisions = self.disallowed = 0
         self.cold = 0  # decisions that chose an arm in warm-up, as far as a lagging logger knew
         self.first: Alarm | None = None
-
-    @property
-    def misfit(self) -> Alarm | None:
-        return self._fit.alarm if self._fit else None
+        self.misfit: Alarm | None = None
 
     @property
     def failed_at(self) -> int | None:
         return min((alarm.step for alarm in (self.first, self.misfit) if alarm), default=None)
 
-    def walk(self, stop: int) -> Iterator[int]:
-        """Judge the events before seq `stop`, and pause after each part with the number of the policy's decisions."""
-        if self._lag and self._lag.delay:
-            pieces = events.pieces(self._store, self._run.run, 0, stop, brief=True, timed=True)
-        else:
-            pieces = read_events(self._store, self._run, 0, stop, brief=True)
+    def walk(self, pieces: Iterable[Events]) -> Iterator[tuple[int, int]]:
+        """Judge the run's first events. Pause after each part with the policy's rows in it, and their decisions."""
+        # A part must be short enough for a table of probabilities, and for a trial of a lag to give up early.
+        size = max(1, min(TESTED_EVERY, CELLS // max(1, self._tabled_arms)))
         for piece in pieces:
-            # A part must be short enough for a table of probabilities, and for a trial of a lag to give up early.
-            size = max(1, min(TESTED_EVERY, CELLS // max(1, self._tabled_arms)))
-            for part in piece.split(size) if self._fit or self._logger else [piece]:
-                yield self._judge(part)
+            parts: Iterable[Events] = piece.split(size) if self._fit or self._logger else [piece]
+            if self._logger:
+                parts = chain.from_iterable(map(around_changes, parts))
+            for part in parts:
+                if self._logger and part.numbers["kind"][0] == Kind.CHANGE:
+                    self._logger.take_change(part)
+                else:
+                    yield self._judge(part)
+        self._test_fit()
 
-    def _judge(self, part: Events) -> int:
-        sizes = self._sizes(part)
+    def _judge(self, part: Events) -> tuple[int, int]:
+        weights, counts = self._weights(part), part.counts() if self.foreign else np.ones(len(part))
         verdicts, probabilities = (self._logger or self._cursor).derive(part, self._tabled_arms)
         numbers, by_policy = part.numbers, part.numbers["kind"] <= Kind.DECISION
         allowed = (verdicts["propensity"] > 0) | (verdicts["warming"] & verdicts["unwarmed"])
@@ -88,27 +110,31 @@ class PolicyCheck:
         if len(wrong) and not self.first:
             event = numbers[wrong[0]]
             self.first = Alarm(int(event["step"]), self._instead(int(event["action"]), verdicts[wrong[0]]))
-        self.disallowed += len(wrong)
+        self.decisions += int(counts[decisions(numbers)].sum())
+        self.disallowed += int(counts[wrong].sum())
         if self._fit:
-            tested = by_policy & allowed & ~warming
-            size = None if sizes is None else sizes[tested]
-            self._fit.add(numbers["action"][tested], probabilities[tested], self._cursor.step - 1, size)
-        return int(by_policy.sum())
+            tested = np.flatnonzero(by_policy & allowed & ~warming)
+            actions, table = numbers["action"][tested], probabilities[tested]
+            lines, lists = np.arange(len(tested)), ArmLists.of_table(table)
+            draws = Draws(actions, table[lines, actions], lines, counts[tested], weights[tested])
+            self._fit.add(draws, Chances(lists.line, lists.action, lists.value))
+            if not self._has_totals:  # which can fit only all together
+                self._test_fit()
+        return int(by_policy.sum()), int(counts[by_policy].sum())
 
-    def _sizes(self, part: Events) -> Array | None:
-        """How many decisions each row of an import stands for, unless that is 1 for all."""
-        contexts = Contexts(part.notes.context or (), part.numbers["step"])
-        if not self.foreign or not contexts.mentions("_weight"):
-            return None
-        sizes = contexts.sizes()
-        if (sizes == 1).all():
-            return None
-        if learns(self._policy) or self._policy.reads("step"):
+    def _test_fit(self) -> None:
+        if self._fit and not self.misfit and (reason := self._fit.misfit()):
+            self.misfit = Alarm(self._cursor.step - 1, reason)
+
+    def _weights(self, part: Events) -> Array:
+        contexts = Contexts((part.notes.context or ()) if self.foreign else (), part.numbers["step"])
+        weights = contexts.sizes()
+        if (weights != 1).any() and (learns(self._policy) or self._policy.reads("step")):
             raise BanditlogError(
                 f"run {self._run.run} is thinned (its rows have a _weight), so it lacks decisions that "
                 f"{self._policy.name} would have gone by; audit it without `policy`, which tests its propensities"
             )
-        return sizes
+        return weights
 
     def _instead(self, action: int, verdict: Array) -> str:
         logged, drawn = (f"arm {self._cursor.lineup.arms[each]}" for each in (action, int(verdict["action"])))

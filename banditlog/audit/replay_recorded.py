@@ -1,13 +1,17 @@
 """Replaying live and imported runs, whose rewards came from outside: the digest vouches for those."""
 
+from itertools import islice
+
 import numpy as np
 
-from banditlog.audit.findings import Findings
+from banditlog.audit import import_rules
+from banditlog.audit.findings import MOST, Findings
 from banditlog.audit.live_rules import check_live_rules
 from banditlog.audit.seals import compare_seals
 from banditlog.engine.cursor import RunCursor
 from banditlog.errors import FormulaError, TamperedError
 from banditlog.events import Events, Kind, are_outside
+from banditlog.history.reader import around_changes
 from banditlog.live.clock import JITTER
 from banditlog.store import changes, events, seals
 from banditlog.store.connection import Store
@@ -65,7 +69,8 @@ class RecordedReplay:
         else:
             step = seal.pulls if seal else run.pulls
             self._digest = self._digest_from(seal)
-        self._findings.count(max(0, step - self._step))
+        steps = max(0, step - self._step)
+        self._findings.count(steps)
         self._step = step
 
     def _check_events(self, start: int, stop: int, seal: Seal | None) -> None:
@@ -86,7 +91,9 @@ class RecordedReplay:
                 self._check_rewards(piece)
                 if self._run.source == "live":
                     self._check_times(piece)
-                self._check_decisions(self._cursor, piece)
+                    self._check_decisions(self._cursor, piece)
+                else:
+                    self._check_imported(self._cursor, piece)
 
     def _digest_from(self, seal: Seal | None) -> RunDigest | None:
         """The stored seal lets the next block be checked, whatever was wrong with this one."""
@@ -98,7 +105,10 @@ class RecordedReplay:
 
     def _check_rewards(self, piece: Events) -> None:
         low, high = self._stored.spec.reward_range or (-np.inf, np.inf)
-        rewards, counts = piece.numbers["reward"], piece.counts()
+        rewards, counts = (
+            piece.numbers["reward"],
+            piece.counts() if self._stored.spec.is_imported else np.ones(len(piece)),
+        )
         for row in np.flatnonzero(are_outside(rewards, counts, low, high)):
             step, reward = piece.numbers[["step", "reward"]][row].item()
             what = f"reward {reward!r}" if counts[row] == 1 else f"the mean of its {counts[row]:,.0f} rewards"
@@ -113,10 +123,16 @@ class RecordedReplay:
             step = changes.step_of(self._store, self._run.run, piece.start + int(fits.argmin()))
             self._add(step, "event", "its time and the events that say when the clock went back do not agree")
 
+    def _check_imported(self, cursor: RunCursor, piece: Events) -> None:
+        import_rules.check_kinds(piece, self._stored.spec)
+        for part in around_changes(piece):
+            cursor.fold(part)
+            if part.numbers["kind"][0] != Kind.CHANGE:
+                self._findings.count(0, further=int(part.counts().sum()) - len(part))
+                for breach in islice(import_rules.breaches(part, len(cursor.lineup.arms)), MOST):
+                    self._add(*breach)
+
     def _check_decisions(self, cursor: RunCursor, piece: Events) -> None:
-        if not cursor.lineup.policy:
-            cursor.fold(piece)
-            return
         logged, derived = piece.numbers, cursor.derive(piece).verdicts
         by_quadrature = np.isnan(derived["drawn_score"]) & ~derived["warming"]
         tolerance = np.where(by_quadrature, QUADRATURE_TOLERANCE, 0)

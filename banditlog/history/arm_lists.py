@@ -67,7 +67,9 @@ class ArmLists:
 
     def at(self, line: Array, action: Array) -> Array:
         """`table[line, action]`, without making the table unless it is small."""
-        if len(self) * self.arms <= len(line) or not len(self.action):
+        if not len(self.action):
+            return np.zeros(len(line), self.value.dtype)
+        if len(self) * self.arms <= len(line):
             return self.table[line, action]
         cells, wanted = self.line * self.arms + self.action, line * self.arms + action
         nearest = np.minimum(np.searchsorted(cells, wanted), len(cells) - 1)
@@ -104,10 +106,19 @@ def offers_of(
         table[_actions([pairs[each][0] for each in unlisted.tolist()], present)] = False
         place, left = np.nonzero(table)
         line, action = np.append(line, unlisted[place]), np.append(action, left)
-    lists = ArmLists.of_cells(line, action, np.ones(len(line), bool), len(pairs), arms)
+    return _marked(line, action, len(pairs), arms), offer
+
+
+def actions_of(texts: Texts, arms: int) -> ArmLists:
+    """A line for each row's note `excluded` or `offered`, which is empty if it has none."""
+    return _marked(*_actions(texts, arms), len(texts), arms)
+
+
+def _marked(line: Array, action: Array, lines: int, arms: int) -> ArmLists:
+    lists = ArmLists.of_cells(line, action, np.ones(len(line), bool), lines, arms)
     if ((np.diff(lists.action) == 0) & (np.diff(lists.line) == 0)).any():
-        raise TamperedError("an event offers an arm twice; see 'banditlog audit'")
-    return lists, offer
+        raise TamperedError("an event lists an arm twice; see 'banditlog audit'")
+    return lists
 
 
 def probabilities_of(texts: Texts, offered: Texts | None, arms: int) -> ArmLists:

@@ -93,6 +93,12 @@ class LoggedRows:
             return bool(self._probabilities.lengths.all())
         return self._probabilities is not None
 
+    def with_probabilities(self) -> Self:
+        """Those rows in which all arms' probabilities are known."""
+        if isinstance(self._probabilities, ArmLists):
+            return self[np.flatnonzero(self._probabilities.lengths)]
+        return self if self.has_probabilities else self[np.arange(0)]
+
     @property
     def probabilities(self) -> Array | None:
         """A row for each row, or None unless `has_probabilities`."""

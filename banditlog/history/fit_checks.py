@@ -32,4 +32,4 @@ class FitChecks:
 
 
 def _add(check: PropensityCheck, rows: LoggedRows) -> None:
-    check.add(rows.step, rows.action, rows.propensity, rows.choices, rows.size)
+    check.add(rows.step, rows.action, rows.propensity, rows.choices, rows.size, rows.count)

@@ -4,10 +4,12 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from banditlog.errors import TamperedError
 from banditlog.events import NO_ACTION, Events, Kind, Notes, numbers_of
+from banditlog.spec.run import RunSpec
 from banditlog.store import changes, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
@@ -19,6 +21,11 @@ def origins(store: Store, run: Run) -> list[dict[str, Any]]:
     if not spec.is_imported:
         return []
     return [dict(spec.origin or {}), *(origin_in(change, seq) for seq, change in changes.listed(store, run))]
+
+
+def as_grown(spec: RunSpec, run: Run) -> RunSpec:
+    """The spec under which a policy is shown a run. An import's horizon then covers all of its files."""
+    return attrs.evolve(spec, horizon=run.pulls) if spec.is_imported else spec
 
 
 def origin_in(change: str, seq: int) -> dict[str, Any]:

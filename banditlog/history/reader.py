@@ -5,11 +5,12 @@ The engine is imported only where it is needed, because reading stored rows shou
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
 from banditlog.errors import BanditlogError, TamperedError
-from banditlog.events import Events, decisions
+from banditlog.events import Events, Kind, decisions
 from banditlog.store import events, formats, seals, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.digests import RunDigest
@@ -59,6 +60,13 @@ def _checked(spec_text: str, run: Run) -> list[Events] | None:
     if digest_state.digest.hex() != run.digest:
         raise TamperedError(f"the spec of run {run.run} does not give its digest; see 'banditlog audit'")
     return kept if run.events <= MOST_KEPT else None
+
+
+def around_changes(events: Events) -> Iterator[Events]:
+    """The events in parts, of which each change is one by itself."""
+    changes = (events.start + np.flatnonzero(events.numbers["kind"] == Kind.CHANGE.value)).tolist()
+    cuts = sorted({events.start, *changes, *(seq + 1 for seq in changes), events.stop})
+    return (events.between(start, stop) for start, stop in pairwise(cuts))
 
 
 def seq_of(store: Store, run: Run, step: int) -> int:

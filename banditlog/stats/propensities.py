@@ -7,7 +7,7 @@ arms, p gives both probabilities, so the count of each is tested too. Each claim
 Ville's inequality no honest log lets a bet win much.
 
 A log may name only the arms that were chosen, so an arm is bet on only after its first row. The verdict is on the
-final winnings, which the order of the other rows does not change.
+final winnings, which the order of the other rows does not change. So a row of totals is bet on as its decisions are.
 """
 
 import math
@@ -28,7 +28,7 @@ PLAUSIBLE = 4  # standard errors within which another reading of the column fits
 
 CHANNEL = np.dtype(
     [
-        ("hits", "i8"),  # how many rows went to this channel
+        ("hits", "i8"),  # how many logged decisions went to this channel
         ("decisions", "f8"),  # how many decisions those stand for
         ("total", "f8"),  # the sum of x over those decisions
         ("fragility", "f8"),  # the sum of x / p, which says how much an error in p moves the total
@@ -42,7 +42,8 @@ NO_ALARM = -1
 
 class Rows(NamedTuple):
     step: Array
-    size: Array  # how many decisions the row stands for
+    size: Array  # how many decisions each logged one stands for, in a thinned log
+    logged: Array  # how many logged decisions the row is the total of
     inverse: Array  # 1 / p
 
 
@@ -53,7 +54,7 @@ class Terms(NamedTuple):
     threshold: float
     scale: float
     paid: Array  # the logarithm of the stakes of all earlier rows
-    per_row: Array  # the same for an average row of these
+    per_decision: Array  # the same for an average logged decision of these rows
 
 
 class Channels:
@@ -78,11 +79,12 @@ class Channels:
         while self.scale < largest:
             self._halve_stakes()
         if rows.size.min() == largest:
-            sizes, counts = np.array([largest]), np.array([len(x)])
+            sizes, counts = np.array([largest]), np.array([rows.logged.sum()])
         else:
-            sizes, counts = np.unique(rows.size, return_counts=True)
+            sizes, which_size = np.unique(rows.size, return_inverse=True)
+            counts = np.bincount(which_size, rows.logged)
         paid = counts @ np.log1p(-np.outer(sizes / self.scale * self.claim, STAKES))
-        terms = Terms(self.claim, self.threshold, self.scale, self.paid, paid / len(x))
+        terms = Terms(self.claim, self.threshold, self.scale, self.paid, paid / counts.sum())
         _bet(self.table, terms, rows, which, x, wagered, np.zeros(len(STAKES)))
         self.paid += paid
 
@@ -130,14 +132,14 @@ class OneArmReading:
         self.decisions = 0.0
         self.sums, self.squares = np.zeros((2, 2, 2))
 
-    def add(self, action: Array, propensity: Array, size: Array) -> None:
-        self.decisions += size.sum()
+    def add(self, action: Array, propensity: Array, size: Array, count: Array) -> None:
+        self.decisions += (size * count).sum()
         tilt = 1 - 2 * propensity
         for arm in range(2):
             surprise = size * ((action == arm) - propensity)
             for index, summand in enumerate((surprise, surprise * tilt)):
-                self.sums[arm, index] += summand.sum()
-                self.squares[arm, index] += np.square(summand).sum()
+                self.sums[arm, index] += (count * summand).sum()
+                self.squares[arm, index] += (count * np.square(summand)).sum()
 
     def fitting_arm(self) -> int | None:
         allowed = PLAUSIBLE * np.sqrt(self.squares) + PAIR_ROUNDING * self.decisions
@@ -173,26 +175,37 @@ class PropensityCheck:
         self.all_but = Channels(width, 1 + ROUNDING, shared_by=3 * width) if 2 < len(arms) <= most else None
         self.reading = OneArmReading()
 
-    def add(self, step: Array, action: Array, propensity: Array, choices: Array, size: Array | None = None) -> None:
-        """Take in some rows, each of which had `choices` arms on offer, and stands for `size` decisions."""
-        size = np.ones(len(step)) if size is None else size
+    def add(
+        self,
+        step: Array,
+        action: Array,
+        propensity: Array,
+        choices: Array,
+        size: Array | None = None,
+        count: Array | None = None,
+    ) -> None:
+        """Take in some rows, each of which had `choices` arms on offer.
+
+        A row stands for `size` decisions, of which `count` were logged: 1, unless it is a row of totals.
+        """
+        count = np.ones(len(step)) if count is None else count
+        size = np.ones(len(step)) if size is None else size / count
         known = propensity > 0
-        if not known.all():
-            step, action, propensity, choices, size = (
-                each[known] for each in (step, action, propensity, choices, size)
-            )
+        if not known.all() or (count > 1).any():
+            kept, count = self._with_firsts_apart(np.flatnonzero(known), action, count)
+            step, action, propensity, choices, size = (each[kept] for each in (step, action, propensity, choices, size))
         if not len(step):
             return
-        rows = Rows(step, size, inverse=1 / np.maximum(propensity, 1 / LARGEST))
+        rows = Rows(step, size, count, inverse=1 / np.maximum(propensity, 1 / LARGEST))
         self._bet_on_arms(rows, action, choices)
         if self.pair:
             surplus = (1 - propensity) * (1 - 2 * action)  # 1{the first arm} less its probability
             for channels, x in zip(self.pair, (1 + surplus, 1 - surplus), strict=True):
                 channels.add(rows, np.zeros(len(x), np.int64), x, x)
-            self.reading.add(action, propensity, size)
-        self.count += len(step)
+            self.reading.add(action, propensity, size, count)
+        self.count += int(count.sum())
         self.last_step = int(step[-1])
-        self.likelihood -= np.log(rows.inverse).sum()
+        self.likelihood -= (count * np.log(rows.inverse)).sum()
         self.largest = max(self.largest, propensity.max())
         self.sizes = min(self.sizes[0], size.min()), max(self.sizes[1], size.max())
         self.even = self.even and bool(abs(propensity * choices - 1).max() < 1e-6)
@@ -200,6 +213,14 @@ class PropensityCheck:
             if np.allclose(propensity.round(self.decimals), propensity, rtol=1e-6, atol=0):
                 break
             self.decimals += 1
+
+    def _with_firsts_apart(self, kept: Array, action: Array, count: Array) -> tuple[Array, Array]:
+        """The `kept` rows and their counts, where an arm's first decision is split from the rest of its row."""
+        _, firsts = np.unique(action[kept], return_index=True)
+        firsts = firsts[~self.seen[action[kept[firsts]]] & (count[kept[firsts]] > 1)]
+        counts = count[kept]
+        counts[firsts] -= 1
+        return np.insert(kept, firsts, kept[firsts]), np.insert(counts, firsts, 1)
 
     def _bet_on_arms(self, rows: Rows, action: Array, choices: Array) -> None:
         """In an arm's first row, a bet on several arms gets back the part of its stake that no earlier arm took."""
@@ -325,7 +346,7 @@ class PropensityCheck:
 @compiled
 def _bet(channels: Array, terms: Terms, rows: Rows, which: Array, x: Array, wagered: Array, odds: Array) -> None:
     """A channel's x is 0 in the rows that go to another, so each row's stake is paid only when winnings are counted."""
-    size = 0.0
+    size = logged = 0.0
     for row in range(len(x)):
         if rows.size[row] != size:
             size = rows.size[row]
@@ -333,16 +354,23 @@ def _bet(channels: Array, terms: Terms, rows: Rows, which: Array, x: Array, wage
                 stake = STAKES[each] * size / terms.scale
                 odds[each] = stake / (1 - stake * terms.claim)
         channel = channels[which[row]]
-        channel.hits += 1
-        channel.decisions += size
-        channel.total += size * x[row]
-        channel.fragility += size * x[row] * rows.inverse[row]
+        count = rows.logged[row]
+        logged += count
+        channel.hits += np.int64(count)
+        channel.decisions += count * size
+        channel.total += count * size * x[row]
+        channel.fragility += count * size * x[row] * rows.inverse[row]
+        if count > 1:  # the order of its decisions is not known, so no step is to blame for an alarm
+            for each in range(len(STAKES)):
+                channel.gains[each] += math.log(channel.products[each]) + count * math.log1p(odds[each] * wagered[row])
+                channel.products[each] = 1.0
+            continue
         for each in range(len(STAKES)):
             channel.products[each] *= 1 + odds[each] * wagered[row]
         if channel.hits % FACTORS == 0:
             for each in range(len(STAKES)):
                 channel.gains[each] += math.log(channel.products[each])
                 channel.products[each] = 1.0
-                winnings = channel.gains[each] + terms.paid[each] + (row + 1) * terms.per_row[each]
+                winnings = channel.gains[each] + terms.paid[each] + logged * terms.per_decision[each]
                 if channel.alarm == NO_ALARM and winnings >= terms.threshold:
                     channel.alarm = rows.step[row]

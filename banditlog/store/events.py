@@ -215,6 +215,12 @@ def further_decisions(store: Store, run: int, stop: int) -> int:
     return int(count)
 
 
+def fewest_offered(store: Store, run: int, stop: int) -> int:
+    """The length of the shortest list `offered` among the first `stop` events, or 0 if there is none."""
+    commas = "length(offered) - length(replace(offered, ',', ''))"
+    return store.value(f"SELECT min({commas}) + 1 FROM details {IN_RANGE}", (run, 0, stop)) or 0
+
+
 def raw_rows(store: Store, run: int, start: int, stop: int) -> list[dict[str, Any]]:
     """The rows of table events as they are, but with any text blanked, since it may be private or long."""
     blanked = ", ".join(f"iif(typeof({name}) IN ('text', 'blob'), '', {name})" for name in EVENT_COLUMNS)

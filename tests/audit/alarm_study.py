@@ -1,10 +1,13 @@
 """How often the test of propensities raises an alarm, on honest and dishonest logs of several shapes.
 
-`python -m tests.audit.alarm_study` prints the table of docs/estimators.md. The tests run it with fewer logs.
+`python -m tests.audit.alarm_study` prints the tables of docs/estimators.md and docs/auditing.md. Tests use fewer logs.
 """
 
 import numpy as np
 
+from banditlog.audit.propensities import SharesCheck
+from banditlog.history.arm_lists import ArmLists
+from banditlog.history.evidence import LoggedRows
 from banditlog.stats.propensities import PropensityCheck
 
 
@@ -83,7 +86,58 @@ def alarms(shape, logs):
     return count
 
 
+def shares(luck, decisions, true, logged=None, given=True, days=None):
+    """A log with all arms' probabilities if those are `given`, and in daily totals if there are `days`."""
+    true = np.array(true) / np.sum(true)
+    logged = true if logged is None else np.array(logged)
+    action, count = luck.choice(len(true), 0 if days else decisions, p=true), None
+    if days:
+        action, count = np.tile(np.arange(len(true)), days), luck.multinomial(decisions // days, true, days).ravel()
+    count = np.ones(len(action)) if count is None else count.astype(float)
+    line = np.zeros(len(action), int)
+    return LoggedRows(
+        step=np.arange(len(action)),
+        action=action,
+        reward=np.zeros(len(action)),
+        propensity=logged[action],
+        size=count,
+        count=count,
+        offer=line,
+        offer_lists=ArmLists.of_table(np.ones((1, len(true)), bool)),
+        excluding=False,
+        probabilities=ArmLists.of_table(logged[np.newaxis])[line] if given else None,
+    )
+
+
+HONEST_SHARES = {
+    "100 even arms, 36,000 rows": lambda luck: shares(luck, 36_000, [1] * 100, given=False),
+    "60/38/2 with all probabilities, 20,000 rows": lambda luck: shares(luck, 20_000, [60, 38, 2]),
+    "4 even arms, 80 million decisions in 800 rows": lambda luck: shares(luck, 80_000_000, [1] * 4, days=200),
+}
+DISHONEST_SHARES = {
+    "one arm of 100 with 200 of 360": lambda luck: shares(luck, 36_000, [200] + [360] * 99, [0.01] * 100, given=False),
+    "an arm with 1% logged as 2%, 20,000 rows": lambda luck: shares(luck, 20_000, [60.6, 38.4, 1], [0.6, 0.38, 0.02]),
+    "one arm of 4 with 24%, 80 million decisions in 800 rows": lambda luck: shares(
+        luck, 80_000_000, [24, 25.33, 25.33, 25.33], [0.25] * 4, days=200
+    ),
+}
+
+
+def share_alarms(shape, logs):
+    luck, count = np.random.default_rng(0), 0
+    for _ in range(logs):
+        rows = shape(luck)
+        check = SharesCheck(tuple(map(str, range(rows.offer_lists.arms))))
+        check.add(rows)
+        count += check.finding() is not None
+    return count
+
+
 if __name__ == "__main__":
     for kind, shapes, logs in (("honest", HONEST, 5000), ("dishonest", DISHONEST, 1000)):
         for name, shape in shapes.items():
             print(f"| {name} | {kind} | {alarms(shape, logs):,} of {logs:,} |", flush=True)
+    print()
+    for kind, shapes, logs in (("honest", HONEST_SHARES, 5000), ("dishonest", DISHONEST_SHARES, 1000)):
+        for name, shape in shapes.items():
+            print(f"| {name} | {kind} | {share_alarms(shape, logs):,} of {logs:,} |", flush=True)

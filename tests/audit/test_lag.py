@@ -104,12 +104,16 @@ def test_exclusions_stay_with_their_decisions(log, tmp_path):
 
 @pytest.mark.parametrize(
     ("choose", "policy", "lag", "option"),
-    [(thompson, "thompson", {"batch": 1000}, "--batch 1000"), (ucb1, "ucb1", {"delay": 600}, "--delay 600")],
+    [
+        (thompson, "thompson", {"batch": 1000}, "--batch 1000"),
+        (ucb1, "ucb1", {"delay": 600}, "--delay 600"),
+        (ucb1, "ucb1", {"batch": 10, "delay": 60}, "--batch 10 and --delay 60"),
+    ],
 )
 def test_a_failure_names_a_lag_that_passes(log, run_cli, choose, policy, lag, option):
     log.import_data(late_log(choose, 5000, **lag))
     assert f"all its 5,000 decisions pass with {option}." in run_cli("audit", "--policy", policy, status=3).stderr
-    run_cli("audit", "--policy", policy, *option.split())
+    run_cli("audit", "--policy", policy, *option.replace("and", "").split())
 
 
 @pytest.mark.parametrize("policy", ["thompson", "ucb1", "epsilon-greedy:epsilon=0.05", "uniform"])
