@@ -39,8 +39,11 @@ class ArmLists:
 
     @classmethod
     def of_table(cls, table: Array) -> Self:
+        lines, arms = table.shape
+        if table.all():
+            return cls(arms * np.arange(lines + 1), np.tile(np.arange(arms), lines), table.ravel(), arms)
         line, action = np.nonzero(table)
-        return cls(np.searchsorted(line, np.arange(len(table) + 1)), action, table[line, action], table.shape[1])
+        return cls(np.searchsorted(line, np.arange(lines + 1)), action, table[line, action], arms)
 
     def __len__(self) -> int:
         return len(self.starts) - 1

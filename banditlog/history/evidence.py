@@ -61,7 +61,7 @@ class LoggedRows:
             columns["offer_lists"] = self.offer_lists[lines]
         return attrs.evolve(self, probabilities=probabilities, **columns)
 
-    @property
+    @cached_property
     def weight(self) -> Array:
         return self.size / self.count
 
@@ -71,15 +71,15 @@ class LoggedRows:
         total = self.reward * self.count
         return np.where(total.round() / self.count == self.reward, total.round(), total)
 
-    @property
+    @cached_property
     def choices(self) -> Array:
         """How many arms each row had on offer."""
         return self.offer_lists.lengths[self.offer]
 
     @property
     def offered(self) -> Array:
-        """In how many rows each arm was on offer."""
-        return self.offer_lists.by_arm(np.bincount(self.offer, minlength=len(self.offer_lists))).astype(np.int64)
+        """At how many decisions each arm was on offer."""
+        return self.offer_lists.by_arm(np.bincount(self.offer, self.count, len(self.offer_lists)))
 
     @property
     def offers(self) -> Array:

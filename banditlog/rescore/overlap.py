@@ -32,11 +32,11 @@ def overlap_of(rows: LoggedRows, chance: Array, weight: Array, shares: Shares | 
         wanted = shares.lists.at(shares.line[logger.line], logger.action)
         expected = np.add.reduceat(wanted, logger.starts[:-1])
         largest = np.maximum.reduceat(wanted / np.maximum(logger.value, 1e-100), logger.starts[:-1])
-        unsupported = rows.size @ np.where(expected < 1 - NEGLIGIBLE, 1 - expected, 0)
+        unsupported = (rows.size * (1 - expected))[expected < 1 - NEGLIGIBLE].sum()
         control = Control(rows.weight * expected - weight, rows.weight.max() * (largest - expected))
         return Overlap(float(unsupported), control)
     certain = np.flatnonzero(rows.propensity == 1)
-    unsupported = rows.size[certain] @ (1 - chance[certain])
+    unsupported = (rows.size[certain] * (1 - chance[certain])).sum()
     least = floor or _known_floor(rows)
     if least is None or unsupported:
         return Overlap(float(unsupported), None)

@@ -46,7 +46,7 @@ class Tally:
         self.without_propensity += decisions_in(rows, ~(rows.propensity > 0))
         self.thinned |= bool((rows.size != rows.count).any())
         self.excluding |= rows.excluding
-        self.offered += rows.offer_lists.by_arm(np.bincount(rows.offer, rows.count, len(rows.offer_lists)))
+        self.offered += rows.offered
         logger = rows.probability_lists
         lacking = (rows.propensity == 1) & (rows.choices > 1) if logger is None else logger.lengths < rows.choices
         self.without_overlap += decisions_in(rows, lacking)
