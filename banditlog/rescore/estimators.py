@@ -183,10 +183,28 @@ class ImportanceEstimator:
         if self.target.column is None:
             found["dr"] = settings.reward(self.doubly_robust.total / self.rewarded_size)
         if settings.reward_range:
-            found["low"], found["high"] = map(settings.reward, self.value.interval(self.size, alpha))
+            below, above = self._allowance_for_rounding()
+            low, high = self.value.interval(self.size, alpha)
+            found |= {"low": settings.reward(max(low - below, 0)), "high": settings.reward(min(high + above, 1))}
             low, high = self.difference.interval(self.size, alpha)
-            found |= {"difference_low": low * settings.span, "difference_high": high * settings.span}
+            found["difference_low"] = max(low - below, -1) * settings.span
+            found["difference_high"] = min(high + above, 1) * settings.span
         return {name: float(value) for name, value in found.items()}
+
+    def _allowance_for_rounding(self) -> tuple[float, float]:
+        """How far down and up the ends of an interval must move, if the weights show that propensities were rounded.
+
+        With 0.333 for 1/3, every weight is a thousandth too large. On a long log the bets would win by that alone.
+        """
+        error = self.weight / self.size - 1
+        excess = min(abs(error) - 2 * self.weight_noise, ROUNDING / (1 - ROUNDING))
+        if self.settings.logger_known or excess <= 0 or not self.rewarded_weight:
+            return 0, 0
+        value = self.earned / self.rewarded_weight
+        if error > 0:
+            return excess * value, excess * (1 - value)
+        # Weights that are too small mislead only the bets that take their mean as known.
+        return (excess * (1 - value), excess * value) if self.value.under.hedged else (0, 0)
 
     def score(self, alpha: float) -> Score:
         """The figures, as yet without an estimate, a likely range or a verdict."""
