@@ -134,6 +134,24 @@ class RunCursor:
         """Fold the events, and on the way fill in the action and propensity of each decision."""
         self._walk(events, lambda part, times, totals: self._derive(part, times, totals, self._deciding), choosing=True)
 
+    def take_one(self, event: Array, time: Array, choosing: bool) -> None:
+        """A short way to `decide` or `fold` one event of a live run, if it is no change and excludes no arm."""
+        if choosing and self._on_offer != (None, None):
+            self._offer(self._buffers, ())
+            self._on_offer = None, None
+        if not self._pending:
+            time = NO_TIMES
+        elif self._forgets:
+            self._pending = pending.with_room(self._pending, self.step, 1)
+        if choosing:
+            done = self._derive(event, time, NO_TOTALS, self._deciding)
+        else:
+            loop = _for_one_event(fold_events, self._pending is not None)
+            done = loop(self._policy, self._buffers.variables, self._state, self._pending, event, time, NO_TOTALS)
+        if not done:
+            raise TamperedError(f"event {self.seq} cannot follow the events before it", self.seq)
+        self.seq += 1
+
     def derive(self, events: Events, arms: int = 0) -> Derived:
         """Fold the events, and say what the policy makes of each decision.
 
