@@ -1,10 +1,12 @@
 """The last stage of an import: writing its events in pieces, which no reader sees until the import is whole.
 
-Folding and hashing happen outside the writer's lock, and other writers get their turn between two pieces.
+One thread inserts a piece while the caller's folds and hashes the next, outside the writer's lock. Other writers get
+their turn between two pieces.
 """
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
@@ -104,8 +106,9 @@ class _End(NamedTuple):
 class _Draft:
     """Rows on their way into the log."""
 
-    def __init__(self, store: Store, progress: Callable[[int], None]) -> None:
-        self._store, self._progress = store, progress
+    def __init__(self, store: Store, progress: Callable[[int], None], thread: ThreadPoolExecutor) -> None:
+        self._store, self._progress, self._thread = store, progress, thread
+        self._writing: Future[int] | None = None
         self.claim = drafts.Claim(store)
         self._piece: list[Statement] = []
         self._bytes = self._rows = 0
@@ -126,13 +129,21 @@ class _Draft:
         return _End(run, cursor.step, cursor.seq, digest.hex)
 
     def _write_piece(self) -> None:
-        def write() -> None:
-            self.claim.check()
-            inserts.execute(self._store, self._piece)
+        """Hand it to the writing thread, so that the next is prepared meanwhile."""
+        piece, rows = self._piece, self._rows
 
-        self.transact(write)
+        def insert() -> int:
+            self.claim.check()
+            inserts.execute(self._store, piece)
+            return rows
+
+        self._await_piece()
+        self._writing = self._thread.submit(self.transact, insert)
         self._piece, self._bytes = [], 0
-        self._progress(self._rows)
+
+    def _await_piece(self) -> None:
+        if self._writing:
+            self._progress(self._writing.result())
 
     def finish(self, ends: list[_End], publish: Callable[[], None]) -> list[Run]:
         """One transaction shows all the rows, by moving the heads."""
@@ -145,6 +156,7 @@ class _Draft:
             self.claim.end(end.run for end in ends)
 
         self._write_piece()
+        self._await_piece()
         self.transact(move_heads)
         return runs.numbered(self._store, [end.run for end in ends])
 
@@ -158,12 +170,14 @@ class _Draft:
 def _drafting(store: Store, progress: Callable[[int], None]) -> Iterator[_Draft]:
     """Clear what a dead import left, and on any failure what this one wrote."""
     with importing_turn(store):
-        draft, process = _Draft(store, progress), os.getpid()
+        thread = ThreadPoolExecutor(1)
+        draft, process = _Draft(store, progress, thread), os.getpid()
         if drafts.any_exist(store):
             draft.transact(draft.claim.take_over)
             draft.clear()
         try:
-            yield draft
+            with thread:
+                yield draft
         except BaseException as error:
             is_forked_child = os.getpid() != process
             with suppress(BanditlogError):  # then the next import clears it
