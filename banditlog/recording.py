@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import cast
 
 import attrs
 import numpy as np
 
 from banditlog.engine.cursor import RunCursor
+from banditlog.engine.fold import DECISION
 from banditlog.errors import TamperedError
 from banditlog.events import EVENT, Events, Kind, Notes
 from banditlog.spec.catalogue import load_policy
@@ -15,10 +17,12 @@ from banditlog.spec.run import RunSpec
 from banditlog.store import events, formats, inserts, runs, seals, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.digests import RunDigest
+from banditlog.store.formats.format2_notes import SEED_BYTES
 from banditlog.store.formats.interface import BLOCK, DigestState, Seal
 from banditlog.store.inserts import Statement
 from banditlog.store.runs import Head, Run
 
+Row = tuple[int, int, int, float, float | None]  # of EVENT
 Fold = Callable[[RunCursor, Events], None]  # takes events into the state, and may fill them in
 
 
@@ -42,7 +46,10 @@ def compile_fold(waits: bool = False) -> None:
     cursor = RunCursor(_trial_spec(waits, policy=None))
     cursor.fold(attrs.evolve(trial, notes=Notes(time=[0])))
     cursor.moments()  # which a change needs
-    formats.LATEST.open_block(DigestState(b""), 0).add(trial)
+    block = formats.LATEST.open_block(DigestState(b""), 0)
+    block.take_salts(0, bytes(SEED_BYTES))
+    block.add(trial)
+    block.add_one(trial.numbers, 1, np.zeros(1, np.int64), None, None)
 
 
 @cache
@@ -74,6 +81,7 @@ class Recorder:
 
     def __init__(self, store: Store, run: Run) -> None:
         self.store, self.run = store, run.run
+        self._event, self._time = np.zeros(1, EVENT), np.zeros(1, np.int64)  # of `append_one`
         self.cursor, self.digest = resume(store, run, self._last_snapshot(run.events))
         self.catch_up(Head(run.events, run.digest))
 
@@ -98,3 +106,19 @@ class Recorder:
         cursor = self.cursor
         inserts.execute(self.store, take_in(self.run, cursor, self.digest, batch, fold))
         runs.move_head(self.store, self.run, cursor.step, cursor.seq, self.digest.hex)
+
+    def append_one(self, row: Row, time: int, key: str | None = None, context: str | None = None) -> Row:
+        """A short way to `append` the one event of most live calls. A decision is filled in, and returned."""
+        cursor, event, seq, choosing = self.cursor, self._event, self.cursor.seq, row[0] == DECISION
+        event[0], self._time[0] = row, time
+        block = self.digest.salted_block()
+        if not block or (seq + 1) % BLOCK == 0:  # salts or a seal come with it
+            batch = Events(seq, event, Notes([time], [key], [context]))
+            self.append(batch, RunCursor.decide if choosing else RunCursor.fold)
+            return cast(Row, event.item())
+        cursor.take_one(event, self._time, choosing)
+        digest = block.add_one(event, seq, self._time, key, context)
+        row = cast(Row, event.item())
+        self.store.one(inserts.ONE_EVENT, inserts.only_row(self.run, seq, row, (time, key, context, None)))
+        runs.move_head(self.store, self.run, cursor.step, seq + 1, digest.hex())
+        return row

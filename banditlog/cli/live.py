@@ -131,6 +131,9 @@ def decide(
 @click.option("--part", metavar="NAME", help="This is one part of the reward, such as an order. The parts add up.")
 @click.option("--correct", is_flag=True, help="Replace what was reported before, as for a refund.")
 @click.option(
+    "--replaces", type=float, metavar="AMOUNT", help="Correct this amount, even back to an earlier correction."
+)
+@click.option(
     "--file",
     type=click.Path(readable=False, allow_dash=True),
     metavar="FILE",
@@ -145,7 +148,14 @@ def decide(
 @click.option("--encoding", metavar="NAME", help="Of the text, such as cp1252.  [default: UTF-8]")
 @options.table_options
 def reward(
-    log: Log, run: str, pairs: tuple[str, ...], part: str | None, correct: bool, file: str | None, **reading: Any
+    log: Log,
+    run: str,
+    pairs: tuple[str, ...],
+    part: str | None,
+    correct: bool,
+    replaces: float | None,
+    file: str | None,
+    **reading: Any,
 ) -> None:
     """Report rewards to a live run, in one commit.
 
@@ -157,6 +167,8 @@ def reward(
       banditlog reward sales req-90 80 --part order-1
       banditlog reward sales --file orders.csv --reward total
     """
+    if replaces is not None and (file is not None or len(pairs) != 2):
+        raise click.UsageError("--replaces goes with one KEY REWARD")
     if file is not None:
         if pairs:
             raise click.UsageError(f"give keys and rewards or --file, not both; {pairs[0]!r} is left over")
@@ -168,7 +180,10 @@ def reward(
     if not pairs or len(pairs) % 2 or any(word.startswith("--") for word in pairs):
         raise click.UsageError("give a key and a reward, as in: banditlog reward homepage req-81 1")
     given = [(key, _reward(key, value)) for key, value in zip(pairs[::2], pairs[1::2], strict=True)]
-    outcomes = log.live(run).reward_many(given, parts=[part] * len(given), correct=correct)
+    if replaces is None:
+        outcomes = log.live(run).reward_many(given, parts=[part] * len(given), correct=correct)
+    else:
+        outcomes = [log.live(run).reward(*given[0], part=part, replaces=replaces)]
     rows = [(key, value, outcome) for (key, value), outcome in zip(given, outcomes, strict=True)]
     output.show_rows(["key", "reward", "outcome"], rows)
 

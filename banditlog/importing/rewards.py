@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
@@ -24,7 +23,7 @@ from banditlog.importing.source import Source, scratch_file
 from banditlog.live.rewards import sum_of_parts
 from banditlog.spec import limits
 from banditlog.spec.reading import CheckedValue
-from banditlog.store import live, stored_specs
+from banditlog.store import stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -90,7 +89,7 @@ def import_rewards(
         raise BanditlogError(f"{error.filename or tempfile.gettempdir()}: {error.strerror or error}") from None
     reports, live_run = table.reports, opened()
     keys, amounts = [report.key for report in reports], [report.amount for report in reports]
-    parts, corrections = [report.part for report in reports], _corrections(store, run, reports)
+    parts, corrections = [report.part for report in reports], [report.correct for report in reports]
     try:
         outcomes = live_run.reward_many(zip(keys, amounts, strict=True), parts=parts, correct=corrections)
     except BanditlogError as error:
@@ -165,24 +164,6 @@ class RewardTable:
                 yield report._replace(amount=late_reward)
             else:
                 yield report
-
-
-def _corrections(store: Store, run: Run, reports: list[Report]) -> list[bool]:
-    """Which reports correct. Those that the run has had already, in the same order, are only repeats.
-
-    Otherwise a second reading of the table would take a part back to an older amount.
-    """
-    flags = [report.correct for report in reports]
-    rows_of_part = defaultdict(list)
-    for row in np.flatnonzero(flags).tolist():
-        rows_of_part[reports[row].key, reports[row].part].append(row)
-    logged = live.rewardable(store, run.run, sorted({key for key, _ in rows_of_part})) if rows_of_part else {}
-    for (key, part), rows in rows_of_part.items():
-        amounts = [amount for name, amount in logged[key].reports if name == part] if key in logged else []
-        unmatched = iter(amounts[1:])  # the first is no correction
-        for row in rows:
-            flags[row] = reports[row].amount not in unmatched  # which uses them up as far as that amount
-    return flags
 
 
 def _place(source: Source, reports: list[Report], refusal: str) -> str | None:

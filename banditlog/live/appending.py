@@ -1,20 +1,23 @@
 """Carrying out requests at the end of a live run, inside a transaction."""
 
-from collections.abc import Sequence
+import math
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from itertools import repeat
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
 from banditlog.engine.cursor import RunCursor
-from banditlog.errors import FormulaError, RefusedError
+from banditlog.errors import RefusedError
 from banditlog.events import Array, Events, Kind, Notes, numbers_of
 from banditlog.live import requests, rules
 from banditlog.live.clock import RunClock, system_time
 from banditlog.live.matching import Matcher, Request
 from banditlog.live.requests import Reports
-from banditlog.live.rewards import RewardEvents, default_events
-from banditlog.live.rules import Constraints
+from banditlog.live.rewards import REWARD, Replays, RewardEvents, default_events, first_rewards, reward_row
+from banditlog.live.rules import DECISION, UNCONSTRAINED, Constraints
 from banditlog.recording import Recorder
 from banditlog.spec.lineup import Lineup, new_secret
 from banditlog.spec.policy import Policy
@@ -24,7 +27,9 @@ from banditlog.store.live import Logged, Rewardable
 from banditlog.store.runs import Head, Run
 
 MOST_REMEMBERED = 100_000  # open decisions
+REPORTS_AT_ONCE = 8_192  # so that memory does not grow with a batch
 
+Keys = Sequence[str]
 Texts = Sequence[str | None]
 
 
@@ -37,6 +42,14 @@ class Decision:
     propensity: float | None
     step: int
     action: int
+
+
+def _decisions(count: int, *columns: Iterable[Any]) -> list[Decision]:
+    """From a column for each field. Filling them column by column takes half the time of calling the class."""
+    made = list(map(object.__new__, repeat(Decision, count)))
+    for field, values in zip(attrs.fields_dict(Decision), columns, strict=True):
+        deque(map(getattr(Decision, field).__set__, made, values), maxlen=0)
+    return made
 
 
 class RunEnd:
@@ -79,12 +92,12 @@ class RunEnd:
                 self._append(default_events(overdue, self._spec.default_reward or 0.0))
                 self.expired += len(overdue)
 
-    def decide(self, keys: Texts | None, units: Texts | None, contexts: Texts, asked: Constraints) -> list[Decision]:
+    def decide(self, keys: Keys | None, units: Texts | None, contexts: Texts, asked: Constraints) -> list[Decision]:
         """A decision for each context. A new one that has no key is given one."""
-        if keys is None and units is None:
-            return self._decide_anew(None, None, contexts, asked)
         store, run = self._store, self._run.run
         by_key = live.logged(store, run, keys) if keys else {}
+        if units is None and not by_key and (keys is None or len(set(keys)) == len(keys)):
+            return self._decide_anew(keys, None, contexts, asked)
         by_unit = live.latest_of_units(store, run, units) if units else {}
         if by_unit:
             rules.check_constraints(self._lineup, asked)
@@ -99,58 +112,94 @@ class RunEnd:
     def _as_answered(self, logged: Logged) -> Decision:
         return Decision(logged.key, self._lineup.arms[logged.action], logged.propensity, logged.step, logged.action)
 
+    def decide_one(self, key: str | None, context: str | None) -> Decision:
+        """A short way to `decide`, for a request without a unit or constraints."""
+        store, run, recorder, now = self._store, self._run.run, self._recorder, self._clock.now
+        if key is not None and live.has_key(store, run, key):
+            return self.decide([key], None, [context], UNCONSTRAINED)[0]
+        cursor = recorder.cursor
+        seq, step = cursor.seq, cursor.step
+        name = key or requests.fresh_key(seq)
+        self.appended, self._clock.last = True, now
+        _, action, _, _, chance = recorder.append_one((DECISION, 0, step, math.nan, math.nan), now, name, context)
+        if key:
+            live.add_keys(store, run, seq)
+        if len(self._open) > MOST_REMEMBERED:
+            self._open.clear()
+        self._open[name] = Rewardable(DECISION, action, step, chance, seq, now)
+        return Decision(name, cursor.lineup.arms[action], chance, step, action)
+
     def _decide_anew(
-        self, keys: Sequence[str] | None, units: Texts | None, contexts: Texts, asked: Constraints
+        self, given: Keys | None, units: Texts | None, contexts: Texts, asked: Constraints
     ) -> list[Decision]:
         cursor, count, now = self._recorder.cursor, len(contexts), self._clock.now
         if not count:
             return []
-        first, seq = cursor.step, cursor.seq
-        steps = range(first, first + count)
-        given, keys = bool(keys), keys or requests.fresh_keys(seq, count)
+        steps, seqs = range(cursor.step, cursor.step + count), range(cursor.seq, cursor.seq + count)
+        keys = given or requests.fresh_keys(seqs.start, count)
         numbers, excluded = rules.decision_events(cursor.lineup, steps, asked)
         notes = Notes([now] * count, keys, contexts if any(contexts) else None)
         if units or excluded:
             notes = notes._replace(unit=units, excluded=[excluded] * count if excluded else None)
         self.appended, self._clock.last = True, now
-        try:
-            self._recorder.append(Events(seq, numbers, notes), RunCursor.decide)
-        except FormulaError as error:
-            if error.code == "no-arm-available":  # the policy is sound, and it is the caller who left it no arm
-                raise RefusedError(str(error), code=error.code) from None
-            raise
+        self._recorder.append(Events(seqs.start, numbers, notes), RunCursor.decide)
         if given:
-            live.add_keys(self._store, self._run.run, seq)
-        if len(self._open) > MOST_REMEMBERED:
+            live.add_keys(self._store, self._run.run, seqs.start)
+        kind, actions = int(numbers["kind"][0]), numbers["action"].tolist()
+        chances = numbers["propensity"].tolist() if kind == DECISION else [None] * count
+        if len(self._open) + count > MOST_REMEMBERED:
             self._open.clear()
-        made, arms, opened = [], cursor.lineup.arms, self._open
-        for key, (kind, action, step, _, propensity) in zip(keys, numbers.tolist(), strict=True):
-            chance = propensity if kind == rules.DECISION else None
-            opened[key] = Rewardable(kind, action, step, chance, seq + step - first, now)
-            made.append(Decision(key, arms[action], chance, step, action))
-        return made
+        if count <= MOST_REMEMBERED:
+            opened = zip(repeat(kind), actions, steps, chances, seqs, repeat(now), repeat(()))
+            self._open.update(zip(keys, map(tuple.__new__, repeat(Rewardable), opened), strict=True))
+        return _decisions(count, keys, map(cursor.lineup.arms.__getitem__, actions), chances, steps, actions)
+
+    def reward_one(self, key: str, amount: float) -> str:
+        """A short way to `reward`, for a plain reward."""
+        decision, clock = self._open.pop(key, None) or self._rewardable([key])[0], self._clock
+        if decision.reports or clock.is_over(decision):
+            return self._reward_each([decision], Reports([key], [amount], [None], [False]), Replays())[0]
+        self.appended, clock.last = True, clock.now
+        self._recorder.append_one(reward_row(REWARD, amount, decision), clock.now)
+        return "recorded"
 
     def reward(self, reports: Reports) -> list[str]:
         """The outcome of each."""
-        decisions, is_over = self._rewardable(reports.keys), self._clock.is_over
-        events = RewardEvents(self._spec.reward_range)
-        outcomes = []
-        for key, report, correct in zip(reports.keys, reports.reported, reports.correct, strict=True):
-            decision = decisions[key]
-            outcomes.append(events.add(key, decision, report, correct, is_over(decision)))
+        outcomes, replays, count = [], Replays(), len(reports.keys)
+        with self._store.large_cache() if count > REPORTS_AT_ONCE else nullcontext():
+            for start in range(0, count, REPORTS_AT_ONCE):
+                outcomes += self._reward_some(reports.between(start, start + REPORTS_AT_ONCE), replays)
+        return outcomes
+
+    def _reward_some(self, reports: Reports, replays: Replays) -> list[str]:
+        decisions = self._rewardable(reports.keys)
+        are_plain = not any(reports.parts) and not any(reports.correct) and len(set(reports.keys)) == len(decisions)
+        numbers = first_rewards(decisions, reports.amounts) if are_plain else None
+        if numbers is None or self._clock.is_over(decisions[numbers["step"].argmin()]):  # which has waited longest
+            return self._reward_each(decisions, reports, replays)
+        self._append(numbers)
+        return ["recorded"] * len(numbers)
+
+    def _reward_each(self, decisions: Sequence[Rewardable], reports: Reports, replays: Replays) -> list[str]:
+        events = RewardEvents(self._spec.reward_range, replays, reports.replaces)
+        reported, late = zip(reports.parts, reports.amounts, strict=True), map(self._clock.is_over, decisions)
+        outcomes = list(map(events.add, reports.keys, decisions, reported, reports.correct, late))
         if events.rows:
             self._append(numbers_of(events.rows), **events.notes())
         return outcomes
 
-    def _rewardable(self, keys: list[str]) -> dict[str, Rewardable]:
-        decisions = {key: decision for key in keys if (decision := self._open.pop(key, None))}
-        if len(decisions) < len(keys):
-            decisions |= live.rewardable(self._store, self._run.run, sorted(set(keys) - decisions.keys()))
-            for key in keys:
-                if key not in decisions:
-                    message = f"key {key!r} is unknown: run {self._run.name!r} made no decision with it"
-                    raise RefusedError(message, code="unknown-key")
-        return decisions
+    def _rewardable(self, keys: Keys) -> list[Rewardable]:
+        """The decision of each key."""
+        remembered = list(map(self._open.pop, keys, repeat(None)))
+        if all(remembered):
+            return cast(list[Rewardable], remembered)
+        wanted = {key for key, decision in zip(keys, remembered, strict=True) if not decision}
+        found = live.rewardable(self._store, self._run.run, sorted(wanted))
+        if len(found) < len(wanted):
+            key = next(key for key in keys if key in wanted and key not in found)
+            message = f"key {key!r} is unknown: run {self._run.name!r} made no decision with it"
+            raise RefusedError(message, code="unknown-key")
+        return [decision or found[key] for key, decision in zip(keys, remembered, strict=True)]
 
     def change(self, add: Sequence[str], retire: Sequence[str], policy: Policy | None) -> Lineup:
         change = formats.LATEST.change_text(add, retire, policy)

@@ -70,7 +70,7 @@ class Committer:
 
         end.appended, end.expired = False, 0
         try:
-            result = self._store.transact(work, wait)
+            result = self._store.transact_in_turn(work, wait)
         except BaseException as error:
             if end.appended or not isinstance(error, RefusedError | BusyError):
                 self._end = None  # it may hold events that were rolled back

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
+from itertools import repeat
 from numbers import Integral
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -12,7 +13,6 @@ from uuid import UUID
 from banditlog.errors import BanditlogError, brief
 from banditlog.spec import limits
 from banditlog.spec.reading import CheckedValue
-from banditlog.store.live import Reported
 
 ANY_AMOUNT = (-limits.MAGNITUDE, limits.MAGNITUDE)
 
@@ -32,9 +32,15 @@ _encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True, allow_nan=Fals
 class Reports(NamedTuple):
     """Reports of rewards, as columns."""
 
-    keys: list[str]
-    reported: list[Reported]
-    correct: list[bool]
+    keys: Sequence[str]
+    amounts: Sequence[float]
+    parts: Sequence[str | None]
+    correct: Sequence[bool]
+    replaces: float | None = None  # the amount that a single correction expects to find
+
+    def between(self, start: int, stop: int) -> "Reports":
+        rows = slice(start, stop)
+        return Reports(self.keys[rows], self.amounts[rows], self.parts[rows], self.correct[rows], self.replaces)
 
 
 def checked_names(names: Iterable[str], what: str) -> list[str]:
@@ -46,7 +52,7 @@ def checked_names(names: Iterable[str], what: str) -> list[str]:
 def optional_names(names: Iterable[str | None], what: str) -> list[str | None]:
     """The same, where None stands for no name."""
     listed = _listed(names, what)
-    if _are_plain_names(listed):
+    if _are_plain_names(listed) or listed.count(None) == len(listed):
         return listed
     return [None if name is None else checked_name(name, what) for name in listed]
 
@@ -74,42 +80,49 @@ def checked_name(name: Any, what: str) -> str:
 
 
 def checked_reports(
-    pairs: Sequence[tuple[str, Any]],
+    pairs: Iterable[tuple[str, Any]],
     parts: Iterable[str | None] | None,
     correct: bool | Iterable[bool],
     reward_range: tuple[float, float] | None,
 ) -> Reports:
-    keys = checked_names([key for key, _ in pairs], "key")
+    keys, amounts = [], []
+    for key, amount in pairs:
+        keys.append(key)
+        amounts.append(amount)
+    keys = checked_names(keys, "key")
     names = [None] * len(keys) if parts is None else optional_names(parts, "part")
     if isinstance(correct, bool):
         flags = [correct] * len(keys)
     else:
-        flags = [CheckedValue(_plain_value(flag), "", "correct").flag() for flag in _listed(correct, "flag")]
+        flags = _listed(correct, "flag")
+        if set(map(type, flags)) != {bool}:
+            flags = [CheckedValue(_plain_value(flag), "", "correct").flag() for flag in flags]
     for what, column in (("parts", names), ("flags in correct", flags)):
         if len(column) != len(keys):
             raise BanditlogError(f"there are {len(keys)} rewards, but {len(column)} {what}")
-    reported = [
-        (part, checked_amount(key, amount, part, reward_range))
-        for key, (_, amount), part in zip(keys, pairs, names, strict=True)
-    ]
-    return Reports(keys, reported, flags)
+    low, high = reward_range or ANY_AMOUNT
+    if set(map(type, amounts)) <= {float, int, bool} and all(low <= amount <= high for amount in set(amounts)):
+        return Reports(keys, [amount + 0.0 for amount in amounts], names, flags)  # the usual case, quickly
+    return Reports(keys, list(map(checked_amount, keys, amounts, names, repeat(reward_range))), names, flags)
 
 
-def checked_amount(key: str, amount: Any, part: str | None, reward_range: tuple[float, float] | None) -> float:
+def checked_amount(
+    key: str, amount: Any, part: str | None, reward_range: tuple[float, float] | None, what: str = "reward"
+) -> float:
     """A part may be any number, because it is the sum of the parts that the range bounds."""
     low, high = reward_range if reward_range and part is None else ANY_AMOUNT
     if type(amount) in (float, int, bool) and low <= amount <= high:
         return amount + 0.0  # type: ignore[no-any-return]
-    return _unusual_amount(key, amount, low, high)
+    return _unusual_amount(key, amount, low, high, what)
 
 
-def _unusual_amount(key: str, amount: Any, low: float, high: float) -> float:
+def _unusual_amount(key: str, amount: Any, low: float, high: float, what: str) -> float:
     """A NumPy number or a Decimal, or else one to refuse."""
     plain = _plain_value(amount)
     if isinstance(plain, bool) or (isinstance(plain, Decimal) and plain.is_finite()):
         plain = float(plain)
     bounds = () if (low, high) == ANY_AMOUNT else (low, high)
-    return CheckedValue(plain, f"key {key!r}", "reward").number(*bounds)
+    return CheckedValue(plain, f"key {key!r}", what).number(*bounds)
 
 
 def _plain_value(value: Any) -> Any:
@@ -133,7 +146,11 @@ def context_text(context: Mapping[str, Any] | None) -> str | None:
 def fresh_keys(seq: int, count: int) -> list[str]:
     """Keys that say where their events are, and so need no index, and that cannot be guessed from one another."""
     noise = os.urandom(6 * count).hex(" ", 6).split()
-    return [f"{number:010}-{digits}" for number, digits in enumerate(noise, seq)]
+    return [f"{number}-{digits}" for number, digits in enumerate(noise, seq)]
+
+
+def fresh_key(seq: int) -> str:
+    return f"{seq}-{os.urandom(6).hex()}"
 
 
 def names(arms: str | Iterable[str]) -> list[str]:

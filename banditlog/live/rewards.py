@@ -7,11 +7,15 @@ import math
 from collections.abc import Iterable, Sequence
 from decimal import Context, Decimal
 from functools import reduce
+from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
 from banditlog.errors import RefusedError
-from banditlog.events import NO_ACTION, Array, Kind, numbers_of
+from banditlog.events import EVENT, NO_ACTION, Array, Kind, numbers_of
 from banditlog.live.rules import OVERRIDE
+from banditlog.recording import Row
 from banditlog.spec import limits
 from banditlog.store.live import Reported, Rewardable
 
@@ -21,8 +25,6 @@ WITHDRAWN, REVISED = int(Kind.WITHDRAWN), int(Kind.REVISED)
 
 EXACT = Context(prec=500)  # digits enough for any rewards together
 
-Row = tuple[int, int, int, float, float | None]  # of EVENT
-
 
 def sum_of_parts(reports: Iterable[Reported]) -> float:
     """Each part counts at its last amount. They add up as the decimals that were written, so 0.3 - 0.1 is 0.2."""
@@ -30,27 +32,58 @@ def sum_of_parts(reports: Iterable[Reported]) -> float:
     return float(reduce(EXACT.add, amounts, Decimal(0))) + 0.0
 
 
+def first_rewards(decisions: Sequence[Rewardable], amounts: Sequence[float]) -> Array | None:
+    """The events of plain rewards, if they are in time, unless a decision is an override or has had a report."""
+    if OVERRIDE in map(attrgetter("kind"), decisions) or any(map(attrgetter("reports"), decisions)):
+        return None
+    numbers = np.empty(len(decisions), EVENT)
+    numbers["kind"], numbers["reward"] = REWARD, amounts
+    for name in ("action", "step", "propensity"):
+        numbers[name] = np.fromiter(map(attrgetter(name), decisions), EVENT[name], len(decisions))
+    return numbers
+
+
+class Replays:
+    """Tells which corrections of one call the run has had already. Those are retries, which must not undo later ones.
+
+    A part's corrections in one call are its history in order. So once one of them is new, the rest are new too.
+    """
+
+    def __init__(self) -> None:
+        self._unmatched: dict[tuple[str, str | None], list[float]] = {}  # by key and part
+
+    def is_replay(self, key: str, earlier: Sequence[Reported], report: Reported) -> bool:
+        part, amount = report
+        logged = self._unmatched.get((key, part))
+        if logged is None:
+            logged = [each for name, each in earlier if name == part][1:]  # the first is no correction
+        self._unmatched[key, part] = logged[logged.index(amount) :] if amount in logged else []
+        return amount in logged
+
+
 class RewardEvents:
     """The events of some reports, as `rows`."""
 
-    def __init__(self, reward_range: tuple[float, float] | None) -> None:
+    def __init__(self, reward_range: tuple[float, float] | None, replays: Replays, replaces: float | None) -> None:
         self._low, self._high = reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
+        self._replays, self._replaces = replays, replaces
         self.rows: list[Row] = []
         self._notes: dict[str, dict[int, Any]] = {}  # by name and row
+        self._reports: dict[str, tuple[Reported, ...]] = {}  # all of each decision that has got one here
 
     def notes(self) -> dict[str, list[Any]]:
         """Those columns of `Notes` that have any value."""
-        if not self._notes:
-            return {}
         return {name: list(map(by_row.get, range(len(self.rows)))) for name, by_row in self._notes.items()}
 
     def add(self, key: str, decision: Rewardable, report: Reported, correct: bool, late: bool) -> str:
-        """Take in one report, note it on its decision, and return its outcome."""
-        (part, amount), earlier = report, decision.reports
+        """Take in one report, and return its outcome."""
+        (part, amount), earlier = report, self._reports.get(key, decision.reports)
+        if correct and self._is_retry(key, earlier, report):
+            return "repeated"
         if (earlier or correct) and _is_repeat(key, earlier, report, correct, late):
             return "repeated"
-        decision.reports = (*earlier, report)
-        reward = sum_of_parts(decision.reports) if earlier else amount
+        self._reports[key] = reports = (*earlier, report)
+        reward = sum_of_parts(reports) if earlier else amount
         if not self._low <= reward <= self._high:
             raise RefusedError(
                 f"key {key!r}: its reward would come to {reward:.15g}, which is outside the run's range, "
@@ -60,15 +93,31 @@ class RewardEvents:
             kind, outcome = LATE, "late"
         elif earlier:
             kind, outcome = REVISED, "corrected" if correct else "recorded"
-            self.rows.append(_row(WITHDRAWN, sum_of_parts(earlier), decision))
+            self.rows.append(reward_row(WITHDRAWN, sum_of_parts(earlier), decision))
         else:
             kind, outcome = REWARD, "recorded"
         if part is not None:
             self._notes.setdefault("part", {})[len(self.rows)] = part
         if amount != reward:
             self._notes.setdefault("amount", {})[len(self.rows)] = amount
-        self.rows.append(_row(kind, reward, decision))
+        self.rows.append(reward_row(kind, reward, decision))
         return outcome
+
+    def _is_retry(self, key: str, earlier: Sequence[Reported], report: Reported) -> bool:
+        """Of a correction. One that names the amount that it replaces is meant, if that is the part's amount now."""
+        part, amount = report
+        current = dict(earlier).get(part)
+        if self._replaces is not None and self._replaces == current:
+            return False
+        if self._replays.is_replay(key, earlier, report):
+            return True
+        if self._replaces is not None and current not in (None, amount):
+            raise RefusedError(f"key {key!r} has {_what(part)} {current!r}, but `replaces` says {self._replaces!r}")
+        return False
+
+
+def _what(part: str | None) -> str:
+    return "reward" if part is None else f"part {part!r} of"
 
 
 def _is_repeat(key: str, earlier: Sequence[Reported], report: Reported, correct: bool, late: bool) -> bool:
@@ -77,10 +126,9 @@ def _is_repeat(key: str, earlier: Sequence[Reported], report: Reported, correct:
     current = dict(earlier).get(part)
     if current == amount or (not correct and report in earlier):
         return True
-    what = "reward" if part is None else f"part {part!r} of"
     if current is not None and not correct:
         raise RefusedError(
-            f"key {key!r} has {what} {current!r} already, so reward {amount!r} is refused; "
+            f"key {key!r} has {_what(part)} {current!r} already, so reward {amount!r} is refused; "
             "to replace it give `correct=True`, and to add to it name a new `part`"
         )
     if current is None and correct and not late:
@@ -93,10 +141,10 @@ def _is_repeat(key: str, earlier: Sequence[Reported], report: Reported, correct:
 
 
 def default_events(overdue: Sequence[Rewardable], default_reward: float) -> Array:
-    return numbers_of([_row(DEFAULT, default_reward, decision) for decision in overdue])
+    return numbers_of([reward_row(DEFAULT, default_reward, decision) for decision in overdue])
 
 
-def _row(kind: int, reward: float, decision: Rewardable) -> Row:
+def reward_row(kind: int, reward: float, decision: Rewardable) -> Row:
     """The reward of an override counts for no arm."""
     if decision.kind == OVERRIDE:
         return kind, NO_ACTION, decision.step, reward, math.nan

@@ -22,6 +22,9 @@ class Constraints(NamedTuple):
     force: str | None
 
 
+UNCONSTRAINED = Constraints(exclude=[], force=None)
+
+
 def decision_events(lineup: Lineup, steps: range, asked: Constraints) -> tuple[Array, str | None]:
     """The events, for the policy to fill in unless they are forced, and the excluded actions as they are stored."""
     kind, action, excluded = DECISION, 0, None

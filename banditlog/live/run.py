@@ -1,14 +1,14 @@
 """A live run: real decisions and late rewards, shared by any number of threads and processes."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from banditlog.engine.cursor import precompile
-from banditlog.errors import BanditlogError
+from banditlog.errors import BanditlogError, FormulaError, RefusedError
 from banditlog.live import requests
-from banditlog.live.appending import Decision, Texts
+from banditlog.live.appending import Decision, RunEnd
 from banditlog.live.commits import Committer
-from banditlog.live.rules import Constraints
+from banditlog.live.rules import UNCONSTRAINED, Constraints
 from banditlog.recording import compile_choice
 from banditlog.spec import limits
 from banditlog.spec.catalogue import PolicyLike, load_policy
@@ -19,7 +19,7 @@ from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
 Context = Mapping[str, Any]
-UNCONSTRAINED = Constraints(exclude=[], force=None)
+Result = TypeVar("Result")
 
 
 class LiveRun:
@@ -47,9 +47,12 @@ class LiveRun:
 
         A `unit`, such as a visitor, gets the same decision on every visit for as long as that arm is on offer.
         """
-        keys = None if key is None else [requests.checked_name(key, "key")]
+        key = None if key is None else requests.checked_name(key, "key")
         units = None if unit is None else [requests.checked_name(unit, "unit")]
-        return self._decide(keys, units, [requests.context_text(context)], exclude, force)[0]
+        text, asked = requests.context_text(context), _constraints(exclude, force)
+        if units is None and asked is UNCONSTRAINED:
+            return self._decide(RunEnd.decide_one, key, text)
+        return self._decide(RunEnd.decide, None if key is None else [key], units, [text], asked)[0]
 
     def decide_many(
         self,
@@ -73,26 +76,33 @@ class LiveRun:
         for what, column in (("contexts", texts), ("units", visitors)):
             if column is not None and len(column) != count:
                 raise BanditlogError(f"there are {count} decisions, but {len(column)} {what}")
-        return self._decide(given, visitors, texts, exclude, force)
+        return self._decide(RunEnd.decide, given, visitors, texts, _constraints(exclude, force))
 
-    def _decide(
-        self, keys: Texts | None, units: Texts | None, contexts: Texts, exclude: Iterable[str], force: str | None
-    ) -> list[Decision]:
-        asked = UNCONSTRAINED
-        if force is not None or not isinstance(exclude, tuple) or exclude:
-            asked = Constraints(requests.names(exclude), None if force is None else str(force))
+    def _decide(self, request: Callable[..., Result], *arguments: Any) -> Result:
         compile_choice(self._waits)
-        return self._committer.commit(lambda end: end.decide(keys, units, contexts, asked))
+        try:
+            return self._committer.commit(lambda end: request(end, *arguments))
+        except FormulaError as error:
+            if error.code == "no-arm-available":  # the policy is sound, and it is the caller who left it no arm
+                raise RefusedError(str(error), code=error.code) from None
+            raise
 
-    def reward(self, key: str, reward: float, *, part: str | None = None, correct: bool = False) -> str:
+    def reward(
+        self, key: str, reward: float, *, part: str | None = None, correct: bool = False, replaces: float | None = None
+    ) -> str:
         """Report a reward, or a named `part` of it. With `correct`, it replaces what was reported before.
 
+        A correction that the part has had already is taken for a retry, unless it `replaces` the part's amount now.
         Returns "recorded", "corrected", "repeated" (and ignored), or "late" (kept, but not learnt from).
         """
         key = requests.checked_name(key, "key")
         part = None if part is None else requests.checked_name(part, "part")
         amount = requests.checked_amount(key, reward, part, self._spec.reward_range)
-        reports = requests.Reports([key], [(part, amount)], [bool(correct)])
+        if replaces is not None:
+            correct, replaces = True, requests.checked_amount(key, replaces, part, None, "replaces")
+        if part is None and not correct:
+            return self._committer.commit(lambda end: end.reward_one(key, amount))
+        reports = requests.Reports([key], [amount], [part], [bool(correct)], replaces)
         return self._committer.commit(lambda end: end.reward(reports))[0]
 
     def reward_many(
@@ -106,7 +116,7 @@ class LiveRun:
 
         `parts` has a name or None for each reward, and `correct` holds for all or has a flag for each.
         """
-        pairs = list(rewards.items() if hasattr(rewards, "items") else rewards)
+        pairs = rewards.items() if hasattr(rewards, "items") else rewards
         reports = requests.checked_reports(pairs, parts, correct, self._spec.reward_range)
         return self._committer.commit(lambda end: end.reward(reports))
 
@@ -125,3 +135,9 @@ class LiveRun:
         compile_choice(self._waits)
         added, retired = requests.names(add), requests.names(retire)
         return self._committer.commit(lambda end: end.change(added, retired, loaded))
+
+
+def _constraints(exclude: Iterable[str], force: str | None) -> Constraints:
+    if force is None and isinstance(exclude, (tuple, list)) and not exclude:
+        return UNCONSTRAINED
+    return Constraints(requests.names(exclude), None if force is None else str(force))

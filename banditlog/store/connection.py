@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 Row = tuple[Any, ...]
 
 CLOSING = 1.0  # seconds that closing waits for another writer, who can otherwise tidy up instead
+LARGE_CACHE = 128_000  # kilobytes
 GIVING_WAY = 0.1  # seconds that a long job stands back between two transactions, at most
 
 
@@ -181,22 +182,23 @@ class Store:
         """Call `work` as the only writer. All that it wrote is durable on return, or gone if it raises."""
         limit = wait or self.wait(patient=True)
 
-        def locked() -> Result:
-            if self._writing:
-                raise BanditlogError(f"{self.path} is in the middle of another write by this thread")
-            # Opening comes first, so that a foreign file is refused before it gets a lock file.
-            log = self._opener.log or self._retry_while_busy(self._opener.opened, limit)
-            if log.format < migrations.FORMAT:
-                migrations.load()
-            self._acquire(limit)
-            try:
-                return self._retry_while_busy(lambda: self._commit(work), limit)
-            finally:
-                if self._opener.refusal:
-                    self._lock.remove()
-                self._lock.release()
+        return self.in_turn(limit, lambda: self.transact_in_turn(work, limit))
 
-        return self.in_turn(limit, locked)
+    def transact_in_turn(self, work: Callable[[], Result], wait: Wait) -> Result:
+        """The same, for a caller that is `in_turn` already."""
+        if self._writing:
+            raise BanditlogError(f"{self.path} is in the middle of another write by this thread")
+        # Opening comes first, so that a foreign file is refused before it gets a lock file.
+        log = self._opener.log or self._retry_while_busy(self._opener.opened, wait)
+        if log.format < migrations.FORMAT:
+            migrations.load()
+        self._acquire(wait)
+        try:
+            return self._retry_while_busy(lambda: self._commit(work), wait)
+        finally:
+            if self._opener.refusal:
+                self._lock.remove()
+            self._lock.release()
 
     def _queueing_for_lock(self) -> AbstractContextManager[None]:
         return self._opener.log.queueing() if self._opener.log else nullcontext()
@@ -224,6 +226,21 @@ class Store:
             self._writing = False
             if log is self._opener.log and log.connection.in_transaction:  # in a forked child, it is the parent's
                 log.connection.rollback()
+
+    @contextmanager
+    def large_cache(self) -> Iterator[None]:
+        """Inside a transaction that goes to very many rows in no order, and would read and write each page often."""
+        usual = self.value("PRAGMA cache_size")
+        self.rows(f"PRAGMA cache_size = -{LARGE_CACHE}")
+        try:
+            yield
+        finally:
+            self.rows(f"PRAGMA cache_size = {usual}")
+
+    def one(self, sql: str, row: Sequence[Any]) -> None:
+        """Inside a transaction, run a statement that gives no rows."""
+        assert self._writing and self._opener.log
+        self._opener.log.execute(sql, row)
 
     def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         """Inside a transaction, run one statement for each row."""

@@ -31,7 +31,7 @@ class RunDigest:
             first_salt = store.value("SELECT min(seq) FROM salts WHERE run = ?", (self._run,))
             self._first_block = (first_salt or 0) // BLOCK
         self._block: Block | None = None
-        self._salted = False
+        self._salted: format2.Block | None = None  # the open block, once it has salts
         self._latest: DigestState | None = self._before
 
     @property
@@ -67,6 +67,12 @@ class RunDigest:
         self._hash(events)
         return seed
 
+    def salted_block(self) -> format2.Block | None:
+        """The open block, if it has its salts, for the caller to add an event to that does not end it."""
+        if self._salted:
+            self._latest = None
+        return self._salted
+
     def _salts_among(self, events: Events) -> tuple[int, bytes] | None:
         sql = "SELECT seq, salts FROM salts WHERE run = ? AND seq >= ? AND seq < ? ORDER BY seq LIMIT 1"
         rows = self._store.rows(sql, (self._run, events.start, events.stop))
@@ -79,7 +85,7 @@ class RunDigest:
         block = self._open_block(seq)
         assert isinstance(block, format2.Block)
         block.take_salts(seq, stored)
-        self._salted = True
+        self._salted = block
 
     def _open_block(self, seq: int) -> Block:
         if not self._block:
@@ -98,7 +104,7 @@ class RunDigest:
             raise TamperedError(f"an event from {events.start} on has a malformed note", events.start) from None
         self._latest = None
         if (events.start + count) % BLOCK == 0:
-            self._before, self._block, self._salted = self.state(), None, False
+            self._before, self._block, self._salted = self.state(), None, None
 
     def _refuse_newer_notes(self, events: Events) -> None:
         for name, values in events.notes.given().items():

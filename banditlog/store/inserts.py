@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -15,14 +14,18 @@ from banditlog.store.connection import Store
 from banditlog.store.formats.interface import Seal
 from banditlog.store.kinds import STEPLESS
 
-ROWS = 128  # in one INSERT; longer statements gain nothing
+# In one INSERT. Each gives up the GIL and may wait long to have it back, so beside a busy thread they must be long.
+ROWS = (2_048, 128)
 ONE_EVENT = f"INSERT OR FAIL INTO events (run, {', '.join(EVENT_COLUMNS)}) VALUES (?{', ?' * len(EVENT_COLUMNS)})"
-ONE_DETAIL = f"INSERT OR FAIL INTO details (run, seq, {', '.join(DETAILS)}) VALUES (?, ?{', ?' * len(DETAILS)})"
 
 NULL = np.nan  # SQLite stores it as NULL, and sqlite3 binds it several times as fast as None
 IS_STEPLESS = np.array([kind in STEPLESS for kind in Kind])
 
 _common_notes, _details = attrgetter(*COMMON_NOTES), attrgetter(*DETAILS)
+
+
+Shared = dict[str, Any]  # by column, the value that all rows have
+Varying = dict[str, Sequence[Any]]
 
 
 class Statement(NamedTuple):
@@ -47,7 +50,8 @@ def of_seal(run: int, seal: Seal) -> Statement:
 def of_events(run: int, events: Events) -> list[Statement]:
     """What adds their rows to every table."""
     if len(events.numbers) == 1:  # a live call, for which looking for shared values would cost more than it saves
-        planned = [Statement(ONE_EVENT, [_only_row(run, events)])]
+        own = [values[0] if values else None for values in _common_notes(events.notes)]
+        planned = [Statement(ONE_EVENT, [only_row(run, events.start, events.numbers.item(), own)])]
     else:
         planned = list(statements([run], events))
     notes = events.notes
@@ -55,45 +59,65 @@ def of_events(run: int, events: Events) -> list[Statement]:
         rows = [(run, seq, change) for seq, change in enumerate(notes.change, events.start) if change is not None]
         planned.append(Statement("INSERT OR FAIL INTO changes VALUES (?, ?, ?)", rows))
     if any(_details(notes)):
-        columns = (values or repeat(None) for values in _details(notes))
-        details = zip(repeat(run), range(events.start, events.stop), *columns)
-        planned.append(Statement(ONE_DETAIL, [row for row in details if row.count(None) < len(DETAILS)]))
+        planned += _of_details(run, events)
     return planned
 
 
-def _only_row(run: int, events: Events) -> list[Any]:
-    kind, action, step, reward, propensity = events.numbers.item()
-    is_implied = kind in STEPLESS or (not kind and step == events.start)
-    row = [run, events.start, kind, NULL if action == NO_ACTION else action, NULL if is_implied else step]
-    row += reward, propensity
-    for values in _common_notes(events.notes):
-        row.append(NULL if not values or values[0] is None else values[0])
+def only_row(run: int, seq: int, numbers: Sequence[Any], notes: Iterable[Any]) -> list[Any]:
+    """What ONE_EVENT takes, from an event's numbers and its COMMON_NOTES."""
+    kind, action, step, reward, propensity = numbers
+    is_implied = kind in STEPLESS or (not kind and step == seq)
+    row = [run, seq, kind, NULL if action == NO_ACTION else action, NULL if is_implied else step, reward, propensity]
+    for note in notes:
+        row.append(NULL if note is None else note)
     return row
 
 
 def statements(runs: Sequence[int], events: Events, conflict: str = "FAIL") -> Iterator[Statement]:
-    """What appends an equal part of the events to table events for each run in turn.
+    """What appends an equal part of the events to table events for each run in turn."""
+    return _many_rows(f"INSERT OR {conflict} INTO events", runs, events, *_columns(events))
 
-    Binding is what costs, so a value that all rows share is bound once for each statement.
-    """
-    shared, varying = _columns(events)
+
+def _of_details(run: int, events: Events) -> Iterator[Statement]:
+    """An event that has none of these notes gets no row."""
+    columns = zip(DETAILS, _details(events.notes), strict=True)
+    varying = {name: _bindable(values) for name, values in columns if values}
+    return _many_rows("INSERT OR FAIL INTO details", [run], events, {}, varying, sparse=True)
+
+
+def _many_rows(
+    verb: str, runs: Sequence[int], events: Events, shared: Shared, varying: Varying, sparse: bool = False
+) -> Iterator[Statement]:
+    """Binding is what costs, so a value that all rows share is bound once for each statement."""
     count, width = len(events) // len(runs), len(varying)
     cells: list[Any] = [None] * (width * len(events))
     for offset, values in enumerate(varying.values()):
         cells[offset::width] = values
-    in_full_statements = count - count % ROWS
-    batches = [(ROWS, range(0, in_full_statements, ROWS)), (count % ROWS, range(in_full_statements, count, ROWS))]
     for index, run in enumerate(runs):
-        for rows, starts in batches:
+        for starts in _starts(count):
             parameters = []
             for start in starts:
                 first = (index * count + start) * width
-                parameters.append([events.start + start, run, *shared.values(), *cells[first : first + rows * width]])
-            if parameters:
-                yield Statement(_insert(tuple(shared), tuple(varying), rows, conflict), parameters)
+                rows = cells[first : first + starts.step * width]
+                parameters.append([events.start + start, run, *shared.values(), *rows])
+            yield Statement(_insert(verb, tuple(shared), tuple(varying), starts.step, sparse), parameters)
 
 
-def _columns(events: Events) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
+def _starts(count: int) -> Iterator[range]:
+    """Where statements start among so many rows. A range's step is their length."""
+    done = 0
+    for rows in (*ROWS, count % ROWS[-1]):
+        if 0 < rows <= count - done:
+            stop = count - (count - done) % rows
+            yield range(done, stop, rows)
+            done = stop
+
+
+def _bindable(values: Sequence[Any]) -> Sequence[Any]:
+    return values if all(values) else [NULL if value is None else value for value in values]
+
+
+def _columns(events: Events) -> tuple[Shared, Varying]:
     """The columns that have one value throughout, unless that is the default, and those that vary."""
     numbers, kind = events.numbers, events.numbers["kind"]
     arrays = {name: numbers[name] for name in ("action", "reward", "propensity")}
@@ -104,8 +128,8 @@ def _columns(events: Events) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
         arrays["action"] = np.where(numbers["action"] == NO_ACTION, np.nan, numbers["action"])
     elif numbers["step"][0] != events.start:
         arrays["step"] = numbers["step"]
-    shared: dict[str, Any] = {}
-    varying: dict[str, Sequence[Any]] = {}
+    shared: Shared = {}
+    varying: Varying = {}
     for name, array in arrays.items():
         bits = array.view(f"u{array.itemsize}")  # in which NaN equals NaN
         if (bits != bits[0]).any():
@@ -115,16 +139,17 @@ def _columns(events: Events) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
     for name in COMMON_NOTES:
         values = getattr(events.notes, name) or [None]
         if values[0] != values[-1] or values.count(values[0]) < len(values):
-            varying[name] = values
+            varying[name] = _bindable(values)
         elif values[0] is not None:
             shared[name] = values[0]
     return shared, varying
 
 
 @lru_cache(maxsize=256)
-def _insert(shared: tuple[str, ...], varying: tuple[str, ...], rows: int, conflict: str) -> str:
+def _insert(verb: str, shared: tuple[str, ...], varying: tuple[str, ...], rows: int, sparse: bool) -> str:
     """Placeholders have no numbers, because Python 3.12.0 to 3.12.3 warn about each numbered one."""
-    selected = ["? + column1", "?", *("?" for _ in shared), *(f"column{at}" for at, _ in enumerate(varying, 2))]
+    columns = [f"column{at}" for at, _ in enumerate(varying, 2)]
+    selected = ", ".join(["? + column1", "?", *("?" for _ in shared), *columns])
     values = ", ".join(f"({row}{', ?' * len(varying)})" for row in range(rows))
-    target = f"events (seq, run, {', '.join(shared + varying)})"
-    return f"INSERT OR {conflict} INTO {target} SELECT {', '.join(selected)} FROM (VALUES {values})"
+    sql = f"{verb} (seq, run, {', '.join(shared + varying)}) SELECT {selected} FROM (VALUES {values})"
+    return f"{sql} WHERE coalesce({', '.join(columns)}, NULL) IS NOT NULL" if sparse else sql

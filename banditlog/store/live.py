@@ -1,11 +1,10 @@
 """What a live run asks of table events."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from sqlite3 import Cursor
 from typing import NamedTuple
-
-import attrs
 
 from banditlog.events import Kind
 from banditlog.store.connection import Store
@@ -42,8 +41,7 @@ class Logged(NamedTuple):
 Reported = tuple[str | None, float]
 
 
-@attrs.define  # quicker to make than a frozen class or a named tuple
-class Rewardable:
+class Rewardable(NamedTuple):
     """What a reward repeats of its decision, where and when that was made, and what has been reported of it."""
 
     kind: int
@@ -57,7 +55,15 @@ class Rewardable:
 
 def add_keys(store: Store, run: int, start: int) -> None:
     """Inside a transaction, make the keys that the caller gave to the decisions from seq `start` on ones to look up."""
-    store.many("INSERT INTO live_keys SELECT run, key, seq FROM events WHERE run = ? AND seq >= ?", [(run, start)])
+    store.one("INSERT OR FAIL INTO live_keys SELECT run, key, seq FROM events WHERE run = ? AND seq >= ?", (run, start))
+
+
+HAS_KEY = f"""SELECT 1 FROM (SELECT ? AS run, ? AS key) AS asked CROSS JOIN events AS d
+    ON d.run = asked.run AND d.seq = {seq_of_key("asked.run", "asked.key")} AND d.key = asked.key"""
+
+
+def has_key(store: Store, run: int, key: str) -> bool:
+    return bool(store.rows(HAS_KEY, (run, key)))
 
 
 def logged(store: Store, run: int, keys: Sequence[str | None]) -> dict[str, Logged]:
@@ -76,16 +82,18 @@ def latest_of_units(store: Store, run: int, units: Sequence[str | None]) -> dict
 
 
 def rewardable(store: Store, run: int, keys: Sequence[str]) -> dict[str, Rewardable]:
-    """The decisions that have these keys, with their reports."""
-    sql = f"""SELECT d.key, d.kind, d.action, d.step, d.propensity, d.seq, d.time, part, ifnull(amount, r.reward)
+    """The decisions that have these keys, of which no two may be alike, with their reports."""
+    sql = f"""SELECT d.key, d.kind, d.action, d.step, d.propensity, d.seq, d.time, part, ifnull(amount, r.reward), r.seq
         {BY_KEY} LEFT JOIN {REWARDS} ON {REWARD_OF_DECISION} AND +{IS_REPORT}
-        LEFT JOIN details ON details.run = r.run AND details.seq = r.seq ORDER BY r.seq"""
+        LEFT JOIN details ON details.run = r.run AND details.seq = r.seq"""
     found: dict[str, Rewardable] = {}
-    for key, *decision, part, amount in store.rows(sql, (run, json.dumps(keys))):
-        if key not in found:
-            found[key] = Rewardable(*decision)
+    reports = defaultdict(list)
+    for key, kind, action, step, propensity, seq, time, part, amount, at in store.rows(sql, (run, json.dumps(keys))):
+        found[key] = Rewardable(kind, action, step, propensity, seq, time)
         if amount is not None:
-            found[key].reports += ((part, amount),)
+            reports[key].append((at, (part, amount)))
+    for key, own in reports.items():
+        found[key] = found[key]._replace(reports=tuple(report for _, report in sorted(own)))
     return found
 
 

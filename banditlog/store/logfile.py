@@ -71,6 +71,7 @@ class LogFile:
         self._check_partners()
         before = self._identities()
         self.connection = self._connect(self._mode())
+        self.execute = self.connection.cursor().execute  # for statements without rows; a new cursor takes time
         self._read_format()
         self.connection.execute("PRAGMA query_only = ON")
         _, journal, index = before if self.frozen else self._identities()
@@ -258,7 +259,7 @@ class LogFile:
     def begin(self) -> bytes:
         """Return the start of the journal's index, which every commit of every connection changes."""
         assert self._index is not None and self._stamper
-        self.connection.execute("BEGIN IMMEDIATE")
+        self.execute("BEGIN IMMEDIATE")
         header = os.pread(self._index, INDEX_HEADER_BYTES, 0)
         self._stamper.after_begin(header)
         return header[:COMMIT_BYTES]
@@ -267,7 +268,7 @@ class LogFile:
         """Return what `begin` gives next, unless anyone else commits first."""
         assert self._index is not None and self._watch and self._stamper
         self._stamper.before_commit()
-        self.connection.execute("COMMIT")
+        self.execute("COMMIT")
         header = os.pread(self._index, INDEX_HEADER_BYTES, 0)
         self._watch.after_commit(header)
         self._stamper.after_commit(header)

@@ -149,7 +149,7 @@ def head(store: Store, run: int) -> Head:
 def move_head(store: Store, run: int, pulls: int, events: int, digest: str) -> None:
     """Store the new length and digest of a live or imported run."""
     row = (pulls, events, events, digest, run)
-    store.many("UPDATE OR FAIL runs SET pulls = ?, events = ?, stored = ?, digest = ? WHERE run = ?", [row])
+    store.one("UPDATE OR FAIL runs SET pulls = ?, events = ?, stored = ?, digest = ? WHERE run = ?", row)
 
 
 def move_heads(

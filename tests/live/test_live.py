@@ -265,5 +265,45 @@ def test_a_key_that_looks_like_one_that_the_run_made_is_told_from_it(log):
         assert other.live("keys").decide_many([made.key, *lookalikes]) == [made, *given]
         assert other.live("keys").reward(made.key, 1) == "recorded"
         with pytest.raises(banditlog.RefusedError, match="unknown"):
-            other.live("keys").reward(made.key[:11] + "f" * 13, 1)
+            other.live("keys").reward("0-" + "f" * 13, 1)
     assert log.events("keys").reward[0] == 1 and log.audit().ok
+
+
+@pytest.mark.parametrize("policy", ["thompson:explore=0.1", "discounted-ucb"])
+def test_single_calls_and_batches_write_the_same_events(tmp_path, clock, monkeypatch, policy):
+    """Single calls take a short way of their own. These events cross a seal."""
+    monkeypatch.setattr("banditlog.live.appending.REPORTS_AT_ONCE", 7)
+
+    def events_of(name, decide, reward):
+        with banditlog.Log(tmp_path / name) as log:
+            run = log.start("shop", policy=policy, arms=3, wait=WAIT, seed=1)
+            run.reward_many([(made.key, 0) for made in run.decide_many(list(map(str, range(2_000))))])
+            for wave in "abcde":
+                run.decide(f"{wave}-excluding", exclude=["0"])
+                keys = [f"{wave}-{number}-é" for number in range(20)]
+                arms = [decide(run, key, {"wave": wave}).arm for key in keys]
+                reward(run, [(key, arm == "1") for key, arm in zip(keys, arms, strict=True)])
+            assert log.audit().ok
+            return log.sql("select * from events")
+
+    single = events_of(
+        "single.db",
+        lambda run, key, context: run.decide(key, context=context),
+        lambda run, pairs: [run.reward(*pair) for pair in pairs],
+    )
+    batched = events_of(
+        "batched.db",
+        lambda run, key, context: run.decide_many([key], contexts=[context])[0],
+        lambda run, pairs: run.reward_many(pairs),
+    )
+    assert single == batched and len(single) == 4_205
+
+
+def test_a_refusal_late_in_a_long_batch_leaves_none_of_it(log, monkeypatch):
+    monkeypatch.setattr("banditlog.live.appending.REPORTS_AT_ONCE", 2)
+    run = log.start("long", policy="thompson", arms=2, wait=None)
+    pairs = [(made.key, 1) for made in run.decide_many(5)]
+    with pytest.raises(banditlog.RefusedError, match="already"):
+        run.reward_many([*pairs, (pairs[0][0], 0)])
+    assert log.find(run).events == 5
+    assert run.reward_many([*pairs, pairs[0]]) == ["recorded"] * 5 + ["repeated"] and log.audit().ok

@@ -41,6 +41,36 @@ def test_parts_add_up_a_retry_counts_once_and_a_refund_corrects(log, sales, cloc
     assert log.audit().findings == []
 
 
+@pytest.mark.parametrize("part", [None, "order"])
+def test_a_retried_correction_never_undoes_a_later_one(log, sales, part):
+    def correct(amount, **how):
+        return sales.reward("k", amount, part=part, correct=True, **how), log.events(sales).reward[0]
+
+    sales.decide("k")
+    sales.reward("k", 80, part=part)
+    assert [correct(50), correct(0), correct(50)] == [("corrected", 50), ("corrected", 0), ("repeated", 0)]
+    assert [correct(80), correct(0)] == [("corrected", 80), ("repeated", 80)]  # no correction had given 80 before
+    assert [correct(50, replaces=80), correct(50, replaces=80)] == [("corrected", 50), ("repeated", 50)]
+    assert [correct(7), correct(50, replaces=80)] == [("corrected", 7), ("repeated", 7)]
+    with pytest.raises(banditlog.RefusedError, match=r"7.0, but `replaces` says 50.0"):
+        correct(9, replaces=50)
+    assert log.audit().ok
+
+
+@pytest.mark.parametrize("at_once", [2, 100])
+def test_the_corrections_of_one_batch_are_a_history_that_may_be_sent_again(log, sales, monkeypatch, at_once):
+    def correct(*amounts):
+        outcomes = sales.reward_many([("k", amount) for amount in amounts], correct=True)
+        return "".join(outcome[0] for outcome in outcomes), log.events(sales).reward[0]
+
+    monkeypatch.setattr("banditlog.live.appending.REPORTS_AT_ONCE", at_once)
+    sales.reward(sales.decide("k").key, 80)
+    assert correct(50, 50, 0, 50) == ("crcc", 50)
+    assert correct(50, 50, 0, 50) == ("rrrr", 50)
+    assert correct(50, 0) == ("rr", 50)
+    assert correct(50, 0, 50, 0) == ("rrrc", 0)
+
+
 def test_the_range_bounds_the_sum_of_the_parts_as_they_were_written(log, clock):
     run = log.start("shop", policy="thompson", arms=2, wait=None, reward_range=(0, 0.3))
     run.decide("k")
@@ -88,6 +118,9 @@ def test_the_command_line_takes_parts_corrections_and_no_range(log, run_cli):
     run_cli("reward", "s", "k", -25, "--part", "two")
     assert "corrected" in run_cli("reward", "s", "k", 30, "--part", "one", "--correct").stdout
     assert log.events("s").reward.tolist() == [5]
+    run_cli("reward", "s", "k", 40, "--part", "one", "--correct")
+    assert "corrected" in run_cli("reward", "s", "k", 30, "--part", "one", "--replaces", 40).stdout
+    assert "one KEY REWARD" in run_cli("reward", "s", "k", 1, "k", 2, "--replaces", 40, status=2).stderr
 
 
 @pytest.mark.parametrize("price", [None, 5000], ids=["any order", "one price, at the lowest cap"])

@@ -77,14 +77,26 @@ class Block:
             words, _ = self._packer.pack(events)
         self._numbers.update(words)
 
+    def add_one(self, event: Array, seq: int, time: Array, key: str | None, context: str | None) -> bytes:
+        """A short way to `add` one event with no other notes, once the block has salts. Return the digest."""
+        assert self._notes
+        words, head = self._packer.pack_one(event, seq, time, self._notes.salts)
+        self._numbers.update(words)
+        if head:
+            self._notes.add_one(head, key, context)
+        return merkle.root(self._edge())
+
     def state(self) -> DigestState:
+        edge = self._edge()
+        return DigestState(merkle.root(edge), b"".join(edge))
+
+    def _edge(self) -> list[bytes]:
         """A proof of one commitment shows the hash of the content, which its own salt keeps from being guessed."""
         leaf = self._numbers.digest()
         if notes := self._notes:
             content = sha256(leaf + notes.plain_digest + notes.own_salt).digest()
-            leaf = sha256(SALTED_LEAF + content + notes.commitments_root).digest()
-        edge = [*self._earlier, leaf]
-        return DigestState(merkle.root(edge), b"".join(edge))
+            leaf = sha256(SALTED_LEAF + content + notes.commitments_root()).digest()
+        return [*self._earlier, leaf]
 
 
 def _packing() -> Any:

@@ -41,7 +41,8 @@ class NoteHashes:
         self._plain = sha256()
         self._groups = merkle.Tree()
         self._last_group, self._in_last_group = sha256(merkle.LEAF), 0
-        self.plain_digest, self.commitments_root = self._plain.digest(), merkle.root([])
+        self.plain_digest = self._plain.digest()
+        self._root: bytes | None = None
 
     def add(self, events: Events, heads: list[bytes]) -> None:
         """`heads` has the salt and the numbers of each decision."""
@@ -51,18 +52,31 @@ class NoteHashes:
         if heads or notes.key or notes.unit or notes.context:
             self._add_commitments(commitments(events, heads))
 
+    def add_one(self, head: bytes, key: str | None, context: str | None) -> None:
+        """A decision that has no other notes."""
+        texts = (NULL if key is None else key.encode(), NULL, NULL if context is None else context.encode())
+        self._add_to_group(blake2s(SEPARATOR.join((head, *texts))).digest(), 1)
+
+    def commitments_root(self) -> bytes:
+        if not self._root:
+            peaks = self._groups.peaks
+            self._root = merkle.root([*peaks, self._last_group.digest()] if self._in_last_group else peaks)
+        return self._root
+
     def _add_commitments(self, new: list[bytes]) -> None:
         taken = 0
         while taken < len(new):
             part = new[taken : taken + GROUP - self._in_last_group]
-            self._last_group.update(b"".join(part))
-            self._in_last_group += len(part)
+            self._add_to_group(b"".join(part), len(part))
             taken += len(part)
-            if self._in_last_group == GROUP:
-                self._groups.add(self._last_group.digest())
-                self._last_group, self._in_last_group = sha256(merkle.LEAF), 0
-        last_leaf = [self._last_group.digest()] if self._in_last_group else []
-        self.commitments_root = merkle.root(self._groups.peaks + last_leaf)
+
+    def _add_to_group(self, joined: bytes, count: int) -> None:
+        self._last_group.update(joined)
+        self._in_last_group += count
+        self._root = None
+        if self._in_last_group == GROUP:
+            self._groups.add(self._last_group.digest())
+            self._last_group, self._in_last_group = sha256(merkle.LEAF), 0
 
     def _add_plain(self, events: Events) -> None:
         plain = [

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from banditlog.compiling.decorators import SameTypes, bits_of, compiled, inlined
-from banditlog.events import EVENT, Array, Events
+from banditlog.events import Array, Events
 from banditlog.store.formats.interface import BLOCK
 
 FOLLOWS = 3
@@ -48,8 +48,7 @@ class Packer:
             times = [time or 0 for time in times]
         if times:
             self._times[: len(times)] = array("q", times)
-        loop = _pack_one if len(numbers) == 1 and numbers.dtype is EVENT else _pack_events
-        used, self._last_propensity, decided = loop(
+        used, self._last_propensity, decided = _pack_events(
             numbers,
             events.start,
             self._whole_times if times else NO_TIMES,
@@ -60,6 +59,13 @@ class Packer:
             self._heads,
         )
         return self._word_bytes[:used], self._head_bytes[:decided].tolist() if decided else []
+
+    def pack_one(self, event: Array, seq: int, time: Array, salts: Array) -> tuple[memoryview, bytes | None]:
+        """The same for one event with its time."""
+        used, self._last_propensity, decided = _pack_one(
+            event, seq, time, NO_MARKS, self._last_propensity, salts, self._words, self._heads
+        )
+        return self._word_bytes[:used], self._head_bytes.item(0) if decided else None
 
 
 def packed_blocks(numbers: Array, start: int) -> tuple[Any, list[int]]:
