@@ -2,12 +2,16 @@
 
 import csv
 import runpy
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from banditlog.events import Events, Notes
 from banditlog.history.evidence import Evidence
-from banditlog.history.origins import origins
+from banditlog.history.origins import appended_file, origins
+from banditlog.recording import Recorder
 from banditlog.store.connection import Store
 from banditlog.store.times import times_of
 from tests.imported_runs import append_file, write_import
@@ -83,3 +87,34 @@ def test_its_anchors_hold_and_its_digest_follows_the_recipe(log, grown, tmp_path
 def test_an_edit_to_it_is_found(log, grown, tamper, edit):
     assert tamper(log.path, edit)
     assert not log.audit().ok
+
+
+def test_an_import_of_format_1_grows_and_keeps_its_anchor(log):
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    shutil.copy(fixtures / "format-1.db", log.path)
+    run = append_file(log, "theirs", [len(log.spec("theirs").arms)] * 5000, 1, new_arms=["new"], decisions=[3] * 5000)
+    assert log.audit(run, anchor=fixtures / "format-1.anchor").findings == []
+    assert log.events(run).step.tolist() == list(range(5004))
+    assert (log.state(run)[-1].arm, log.state(run)[-1].n) == ("new", 15_000)
+
+
+@pytest.mark.parametrize(("arms", "rows"), [(1000, 300), (50, 100), (3, 2)])
+def test_an_even_split_whose_arms_turn_up_file_by_file_passes(log, arms, rows):
+    luck, known = np.random.default_rng(0), {}
+    for file in range(12):
+        before = len(known)
+        action = [known.setdefault(str(arm), len(known)) for arm in luck.integers(arms, size=rows)]
+        if file:
+            append_file(log, 1, action, 0, 1 / arms, new_arms=list(known)[before:])
+        else:
+            write_import(log, known, action, 0, 1 / arms)
+    assert log.audit().findings == []
+
+
+def test_a_change_that_appends_no_file_is_found(log):
+    write_import(log, "ab", [0, 1], 1)
+    change = Events(2, appended_file(2, [], {}).numbers, Notes(change=['{"retire": ["a"]}']))
+    with Store(log.path, write=True) as store:
+        store.transact(lambda: Recorder(store, log.find(1)).append(change))
+    [finding] = log.audit().findings
+    assert "does not append a file" in finding.message
