@@ -10,7 +10,7 @@ from banditlog.audit.lag_search import lag_that_explains
 from banditlog.audit.policy_check import PolicyCheck, events_for
 from banditlog.progress import Progress
 from banditlog.spec.policy import Policy
-from banditlog.stats.frequencies import FALSE_ALARMS
+from banditlog.stats.alarms import FALSE_ALARMS
 from banditlog.store import runs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run, RunLike

@@ -17,7 +17,8 @@ from banditlog.history.origins import as_grown
 from banditlog.history.reader import around_changes, read_events
 from banditlog.spec import formula
 from banditlog.spec.policy import Policy
-from banditlog.stats.frequencies import FALSE_ALARMS, Chances, Draws, FrequencyTest
+from banditlog.stats.alarms import FALSE_ALARMS
+from banditlog.stats.frequencies import Chances, Draws, FrequencyTest
 from banditlog.store import events, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run

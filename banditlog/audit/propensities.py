@@ -3,7 +3,8 @@
 import numpy as np
 
 from banditlog.history.evidence import Evidence, LoggedRows
-from banditlog.stats.frequencies import FALSE_ALARMS, Chances, Draws, FrequencyTest
+from banditlog.stats.alarms import FALSE_ALARMS
+from banditlog.stats.frequencies import Chances, Draws, FrequencyTest
 from banditlog.stats.propensities import ROUNDING, PropensityCheck
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run

@@ -7,8 +7,8 @@ import numpy as np
 from banditlog.errors import brief
 from banditlog.events import Array
 from banditlog.history.contexts import Contexts
+from banditlog.stats.alarms import FALSE_ALARMS
 from banditlog.stats.dependence import DependenceTest
-from banditlog.stats.propensities import FALSE_ALARMS
 
 COLUMNS = 200  # of the context that are tested
 SAMPLED = 4096  # rows of each piece in which they are
@@ -30,11 +30,15 @@ class ColumnCheck:
             if name in self._columns:
                 self._columns[name].add(action[sample], [table.get(name) for table in tables])
 
+    def suspects(self) -> list[str]:
+        """The columns that go with the chosen arm."""
+        return [name for name, test in self._columns.items() if test.chance() * len(self._columns) < FALSE_ALARMS]
+
     def finding(self) -> str | None:
-        for name, test in self._columns.items():
-            if test.chance() * len(self._columns) < FALSE_ALARMS:
-                return (
-                    f"the chosen arm goes with context column {brief(name)}, so the logger may have read it (split "
-                    "by it with `by`; or if it follows from the arm, import the log without it, by `context`)"
-                )
-        return None
+        suspects = self.suspects()
+        if not suspects:
+            return None
+        return (
+            f"the chosen arm goes with context column {brief(suspects[0])}, so the logger may have read it (split "
+            "by it with `by`; or if it follows from the arm, import the log without it, by `context`)"
+        )

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 
 from banditlog.errors import brief
-from banditlog.stats.propensities import FALSE_ALARMS, PropensityCheck
+from banditlog.stats.alarms import FALSE_ALARMS
+from banditlog.stats.propensities import PropensityCheck
 
 CHANNELS = 256  # for the arms, in the checks of one group
 

@@ -13,7 +13,8 @@ from banditlog.history.evidence import LoggedRows
 from banditlog.history.group_checks import CHANNELS
 from banditlog.rescore.scores import Settings
 from banditlog.rescore.tally import Tally
-from banditlog.stats.drift import BLOCKS, FALSE_ALARMS, BlockMeans, DriftTest
+from banditlog.stats.alarms import FALSE_ALARMS
+from banditlog.stats.drift import BLOCKS, BlockMeans, DriftTest
 
 UNLIKE_ROWS = "an arm's rows of totals differ by more than chance, over time or by a context (split by that with `by`)"
 

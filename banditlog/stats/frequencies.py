@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from banditlog.events import Array
+from banditlog.stats.alarms import FALSE_ALARMS
 from banditlog.stats.betting import STAKES
-
-FALSE_ALARMS = 0.001  # for each run
 
 
 class Chances(NamedTuple):

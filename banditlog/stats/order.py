@@ -7,8 +7,8 @@ of at most 1. In a file that is sorted by arm, as a whole or within each day, it
 import numpy as np
 
 from banditlog.events import NO_ACTION, Array
+from banditlog.stats.alarms import FALSE_ALARMS
 from banditlog.stats.betting import LARGEST, Bets
-from banditlog.stats.propensities import FALSE_ALARMS
 
 # Of all rows, the share that may repeat an arm without cause. Real logs have some: the Open Bandit Dataset has 5%.
 TOLERATED = 0.1

@@ -18,9 +18,9 @@ import numpy as np
 from banditlog.compiling.decorators import compiled
 from banditlog.events import Array
 from banditlog.spec import limits
+from banditlog.stats.alarms import FALSE_ALARMS
 from banditlog.stats.betting import FACTORS, LARGEST, STAKES
 
-FALSE_ALARMS = 0.001  # for each run
 ROUNDING = 0.025  # how far a propensity may be off, relatively: 0.14 for 1/7 passes
 PAIR_ROUNDING = 0.005  # the same for one of two arms, absolutely
 DECIMALS = 6  # a propensity with as many is not suspected of being rounded

@@ -5,6 +5,7 @@ from bisect import bisect_right
 
 import numpy as np
 
+from banditlog.errors import TamperedError
 from banditlog.events import Array, Kind
 from banditlog.store.connection import Store
 from banditlog.store.kinds import IS_DECISION, IS_NO_DECISION
@@ -21,6 +22,8 @@ def times_of(store: Store, run: int, steps: Array) -> Array:
     sql = f"""SELECT json_group_array(time) FROM events WHERE run = ? AND seq BETWEEN ? AND ?
         AND {IS_DECISION} AND ifnull(step, seq) BETWEEN ? AND ?"""
     times = np.array(json.loads(store.value(sql, (run, first, last + appended, first, last))), float)
+    if len(times) <= last - first:
+        raise TamperedError(f"run {run} lacks a decision from step {first} to {last}; see 'banditlog audit'")
     return times[steps - first]  # type: ignore[no-any-return]
 
 
