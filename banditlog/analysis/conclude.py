@@ -9,21 +9,19 @@ import attrs
 import numpy as np
 
 from banditlog.analysis import wording
-from banditlog.analysis.comparison import Comparison, Gaps, Method
+from banditlog.analysis.blanks import about_unsettled, first_unsettled
+from banditlog.analysis.comparison import MOST_PAIRED, Comparison, Gaps, Method
 from banditlog.analysis.doubts import Doubts
 from banditlog.analysis.verdict import CONTINUE, WINNER, Question, judge, more_decisions, slowdown
 from banditlog.errors import BanditlogError, unknown
 from banditlog.events import Array
-from banditlog.history.contexts import Contexts
 from banditlog.history.evidence import Evidence, LoggedRows
-from banditlog.history.group_checks import CHANNELS, misfit_of
 from banditlog.history.groups import Grouping
+from banditlog.history.reader import seq_of
 from banditlog.progress import Progress
 from banditlog.spec.reading import CheckedValue
 from banditlog.stats.arm_means import ALPHA
-from banditlog.stats.order import OrderCheck
-from banditlog.stats.propensities import PropensityCheck
-from banditlog.store import changes, times
+from banditlog.store import changes, stored_specs, times
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 from banditlog.text import natural_key
@@ -56,7 +54,8 @@ class ArmDifference:
 class Conclusion:
     """`verdict` is "winner", "no difference" or "continue". `message` says it in a sentence, and `notes` add to that.
 
-    It rests on so many `decisions`. While it is "continue", `more_decisions` is about how many it will take, if that
+    The `leader` is the winner, or the arm nearest to that, and is None where nothing can be told. It rests on so many
+    `decisions`. While it is "continue", `more_decisions` is about how many it will take, if that
     can be told, and `starving` says that the policy gives the comparison far less than an even split would.
     """
 
@@ -72,17 +71,22 @@ class Conclusion:
     more_decisions: int | None
     starving: bool
     notes: list[str]
+    leader: str | None
 
 
 class Inquiry:
-    """One pass over a run, which leaves a `Comparison` for each group."""
+    """A reading of a run, which leaves a `Comparison` for each group."""
 
     def __init__(
         self, store: Store, run: Run, control: str | None = None, margin: float | None = None, by: str | None = None
     ) -> None:
-        self._store, self.run, self._by = store, run, by
-        self.evidence = evidence = Evidence(store, run, contexts=by is not None or run.source == "imported")
-        self.arms = arms = evidence.arms
+        self._store, self._by = store, by
+        self.arms = arms = stored_specs.arm_names(store, run)
+        self._unsettled = first_unsettled(store, run, stored_specs.spec_of(store, run))
+        if self._unsettled:
+            run = attrs.evolve(run, pulls=self._unsettled, events=seq_of(store, run, self._unsettled))
+        self.run = run
+        self.evidence = evidence = Evidence(store, run, contexts=by is not None, tables=len(arms) <= MOST_PAIRED)
         *_, (_, lineup) = changes.lineups(store, run, evidence.spec)
         self.question = Question(
             control=_control(run, arms, control),
@@ -96,85 +100,79 @@ class Inquiry:
         self._timed = times.has_times(store, run.run)
         self.groups: dict[str | None, Comparison] = defaultdict(self._new_comparison)
         self.unrewarded = 0
-        self._doubts: dict[str | None, Doubts] = defaultdict(lambda: Doubts(arms))
-        self._fit, self._order = PropensityCheck(arms), OrderCheck()
-        self._group_fits: dict[str, PropensityCheck] = defaultdict(lambda: PropensityCheck(arms, CHANNELS))
-        self.unpaired: str | None = None  # why an import's propensities were set aside
-        self._is_sorted = False
+        self.doubts = Doubts(store, run, arms, by)
 
-    def _new_comparison(self) -> Comparison:
+    def _new_comparison(self, weighted: bool = False) -> Comparison:
         spec, arms = self.evidence.spec, len(self.arms)
         return Comparison(
             spec,
             arms,
-            paired=len(self.groups) * arms * arms < PAIRED_CELLS,
+            paired=not weighted and len(self.groups) * arms * arms < PAIRED_CELLS,
             may_be_sorted=spec.is_imported and not self._timed,
             recent=int(RECENT * self.run.pulls),
+            weighted=weighted,
         )
 
     def looks(self, count: int = 1) -> Iterator[int]:
-        """Read the run, and pause after each of about `count` equal parts of it, with the step that comes next."""
-        grouping = Grouping(self._by, len(self.arms))
-        pauses = np.linspace(0, self.run.pulls, count + 1).astype(int)[1:-1]
-        step = 0
-        for rows, contexts in self.evidence:
-            rewarded = np.flatnonzero(~np.isnan(rows.reward))
-            self.unrewarded += len(rows) - len(rewarded)
-            due = pauses[(pauses > step) & (pauses <= rows.step[-1] + 1)]
-            for index, part in enumerate(np.split(rewarded, rows.step[rewarded].searchsorted(due))):
-                if len(part):
-                    self._add(rows[part], grouping.split(contexts[part]))
-                if index < len(due):
-                    yield int(due[index])
-            if self.evidence.spec.is_imported:
-                self._check(rows, contexts, grouping)
-            step = int(rows.step[-1]) + 1
-        grouping.check_found()
-        misfit = self._fit.finding() is not None
-        by_reward = any(comparison.blocks.is_sorted_by_reward for comparison in self.groups.values())
-        self._is_sorted = by_reward or (self._order.sorted_by_arm and not misfit)
-        if misfit:
-            self.unpaired = "the propensities do not fit the choices"
-        elif self._is_sorted:
-            self.unpaired = "the rows are not in the order of their decisions"
-        if self.unpaired:
+        """Read the run, and pause after each of about `count` equal parts of it, with the step that comes next.
+
+        An import that turns out to need its propensities as weights is then read again, with the same pauses.
+        """
+        is_imported, doubts = self.evidence.spec.is_imported, self.doubts
+        yield from self._read(count, with_doubts=is_imported)
+        if is_imported:
+            doubts.settle(self.groups)
+        if doubts.weighted:
+            self.groups.update({label: self._new_comparison(label in doubts.weighted) for label in self.groups})
+            yield from self._read(count, with_doubts=False)
+        if doubts.unpaired:
             for comparison in self.groups.values():
                 comparison.pairs = None
-        yield step
+        yield self.run.pulls - self.evidence.unscored
 
-    def _check(self, rows: LoggedRows, contexts: Contexts, grouping: Grouping) -> None:
-        """Look for what another system's log may have, and a run of our own cannot."""
-        self._order.add(rows.action, rows.propensity)
-        is_paired = all(each.pairs for each in self.groups.values())
-        if is_paired:
-            self._fit.add(rows.step, rows.action, rows.propensity, rows.choices, rows.size)
-        for label, positions in grouping.split(contexts):
-            own = rows[positions]
-            self._doubts[label].add(own, contexts[positions], is_paired)
-            if is_paired and label is not None:
-                self._group_fits[label].add(own.step, own.action, own.propensity, own.choices, own.size)
+    def _read(self, count: int, with_doubts: bool) -> Iterator[int]:
+        grouping = Grouping(self._by, len(self.arms))
+        pauses = np.linspace(0, self.run.pulls, count + 1).astype(int)[1:-1]
+        step = self.unrewarded = 0
+        for rows, contexts in self.evidence:
+            groups = [(label, rows[positions]) for label, positions in grouping.split(contexts)]
+            stop = int(rows.step[-1]) + 1
+            for pause in pauses[(pauses > step) & (pauses <= stop)].tolist():
+                self._add(groups, range(step, pause))
+                step = pause
+                yield pause
+            self._add(groups, range(step, stop))
+            step = stop
+            self.unrewarded += int(np.isnan(rows.reward).sum())
+            if with_doubts:
+                self.doubts.add(rows, groups, is_paired=all(each.pairs for each in self.groups.values()))
+        grouping.check_found()
 
-    def _add(self, rows: LoggedRows, groups: Iterator[tuple[str | None, Array]]) -> None:
+    def _add(self, groups: list[tuple[str | None, LoggedRows]], steps: range) -> None:
         """Only an import's times are read, since other runs are in the order of their decisions."""
-        has_ties = self._timed and self.evidence.spec.is_imported
-        time = times.times_of(self._store, self.run.run, rows.step) if has_ties else None
-        for label, positions in groups:
-            self.groups[label].add(rows[positions], None if time is None else time[positions])
+        time = None
+        if steps and self._timed and self.evidence.spec.is_imported:
+            time = times.times_of(self._store, self.run.run, np.arange(steps.start, steps.stop))
+        for label, rows in groups:
+            within = np.arange(*rows.step.searchsorted([steps.start, steps.stop]))
+            rewarded = within[~np.isnan(rows.reward[within])]
+            if len(rewarded):
+                self.groups[label].add(
+                    rows[rewarded], None if time is None else time[rows.step[rewarded] - steps.start]
+                )
 
     def conclusions(self) -> list[Conclusion]:
         """Once the run is read. The groups share the chance of a false winner."""
         labels = sorted(self.groups, key=lambda label: natural_key(label or "")) or [None]
         question = self.question._replace(alpha=ALPHA / len(labels))
-        misfit = None if self.unpaired else misfit_of(None, self._group_fits, self._by)
-        is_sorted = self._is_sorted and not self._timed
         found = []
         for label in labels:
-            doubt = misfit or self._doubts[label].finding(self.groups[label], is_sorted)
+            doubt = about_unsettled(0) if self._unsettled == 0 else self.doubts.findings.get(label)
             found.append(self._withheld(label, doubt) if doubt else self._conclusion(label, question))
         return found
 
     def _withheld(self, label: str | None, doubt: str) -> Conclusion:
-        counts = self.groups[label].counts.tolist()
+        counts = map(round, self.groups[label].counts.tolist())
         return Conclusion(
             run=self.run.run,
             group=label,
@@ -188,6 +186,7 @@ class Inquiry:
             more_decisions=None,
             starving=False,
             notes=[],
+            leader=None,
         )
 
     def _conclusion(self, label: str | None, question: Question) -> Conclusion:
@@ -196,12 +195,14 @@ class Inquiry:
         goes_on = verdict.word == CONTINUE
         more = more_decisions(comparison, question, verdict) if goes_on else None
         slower = slowdown(comparison, question, verdict) if goes_on else None
-        notes = wording.about_method(comparison, arms, self.unpaired)
+        notes = wording.about_margin(verdict, question, arms)
+        notes += wording.about_method(comparison, arms, self.doubts.unpaired)
         if slower:
             notes.insert(0, wording.about_starving(verdict, arms, slower, self.run.policy, self.run.source == "live"))
-        elif more and more > FAR * comparison.blocks.rows > FAR * FEW and not question.margin:
+        elif more and more > FAR * comparison.decisions > FAR * FEW and not question.margin:
             notes.insert(0, "The arms may be about equal. With a `margin`, the test can also end in no difference.")
-        notes += wording.about_omissions(self.evidence, self.unrewarded)
+        notes += self.doubts.notes.get(label, [])
+        notes += wording.about_omissions(self.evidence, self.unrewarded, self._unsettled)
         return Conclusion(
             run=self.run.run,
             group=label,
@@ -210,19 +211,20 @@ class Inquiry:
             control=arms[question.control],
             message=wording.sentence(verdict, question, arms, more),
             arms=_rows(comparison, verdict.over_control, arms, question.control),
-            approximate=comparison.method in (Method.APPROXIMATE, Method.BLOCKS),
-            decisions=comparison.blocks.rows,
+            approximate=comparison.method not in (Method.GUARANTEED, Method.CONSTANT_MEANS),
+            decisions=comparison.decisions,
             more_decisions=more,
             starving=slower is not None,
             notes=notes,
+            leader=arms[verdict.leader] if comparison.decisions else None,
         )
 
 
 class Course(NamedTuple):
-    """How a run came to its conclusion: after each number of `steps`, a row with each arm's difference and interval."""
+    """The way to a conclusion: after each number of `decisions`, a row with each arm's difference and interval."""
 
     conclusion: Conclusion
-    steps: Array
+    decisions: Array
     estimate: Array
     low: Array
     high: Array
@@ -230,20 +232,21 @@ class Course(NamedTuple):
 
 def course_of(store: Store, run: Run, control: str | None, margin: float | None, progress: Progress | None) -> Course:
     inquiry = Inquiry(store, run, control, margin)
-    arms, steps, looks = len(inquiry.arms), [], []
+    arms, looks, decisions = len(inquiry.arms), {}, {}
     for step in inquiry.looks(min(LOOKS, CURVE_CELLS // arms)):
-        gaps = inquiry.groups[None].against(inquiry.question.control, ALPHA / arms)
-        steps.append(step)
-        looks.append([gaps.estimate, gaps.low, gaps.high])
+        comparison = inquiry.groups[None]
+        gaps = comparison.against(inquiry.question.control, ALPHA / arms)
+        looks[step] = [gaps.estimate, gaps.low, gaps.high]
+        decisions[step] = comparison.decisions if inquiry.evidence.spec.is_imported else step
         if progress:
             progress(step, run.pulls)
     [conclusion] = inquiry.conclusions()
-    figures: Array = np.array(looks)
+    figures: Array = np.array(list(looks.values()))
     if not conclusion.decisions:
         figures[:] = np.nan
-    elif inquiry.unpaired:  # the earlier looks relied on what turned out to be false
+    elif inquiry.doubts.unpaired and not inquiry.doubts.weighted:  # the earlier looks relied on what proved false
         figures[:-1] = np.nan
-    return Course(conclusion, np.array(steps), *figures.transpose(1, 0, 2))
+    return Course(conclusion, np.array(list(decisions.values())), *figures.transpose(1, 0, 2))
 
 
 def conclude(
@@ -277,14 +280,15 @@ def _margin(margin: float | None) -> float | None:
 
 
 def _rows(comparison: Comparison, gaps: Gaps, arms: tuple[str, ...], control: int) -> list[ArmDifference]:
-    """A lift needs rewards that are never negative. It is then at least -100%."""
+    """A lift needs rewards that are never negative. It is then at least -100%, so that alone is no interval."""
     differences = np.array([gaps.estimate, gaps.low, gaps.high])
     lifts = np.maximum([gaps.sums.lift(each) for each in differences], -1)
+    lifts[1, (lifts[1] == -1) & np.isnan(lifts[2])] = np.nan
     lifts[:, control] = 0
     if comparison.blocks.least.min() < 0:
         lifts[:] = np.nan
     figures = np.vstack([differences, lifts]).T.tolist()
     return [
-        ArmDifference(arm, count, *(value if math.isfinite(value) else None for value in own))
+        ArmDifference(arm, round(count), *(value if math.isfinite(value) else None for value in own))
         for arm, count, own in zip(arms, comparison.counts.tolist(), figures, strict=True)
     ]

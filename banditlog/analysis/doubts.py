@@ -1,55 +1,95 @@
-"""What in another system's log would make a comparison of its arms false."""
+"""What in another system's log would make a comparison of its arms false, and whether anything mends that."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from banditlog.analysis.blanks import uneven_rewards
+from banditlog.analysis.columns import Columns, columns_of
 from banditlog.analysis.comparison import Comparison
-from banditlog.history.column_checks import ColumnCheck
-from banditlog.history.contexts import Contexts
 from banditlog.history.evidence import LoggedRows
-from banditlog.stats.confounding import ShareRange
+from banditlog.history.fit_checks import FitChecks
+from banditlog.stats.confounding import ConfoundingTest, ShareRange
+from banditlog.stats.order import OrderCheck
+from banditlog.stats.weighting import WeightCheck
+from banditlog.store import times
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
 
-UNEVEN_DEVIATIONS, UNEVEN_SHARE = 4, 0.002  # by both of which an arm's missing rewards must differ from the others'
+SORTED = (
+    "the rows are sorted and have no times, so it is not known which of them are of the same moment "
+    "(import them with their times, or in the order of their decisions)"
+)
+CONFOUNDED = "the arms' rewards go with their propensities, so the logger read a context or the rows are out of order"
+
+
+class GroupSigns:
+    """What the rows of one group show, with or without their rewards."""
+
+    def __init__(self, arms: int) -> None:
+        self.rows, self.missing = np.zeros((2, arms))
+        self.shares, self.confounding, self.weights = ShareRange(arms), ConfoundingTest(arms), WeightCheck(arms)
+
+    def add(self, rows: LoggedRows, is_paired: bool) -> None:
+        """Rows that are paired by their probabilities may be from a logger that read a context."""
+        self.rows += np.bincount(rows.action, rows.count, len(self.rows))
+        self.missing += np.bincount(rows.action, rows.count * np.isnan(rows.reward), len(self.rows))
+        self.shares.add(rows.action, rows.propensity)
+        self.weights.add(rows.action, rows.propensity, rows.size, rows.count)
+        if not is_paired:
+            self.confounding.add(rows.action, rows.reward, rows.propensity, rows.count)
 
 
 class Doubts:
-    """Takes the rows of one group, with or without their rewards."""
+    """Takes the rows of an import. Once `settle` has been called, its attributes say what can be made of them."""
 
-    def __init__(self, arms: tuple[str, ...]) -> None:
-        self._arms = arms
-        self._columns = ColumnCheck(len(arms))
-        self._rows, self._missing = np.zeros((2, len(arms)))
-        self._shares = ShareRange(len(arms))
+    def __init__(self, store: Store, run: Run, arms: tuple[str, ...], by: str | None) -> None:
+        self._store, self._run, self._arms, self._by = store, run, arms, by
+        self._fit, self._order = FitChecks(arms, by), OrderCheck()
+        self._signs: dict[str | None, GroupSigns] = defaultdict(lambda: GroupSigns(len(arms)))
+        self.unpaired: str | None = None  # why the propensities do not serve to pair the rows
+        self.weighted: set[str | None] = set()  # the groups that are fair only if weighted by their propensities
+        self.findings: dict[str | None, str] = {}  # why a group has no answer
+        self.notes: dict[str | None, list[str]] = {}
 
-    def add(self, rows: LoggedRows, contexts: Contexts, is_paired: bool) -> None:
-        """Rows that are paired by their probabilities may be from a logger that read a context."""
-        self._rows += np.bincount(rows.action, minlength=len(self._arms))
-        self._missing += np.bincount(rows.action[np.isnan(rows.reward)], minlength=len(self._arms))
-        self._shares.add(rows.action, rows.propensity)
-        if not is_paired:
-            self._columns.add(rows.action, contexts)
+    def add(self, rows: LoggedRows, groups: Sequence[tuple[str | None, LoggedRows]], is_paired: bool) -> None:
+        if rows.count.max() == 1:  # totals do not tell in what order their decisions were made
+            self._order.add(rows.action, rows.propensity, rows.weight)
+        if is_paired:
+            self._fit.add(rows)
+        for label, own in groups:
+            self._signs[label].add(own, is_paired)
+            if is_paired:
+                self._fit.add_to_group(label, own)
 
-    def finding(self, comparison: Comparison, is_sorted: bool) -> str | None:
-        """`is_sorted` says that the rows are known to be out of order, and have no times to put that right."""
-        if uneven := self._uneven_rewards():
-            return uneven
-        if is_sorted and (self._shares.moved or not comparison.blocks.is_sorted):
-            return (
-                "the rows are sorted and have no times, so it is not known which of them are of the same moment "
-                "(import them with their times, or in the order of their decisions)"
-            )
-        return self._columns.finding()
+    def settle(self, comparisons: Mapping[str | None, Comparison]) -> None:
+        fits = self._fit.fits_whole
+        by_reward = any(each.blocks.is_sorted_by_reward for each in comparisons.values())
+        is_sorted = by_reward or (self._order.sorted_by_arm and fits)
+        if not fits:
+            self.unpaired = "the propensities do not fit the choices"
+        elif is_sorted:
+            self.unpaired = "the rows are not in the order of their decisions"
+        misfit = None if self.unpaired else self._fit.misfit()
+        in_blocks = {label for label, each in comparisons.items() if self.unpaired or not each.pairs}
+        columns = columns_of(self._store, self._run, len(self._arms), self._by) if in_blocks else {}
+        is_jumbled = is_sorted and not times.has_times(self._store, self._run.run)
+        for label, comparison in comparisons.items():
+            signs = self._signs[label]
+            if finding := misfit or uneven_rewards(self._arms, signs.rows, signs.missing):
+                self.findings[label] = finding
+            elif label in in_blocks:
+                is_unordered = is_jumbled and (signs.shares.moved or not comparison.blocks.is_sorted)
+                self._settle_blocks(label, columns[label], is_unordered, fits)
 
-    def _uneven_rewards(self) -> str | None:
-        rows, missing = self._rows, self._missing
-        other_rows, other_missing = np.maximum(rows.sum() - rows, 1), missing.sum() - missing
-        excess = missing / np.maximum(rows, 1) - other_missing / other_rows
-        share = missing.sum() / max(rows.sum(), 1)
-        noise = np.sqrt(share * (1 - share) * (1 / np.maximum(rows, 1) + 1 / other_rows))
-        uneven = (excess > np.maximum(UNEVEN_DEVIATIONS * noise, UNEVEN_SHARE)) & (missing >= 10)
-        if not uneven.any():
-            return None
-        arm = int(uneven.argmax())
-        return (
-            f"arm {self._arms[arm]!r} lacks {missing[arm] / rows[arm]:.1%} of its rewards, and the others "
-            f"{other_missing[arm] / other_rows[arm]:.1%} (if a blank means 0, import the log with `default_reward=0`)"
-        )
+    def _settle_blocks(self, label: str | None, columns: Columns, is_unordered: bool, fits: bool) -> None:
+        """Neighbouring rows must be a fair comparison, or else the propensities must make up for it."""
+        signs = self._signs[label]
+        unfair = SORTED if is_unordered else columns.doubt or (CONFOUNDED if signs.confounding.found else None)
+        if not unfair:
+            self.notes[label] = columns.notes
+        elif fits and signs.weights.holds:
+            self.weighted.add(label)
+        else:
+            self.findings[label] = unfair

@@ -7,10 +7,12 @@ import attrs
 import numpy as np
 
 from banditlog.engine.cursor import RunCursor
+from banditlog.events import Array
 from banditlog.history.stretches import Stretches, between_snapshots, read_stretches
 from banditlog.spec.run import RunSpec
 from banditlog.stats.blocks import BlockSums
-from banditlog.stats.same_moment import adjusted, drifts
+from banditlog.stats.drift import chance_if_constant
+from banditlog.stats.same_moment import adjusted, own_sample, variance_from_totals
 from banditlog.stats.samples import Sample
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
@@ -19,12 +21,14 @@ MOST_READ = 100_000  # decisions; a longer run is compared between its snapshots
 LEAST_KEPT = 0.2  # if such long blocks keep this share of its rewards' worth
 OPENING = 10_000  # decisions of such an import that are read, to see if it is confounded
 FARTHEST = 100  # standard deviations that rewards are taken to lie apart, where they are not read
+DRIFT_LEVEL = 0.01  # of the test. A false alarm costs only the intervals, so it is laxer than other checks
 
 
 class FairSample(NamedTuple):
     sample: Sample
     drifting: bool  # whether the base rate was seen to move
-    confounded: bool  # whether even this sample was seen to be unfair
+    confounded: bool  # whether the propensities show that even this sample is unfair
+    unvouched: bool  # whether it is of an import that lacks propensities, which then cannot show that
 
 
 def fair_sample(store: Store, run: Run, cursor: RunCursor, now: int | None) -> FairSample:
@@ -36,17 +40,30 @@ def fair_sample(store: Store, run: Run, cursor: RunCursor, now: int | None) -> F
         if sample.n.sum() > LEAST_KEPT * sums.n.sum():
             low, high = cursor.spec.reward_range or (-math.inf, math.inf)
             span = min(high - low, FARTHEST * math.sqrt(sample.variance.max()))
-            return FairSample(sample, drifts(sums, span), _begins_confounded(store, run, cursor))
+            drifting = _drifts(_longer_than_pending(sums, cursor), sample.variance, span)
+            if run.source != "imported":
+                return FairSample(sample, drifting, confounded=False, unvouched=False)
+            opening = _opening(store, run, cursor)
+            return FairSample(sample, drifting, opening.confounding.found, opening.lacks_propensities)
     [stretches] = read_stretches(store, run, cursor, None, now).values()
     return fair_sample_of(stretches, cursor.spec)
 
 
-def _begins_confounded(store: Store, run: Run, cursor: RunCursor) -> bool:
-    if run.source != "imported":
-        return False
+def _longer_than_pending(sums: BlockSums, cursor: RunCursor) -> BlockSums:
+    """A snapshot only presumes how its pending decisions end. In shorter blocks, those guesses look like drift."""
+    pending = (cursor.pulls() - cursor.counts()).sum() if cursor.spec.waits else 0
+    starts = np.arange(0, len(sums.n), math.ceil(len(sums.n) * pending / cursor.step) or 1)
+    return BlockSums(*(np.add.reduceat(table, starts) for table in sums))
+
+
+def _opening(store: Store, run: Run, cursor: RunCursor) -> Stretches:
     length = min(OPENING, run.pulls)
     [opening] = read_stretches(store, attrs.evolve(run, events=length, pulls=length), cursor, None, None).values()
-    return opening.confounding.found
+    return opening
+
+
+def _drifts(sums: BlockSums, variance: Array, span: float) -> bool:
+    return chance_if_constant(sums.n, sums.total, variance, span) < DRIFT_LEVEL
 
 
 def fair_sample_of(stretches: Stretches, spec: RunSpec | None = None) -> FairSample:
@@ -54,10 +71,13 @@ def fair_sample_of(stretches: Stretches, spec: RunSpec | None = None) -> FairSam
     blocks = stretches.blocks
     sums = BlockSums(*(table * stretches.worth for table in blocks.sums))
     settled = BlockSums(*(table[: stretches.settled] for table in sums))
-    drifting = bool(blocks.rows) and drifts(settled, span=blocks.greatest.max() - blocks.least.min())
-    if spec and spec.history:
-        sums = _with_history(sums, blocks.origin, spec)
-    return FairSample(adjusted(sums, blocks.origin), drifting, stretches.is_confounded)
+    sample = adjusted(_with_history(sums, blocks.origin, spec) if spec and spec.history else sums, blocks.origin)
+    variance = own_sample(settled, blocks.origin).variance
+    if not blocks.knows_spread:
+        variance = np.full(len(sample.n), variance_from_totals(sums, sample.mean - blocks.origin))
+        sample = Sample(sample.n, sample.total, variance)
+    drifting = not np.isnan(variance).any() and _drifts(settled, variance, blocks.greatest.max() - blocks.least.min())
+    return FairSample(sample, drifting, stretches.is_confounded, stretches.lacks_propensities)
 
 
 def _with_history(sums: BlockSums, origin: float, spec: RunSpec) -> BlockSums:

@@ -67,6 +67,8 @@ def _first_verdict(inquiry: Inquiry) -> Ending | None:
         means = true_means(spec.environment, spec.seed, run.repetition, 0, step)
         if verdict.word == WINNER:
             wrong = np.delete(means, verdict.leader).max() >= means[verdict.leader]
+        elif verdict.tied:
+            wrong = means.max() - means[verdict.leader] >= question.margin
         else:
             wrong = abs(means - means[question.control]).max() >= question.margin
         # The verdict has to wait for the rewards of those steps, and meanwhile decisions go on.

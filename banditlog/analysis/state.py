@@ -8,15 +8,18 @@ import attrs
 import numpy as np
 
 from banditlog.analysis import chances
+from banditlog.analysis.blanks import about_unsettled, first_unsettled, uneven_rewards
 from banditlog.analysis.chances import Ranking
+from banditlog.analysis.columns import columns_of
 from banditlog.analysis.fair_samples import FairSample, fair_sample, fair_sample_of
 from banditlog.engine.cursor import RunCursor
 from banditlog.engine.moments import variances
 from banditlog.errors import BanditlogError, TamperedError
 from banditlog.events import Array, Notes
 from banditlog.history.reader import check_step, read_events
+from banditlog.history.sizes import has_totals
 from banditlog.history.states import position_at, position_now
-from banditlog.history.stretches import read_stretches
+from banditlog.history.stretches import Stretches, read_stretches
 from banditlog.spec.run import RunSpec
 from banditlog.stats.arm_means import arm_interval, normal_interval
 from banditlog.stats.same_moment import own_sample
@@ -28,20 +31,27 @@ from banditlog.store.times import Timeline
 from banditlog.text import natural_key
 
 SAMPLED = 512  # events at each end of a run that are searched for a context or an exclusion
+WITHHELD = "So the intervals and the chances of being best are withheld; see 'banditlog conclude'."
 CONFOUNDED = (
     "The propensities show that the arms were played under different conditions: the logger read a context, or the "
-    "rows are out of order. So the intervals and the chances of being best are withheld; see 'banditlog conclude'."
+    f"rows are out of order. {WITHHELD}"
+)
+DRIFTING = f"The true means drift, and an arm's mean mixes the past with the present. {WITHHELD}"
+UNKNOWN_SPREAD = (
+    "The totals do not tell the spread of their rewards. The chances of being best judge it by how the totals vary, "
+    "and need about five days or blocks of them."
 )
 
 
 @attrs.frozen
 class ArmState:
-    """`n` counts the arm's rewards, and `pending` its decisions that still await one.
+    """`n` counts the arm's rewarded decisions, and `pending` those that still await a reward.
 
     In a run with a waiting time, `mean`, `sd` and `p_best` weigh the pending decisions by their age.
     `low` to `high` is a 95% interval for the arm's true mean that holds under any policy and however often one looks.
     It is withheld where the base rate may have moved. `p_best` is the posterior probability that no arm in use has a
-    higher mean, from comparing arms within the same moment. `caution` says what may mislead.
+    higher mean, from comparing arms within the same moment. A figure that would be false is None, and
+    `caution` says why, and what else may mislead.
     """
 
     arm: str
@@ -67,6 +77,16 @@ class Tally(NamedTuple):
     worth: Array | float = 1.0  # of each of those, as evidence
 
 
+class Figures(NamedTuple):
+    """By arm, and NaN where they are withheld."""
+
+    mean: Array
+    low: Array
+    high: Array
+    p_best: Array
+    cautions: list[str]
+
+
 def state_at(store: Store, run: Run, step: int | None = None, by: str | None = None) -> list[ArmState]:
     """What the decision at `step` saw; without a step, the state now. With `by`, that of each group in turn."""
     if step is not None:
@@ -84,60 +104,122 @@ def state_at(store: Store, run: Run, step: int | None = None, by: str | None = N
             raise BanditlogError(
                 f"run {run.run} is simulated, so it has no contexts to split by", code="unknown-column"
             )
-        drift = "The true means drift, so these figures mix the past with the present; see 'banditlog conclude'."
-        return _arm_states(cursor, whole, None, [] if spec.environment.stationary else [drift])
+        return _arm_states(cursor, whole, _of_simulation(spec, whole), None)
     now = None if step is None else Timeline(store, run.run).system_time(min(cursor.seq, run.events - 1))
     so_far = attrs.evolve(run, events=min(cursor.seq, run.events), pulls=cursor.step)
     cautions = _cautions(store, so_far, spec, by)
-    if runs.is_thinned(store, run):  # the fold counts rows, and knows nothing of their weights
+    unsettled = first_unsettled(store, so_far, spec) if whole.pending.any() else None
+    is_thinned = runs.is_thinned(store, run)  # the fold knows nothing of weights
+    if is_thinned:
         cautions.append("Rows count by their _weight, so the intervals are approximate.")
-    elif by is None:
-        return _arm_states(cursor, whole, fair_sample(store, so_far, cursor, now), cautions)
-    groups = read_stretches(store, so_far, cursor, by, now)
+    groups: dict[str | None, tuple[Tally, FairSample]]
+    if by is None and unsettled is None and not is_thinned and not has_totals(store, run):
+        groups = {None: (whole, fair_sample(store, so_far, cursor, now))}
+    else:
+        read = read_stretches(store, so_far, cursor, by, now, unsettled)
+        groups = {label: (_tally_of(group), fair_sample_of(group)) for label, group in read.items()}
+    columns = None
+    if any(fair.unvouched for _, fair in groups.values()):
+        columns = columns_of(store, so_far, len(cursor.lineup.arms), by)
     found = []
     for label in sorted(groups, key=lambda label: natural_key(label or "")):
-        group = groups[label]
-        sample = own_sample(group.blocks.sums, group.blocks.origin)
-        own = Tally(group.rewards, group.totals, group.pending, sample, group.worth)
-        found += _arm_states(cursor, own, fair_sample_of(group), cautions, label)
+        tally, fair = groups[label]
+        figures = _of_real_run(cursor, tally, fair, columns[label].doubt if columns else None)
+        figures = _allowing_for_blanks(cursor, tally, figures._replace(cautions=figures.cautions + cautions), unsettled)
+        found += _arm_states(cursor, tally, figures, label)
     return found
 
 
-def _arm_states(
-    cursor: RunCursor, tally: Tally, fair: FairSample | None, cautions: list[str], group: str | None = None
-) -> list[ArmState]:
-    """A simulation has no `fair` sample: it is known whether its means move."""
-    spec, lineup, sample = cursor.spec, cursor.lineup, tally.sample
-    in_use = np.array([name not in lineup.retired for name in lineup.arms])
+def _tally_of(group: Stretches) -> Tally:
+    sample = own_sample(group.blocks.sums, group.blocks.origin)
+    if not group.blocks.knows_spread:
+        sample = Sample(sample.n, sample.total, np.full(len(sample.n), np.nan))
+    return Tally(group.rewards, group.totals, group.pending, sample, group.worth)
+
+
+def _means_alone(tally: Tally, caution: str) -> Figures:
+    nothing = np.full(len(tally.rewards), np.nan)
+    return Figures(np.where(tally.sample.n > 0, tally.sample.mean, np.nan), nothing, nothing, nothing, [caution])
+
+
+def _of_simulation(spec: RunSpec, tally: Tally) -> Figures:
+    """It is known whether its means move."""
+    assert spec.environment
+    figures = _means_alone(tally, DRIFTING)
+    cautions = _pending_cautions(spec, int(tally.pending.sum()))
+    if not spec.environment.stationary:
+        return figures._replace(cautions=figures.cautions + cautions)
+    return Figures(figures.mean, *_intervals(spec, tally), chances.in_simulation(spec, tally.sample), cautions)
+
+
+def _of_real_run(cursor: RunCursor, tally: Tally, fair: FairSample, confounder: str | None) -> Figures:
+    """`confounder` is a clause about a context column that the logger may have read."""
+    figures = _means_alone(tally, CONFOUNDED)
+    if fair.confounded:
+        return figures
+    if confounder:
+        return _means_alone(tally, f"{_sentence(confounder)} {WITHHELD}")
+    low, high = _intervals(cursor.spec, tally)
+    cautions = [UNKNOWN_SPREAD] if np.isnan(tally.sample.variance).any() else []
+    if np.isnan(fair.sample.variance).any():
+        return figures._replace(cautions=cautions)
+    ranking, in_use = Ranking(cursor.spec.reward_range, tally.sample, fair.sample), _in_use(cursor)
     p_best = np.full(len(in_use), np.nan)
-    low, high = _intervals(spec, tally)
-    cautions = cautions + _pending_cautions(spec, int(tally.pending.sum()))
-    if fair is None:
-        p_best[in_use] = chances.in_simulation(spec, sample[in_use])
-    elif fair.confounded:
-        low = high = np.full(len(in_use), np.nan)
-        cautions = [CONFOUNDED, *cautions]
-    else:
-        ranking = Ranking(spec.reward_range, sample, fair.sample)
-        p_best[in_use] = ranking.chances(in_use)
-        if doubt := _doubt_of_means(fair, ranking, low, high):
-            low = high = np.full(len(in_use), np.nan)
-            cautions = [doubt, *cautions]
+    p_best[in_use] = ranking.chances(in_use)
+    if doubt := _doubt_of_means(fair, ranking, low, high):
+        return figures._replace(p_best=p_best, cautions=[doubt, *cautions])
+    return Figures(figures.mean, low, high, p_best, cautions)
+
+
+def _allowing_for_blanks(cursor: RunCursor, tally: Tally, figures: Figures, unsettled: int | None) -> Figures:
+    """The intervals need nothing here, as they allow for any outcome. The tally's sample ends at step `unsettled`."""
+    spec, lacking = cursor.spec, np.zeros(len(tally.rewards), bool)
+    cautions = _pending_cautions(spec, round(tally.pending.sum()))
+    if unsettled is not None:
+        lacking = (tally.sample.n == 0) & (tally.rewards + tally.pending > 0)
+        effect = "leave out those rows" if unsettled else "are withheld"
+        cautions = [f"{_sentence(about_unsettled(unsettled))} Means and chances of being best {effect}."]
+    elif spec.is_imported:
+        rows, missing = (tally.rewards + tally.pending) * tally.worth, tally.pending * tally.worth
+        if uneven := uneven_rewards(cursor.lineup.arms, rows, missing):
+            lacking = tally.pending > 0
+            cautions = [
+                f"{_sentence(uneven)} So the chances of being best are withheld, and the means that may be off."
+            ]
+    if lacking.any():
+        figures = figures._replace(mean=np.where(lacking, np.nan, figures.mean), p_best=np.full(len(lacking), np.nan))
+        if not spec.reward_range:  # these intervals are from the known rewards alone
+            figures = figures._replace(
+                low=np.where(lacking, np.nan, figures.low), high=np.where(lacking, np.nan, figures.high)
+            )
+    return figures._replace(cautions=figures.cautions + cautions)
+
+
+def _sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."
+
+
+def _in_use(cursor: RunCursor) -> Array:
+    return np.array([name not in cursor.lineup.retired for name in cursor.lineup.arms])
+
+
+def _arm_states(cursor: RunCursor, tally: Tally, figures: Figures, group: str | None) -> list[ArmState]:
+    sd, caution = np.where(np.isnan(figures.mean), np.nan, np.sqrt(tally.sample.variance)), " ".join(figures.cautions)
     return [
         ArmState(
             arm=name,
             n=round(tally.rewards[action]),
-            mean=float(sample.mean[action]) if sample.n[action] else None,
-            sd=math.sqrt(sample.variance[action]) if sample.n[action] else None,
+            mean=_known(figures.mean[action]),
+            sd=_known(sd[action]),
             pending=round(tally.pending[action]),
-            retired=not in_use[action],
-            low=_known(low[action]),
-            high=_known(high[action]),
-            p_best=_known(p_best[action]),
-            caution=" ".join(cautions) or None,
+            retired=name in cursor.lineup.retired,
+            low=_known(figures.low[action]),
+            high=_known(figures.high[action]),
+            p_best=_known(figures.p_best[action]),
+            caution=caution or None,
             group=group,
         )
-        for action, name in enumerate(lineup.arms)
+        for action, name in enumerate(cursor.lineup.arms)
     ]
 
 

@@ -23,13 +23,17 @@ class Question(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """The `leader` is the winner, or else the arm nearest to that. Its `rival` is the arm that it leads by least."""
+    """The `leader` is the winner, or else the arm nearest to that. Its `rival` is the arm that it leads by least.
+
+    Where there is no difference at the top only, `tied` has the arms that are within the margin of the leader.
+    """
 
     word: str
     leader: int
     rival: int
     over_control: Gaps
     over_leader: Gaps
+    tied: tuple[int, ...] = ()
 
 
 def judge(comparison: Comparison, question: Question) -> Verdict:
@@ -42,10 +46,13 @@ def judge(comparison: Comparison, question: Question) -> Verdict:
     rival = _best(np.nan_to_num(gaps.high, nan=np.inf), gaps.estimate, others)
     compared = question.in_use | (np.arange(comparison.arms) == control)
     margin = question.margin
-    if (gaps.high[others] < 0).all():
+    unbeaten = others & ~(gaps.high < 0)
+    if not unbeaten.any():
         word = WINNER
     elif margin and (np.maximum(over_control.high, -over_control.low)[compared] < margin).all():
         word = NO_DIFFERENCE
+    elif margin and (np.maximum(gaps.high, -gaps.low)[unbeaten] < margin).all():
+        return Verdict(NO_DIFFERENCE, lead, rival, over_control, gaps, tuple(np.flatnonzero(unbeaten).tolist()))
     else:
         word = CONTINUE
     return Verdict(word, lead, rival, over_control, gaps)
@@ -93,9 +100,12 @@ def more_decisions(comparison: Comparison, question: Question, verdict: Verdict)
         widest = _best(np.maximum(gaps.high, -gaps.low), gaps.estimate, others)
         room = question.margin - abs(gaps.estimate[widest])
         needed.append(_decisions_to_show(comparison, gaps, widest, control, room, threshold))
+        needed.append(
+            _decisions_to_show(comparison, verdict.over_leader, rival, leader, question.margin - abs(lead), threshold)
+        )
     if min(needed) > 1e15:
         return None
-    return int(float(f"{max(min(needed), comparison.blocks.rows / 20, 10):.2g}"))
+    return int(float(f"{max(min(needed), comparison.decisions / 20, 10):.2g}"))
 
 
 def _decisions_to_show(
@@ -105,8 +115,10 @@ def _decisions_to_show(
     weight, rate = gaps.sums.weight[arm], comparison.recent_weight(arm, reference)
     if not (distance > 0 and weight > 0 and rate > 0):
         return math.inf
-    by_noise = 2 * threshold * gaps.sums.variance[arm] / weight / distance**2
     reach = (gaps.high[arm] - gaps.low[arm]) / 2
+    if not comparison.blocks.knows_spread:  # only the interval tells of the noise
+        return math.inf if math.isnan(reach) else float(weight * ((reach / distance) ** 2 - 1)) / rate
+    by_noise = 2 * threshold * gaps.sums.variance[arm] / weight / distance**2
     if math.isnan(reach):  # it awaits enough rewards that are not 0
         fewest = max(comparison.blocks.not_zero[[arm, reference]].min(), 1)
         at_least = weight * LEAST_NOT_ZERO / fewest

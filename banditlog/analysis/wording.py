@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from banditlog.analysis.blanks import about_unsettled
 from banditlog.analysis.comparison import LEAST_NOT_ZERO, MOST_PAIRED, Comparison, Method
 from banditlog.analysis.verdict import NO_DIFFERENCE, WINNER, Question, Verdict
 from banditlog.history.evidence import Evidence
@@ -11,6 +12,8 @@ from banditlog.history.evidence import Evidence
 
 def sentence(verdict: Verdict, question: Question, arms: Sequence[str], more: int | None) -> str:
     leader, rival, control = (f"arm {arms[each]!r}" for each in (verdict.leader, verdict.rival, question.control))
+    if verdict.tied:
+        return _tie(verdict, question, arms)
     if verdict.word == NO_DIFFERENCE:
         return f"You can stop: no arm differs from the control, {control}, by as much as {question.margin:g}."
     if verdict.word == WINNER and verdict.leader == question.control:
@@ -28,6 +31,32 @@ def sentence(verdict: Verdict, question: Question, arms: Sequence[str], more: in
     standing = f"beats the control, {control}, but" if beats_control else "leads, but"
     outlook = f"; a verdict will take about {more:,} more decisions if the differences hold" if more else ""
     return f"Continue: {leader} {standing} is not yet shown to beat {rival}{outlook}."
+
+
+def _tie(verdict: Verdict, question: Question, arms: Sequence[str]) -> str:
+    leader, control, tied = verdict.leader, question.control, verdict.tied
+    others = f"arm {arms[tied[0]]!r} is" if len(tied) == 1 else f"{len(tied):,} arms are"
+    found = (
+        f"You can stop: no arm beats arm {arms[leader]!r} by as much as {question.margin:g}, and {others} that close "
+        "to it."
+    )
+    gaps = verdict.over_control
+    if not gaps.low[leader] > 0:
+        return found
+    lead = _amount(gaps.estimate[leader], gaps.low[leader], gaps.high[leader])
+    return f"{found} It pays {lead} more per decision than the control, arm {arms[control]!r}."
+
+
+def about_margin(verdict: Verdict, question: Question, arms: Sequence[str]) -> list[str]:
+    """A winner's lead is real, but may be too small to matter. It is over the control, or else over the next best."""
+    if verdict.word != WINNER or not question.margin:
+        return []
+    behind = verdict.rival if verdict.leader == question.control else question.control
+    gaps = verdict.over_leader
+    if -gaps.estimate[behind] >= question.margin:
+        return []
+    is_less = "is less" if -gaps.low[behind] < question.margin else "is probably less"
+    return [f"The winner's lead over arm {arms[behind]!r} {is_less} than the margin of {question.margin:g}."]
 
 
 def _amount(estimate: float, low: float, high: float) -> str:
@@ -56,7 +85,17 @@ def about_method(comparison: Comparison, arms: Sequence[str], unpaired: str | No
         return ["The policy is not random, so this relies on the simulation's constant means."]
     if method is Method.BLOCKS:
         notes.append(f"This is approximate: {_why_blocks(comparison, unpaired)}.")
-    if not comparison.fills_range:
+    if method is Method.WEIGHTED:
+        notes.append(
+            "This is approximate: neighbouring rows are no fair comparison, so each is weighted by one over its "
+            "propensity. That assumes that the propensities are true, and that every arm always had a chance."
+        )
+    if not comparison.blocks.knows_spread:
+        notes.append(
+            "The totals do not tell the spread of their rewards, so that is judged by how the difference varies "
+            "between days or blocks. An interval needs at least six of those, and more if the totals vary much."
+        )
+    elif not comparison.fills_range:
         lack = "fill little of their range" if comparison.spec.reward_range else "have no range"
         notes.append(f"This is approximate: the rewards {lack}, so larger ones than those seen so far could change it.")
         few = np.flatnonzero(comparison.blocks.not_zero < LEAST_NOT_ZERO)
@@ -73,6 +112,8 @@ def _why_blocks(comparison: Comparison, unpaired: str | None) -> str:
         cause = unpaired
     elif comparison.arms > MOST_PAIRED:
         cause = f"there are over {MOST_PAIRED} arms"
+    elif comparison.blocks.has_totals:
+        cause = "the rows are totals"
     elif (comparison.blocks.sums.n != comparison.blocks.noise.n).any():
         cause = "the rows count by their _weight"
     elif comparison.spec.is_imported:
@@ -87,8 +128,10 @@ def _why_blocks(comparison: Comparison, unpaired: str | None) -> str:
     )
 
 
-def about_omissions(evidence: Evidence, unrewarded: int) -> list[str]:
+def about_omissions(evidence: Evidence, unrewarded: int, unsettled: int | None) -> list[str]:
     notes = []
+    if unsettled is not None:
+        notes.append(f"The last rows are left out: {about_unsettled(unsettled)}.")
     if evidence.open is not None:
         until = "its wait is over" if evidence.spec.waits else "it has one"
         notes.append(

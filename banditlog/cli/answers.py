@@ -103,7 +103,7 @@ def _show_conclusion(found: "Conclusion") -> None:
     def unless_control(cell: Any) -> Any:
         return lambda arm: Figure("") if arm.arm == found.control else cell(arm)
 
-    output.say(found.message)
+    output.say(with_flags(found.message))
     output.say()
     columns = output.fields("arm", "n") | {
         "difference": lambda arm: Figure("control") if arm.arm == found.control else rounded(arm.difference, 3),

@@ -6,6 +6,7 @@ import click
 
 from banditlog.cli import options, output
 from banditlog.cli.auditing import FAILED
+from banditlog.cli.flags import with_flags
 from banditlog.log import Log
 from banditlog.text import printable
 
@@ -42,7 +43,7 @@ def plot(log: Log, runs: tuple[str, ...], **given: Any) -> None:
       banditlog plot 1 2 --kind regret --log-x --out regret.svg
     """
     with output.progress("Reading") as progress:
-        log.plot(*runs, **given, progress=progress)
+        log.plot(*runs, **given, reword=with_flags, progress=progress)
     output.note(f"Wrote {given['out']}.")
 
 
@@ -67,7 +68,7 @@ def report(log: Log, subject: str | None, out: str, **given: Any) -> None:
       banditlog report 1 --rescore ucb1 --anchor anchor.txt --out run1.html
     """
     with output.progress("Reporting") as progress:
-        made = log.report(out, subject, **given, progress=progress)
+        made = log.report(out, subject, **given, reword=with_flags, progress=progress)
     if not made.audit.ok:
         output.note(f"The audit failed, with {len(made.audit.findings)} finding(s); the report lists them.")
     if output.form() == "json":

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from banditlog.engine.cursor import RunCursor
 from banditlog.events import Array, Kind
 from banditlog.history.contexts import Contexts
-from banditlog.history.decisions import read_decisions
+from banditlog.history.decisions import Decisions, read_decisions
 from banditlog.history.groups import Grouping
 from banditlog.recording import resume
 from banditlog.stats.blocks import Blocks, BlockSums
@@ -28,11 +28,12 @@ class Stretches:
     The first `settled` blocks have no pending decision.
     """
 
-    def __init__(self, arms: int, may_be_sorted: bool) -> None:
-        self.blocks = Blocks(arms, may_be_sorted)
+    def __init__(self, arms: int, may_be_sorted: bool, reward_range: tuple[float, float] | None) -> None:
+        self.blocks = Blocks(arms, may_be_sorted, reward_range)
         self.rewards, self.totals, self.pending = np.zeros((3, arms))
         self.first_pending: int | None = None
         self.shares, self.confounding = ShareRange(arms), ConfoundingTest(arms)  # of an import
+        self.lacks_propensities = False
 
     @property
     def is_confounded(self) -> bool:
@@ -62,13 +63,16 @@ class Rows(NamedTuple):
 
 
 def read_stretches(
-    store: Store, run: Run, cursor: RunCursor, by: str | None, now: int | None
+    store: Store, run: Run, cursor: RunCursor, by: str | None, now: int | None, stop: int | None = None
 ) -> dict[str | None, Stretches]:
-    """By group. `cursor` is at the end of the run, and tells how much a pending decision counts as a default."""
+    """By group. `cursor` is at the end of the run, and tells how much a pending decision counts as a default.
+
+    The decisions from step `stop` on are counted, but go into no block.
+    """
     arms, default = len(cursor.lineup.arms), cursor.spec.default_reward or 0.0
     presumed = (cursor.moments()["n"] - cursor.counts()).sum() / max((cursor.pulls() - cursor.counts()).sum(), 1)
     timed = times.has_times(store, run.run)
-    groups: dict[str | None, Stretches] = defaultdict(lambda: Stretches(arms, may_be_sorted=not timed))
+    groups: dict[str | None, Stretches] = defaultdict(lambda: Stretches(arms, not timed, cursor.spec.reward_range))
     for label, rows in _rows_by_group(store, run, Grouping(by, arms), brief=by is None, timed=timed, now=now):
         group, waiting = groups[label], np.isnan(rows.reward)
         group.rewards += np.bincount(rows.action, rows.size * ~waiting, arms)
@@ -76,14 +80,14 @@ def read_stretches(
         group.pending += np.bincount(rows.action, rows.size * waiting, arms)
         if run.source == "imported":
             group.shares.add(rows.action, rows.propensity)
-            group.confounding.add(rows.action, rows.reward, rows.propensity)
+            group.confounding.add(rows.action, rows.reward, rows.propensity, rows.decisions)
+            group.lacks_propensities |= bool(np.isnan(rows.propensity).any())
         if presumed and waiting.any() and group.first_pending is None:
             group.first_pending = int(rows.step[waiting.argmax()])
-        kept = slice(None) if presumed else ~waiting
+        kept = (~waiting | bool(presumed)) & (rows.step < (run.pulls if stop is None else stop))
         reward, weight = np.where(waiting, default, rows.reward)[kept], np.where(waiting, presumed, rows.size)[kept]
-        group.blocks.add(
-            rows.step[kept], rows.action[kept], reward, weight, None if rows.time is None else rows.time[kept]
-        )
+        time = None if rows.time is None else rows.time[kept]
+        group.blocks.add(rows.step[kept], rows.action[kept], reward, weight, time, rows.decisions[kept])
     if by is None:
         return {None: groups[None]}
     return dict(groups)
@@ -93,7 +97,7 @@ def _rows_by_group(
     store: Store, run: Run, grouping: Grouping, brief: bool, timed: bool, now: int | None
 ) -> Iterator[tuple[str | None, Rows]]:
     """Overrides are left out. Only an import's times are read, since a live run is in the order of its decisions."""
-    for found in read_decisions(store, run, brief=brief, now=now):
+    for found in chain.from_iterable(map(_between_changes, read_decisions(store, run, brief=brief, now=now))):
         own = np.flatnonzero(found.column("kind") != Kind.OVERRIDE.value)
         if not len(own):
             continue
@@ -108,6 +112,13 @@ def _rows_by_group(
             own_time = None if time is None else time[rows]
             yield label, Rows._make([*(column[rows] for column in columns), own_time])
     grouping.check_found()
+
+
+def _between_changes(found: Decisions) -> list[Decisions]:
+    """An appended file may go back in time, which `Blocks` sees only at the start of a piece."""
+    events = found.events
+    changes = events.start + np.flatnonzero(events.numbers["kind"] == Kind.CHANGE.value)
+    return [found.between(*cut) for cut in pairwise([events.start, *changes.tolist(), events.stop])]
 
 
 def between_snapshots(store: Store, run: Run, last: RunCursor) -> BlockSums:

@@ -23,16 +23,19 @@ def differences(canvas: Canvas, series: Series, groups: Sequence[Group]) -> list
     conclusion = course.conclusion
     names = [row.arm for row in conclusion.arms]
     rivals = [action for action, name in enumerate(names) if name != conclusion.control]
-    surest_first = sorted(rivals, key=lambda action: -np.nan_to_num(course.low[-1, action], nan=-np.inf))
+    last_low = np.nan_to_num(course.low[-1], nan=-np.inf)
+    surest_first = sorted(rivals, key=lambda action: (names[action] != conclusion.leader, -last_low[action]))
     shown = sorted(surest_first[:MOST])
     [axes] = canvas.panels()
     legend: list[tuple[Artist, str]] = []
     for action, colour in zip(shown, POLICY_COLOURS, strict=False):
         label = f"arm {names[action]}" if names[action].isdigit() else names[action]
-        [line] = axes.plot(course.steps, course.estimate[:, action], color=colour, linewidth=1.5, label=label)
-        axes.fill_between(course.steps, course.low[:, action], course.high[:, action], color=colour, alpha=0.12, lw=0)
+        [line] = axes.plot(course.decisions, course.estimate[:, action], color=colour, linewidth=1.5, label=label)
+        axes.fill_between(
+            course.decisions, course.low[:, action], course.high[:, action], color=colour, alpha=0.12, lw=0
+        )
         for edge in (course.low, course.high):
-            axes.plot(course.steps, edge[:, action], color=colour, linewidth=0.6, alpha=0.7)
+            axes.plot(course.decisions, edge[:, action], color=colour, linewidth=0.6, alpha=0.7)
         legend.append((line, label))
     legend.append((axes.axhline(0, color="black", linewidth=1), f"{conclusion.control} (control)"))
     if series.margin:
@@ -44,21 +47,24 @@ def differences(canvas: Canvas, series: Series, groups: Sequence[Group]) -> list
     canvas.legend(legend)
     kind = "approximate 95% intervals" if conclusion.approximate else "95% intervals"
     remarks = [f"Arms are compared within the same moment. Bands are {kind} that hold however often you look."]
+    if conclusion.message.startswith("Cannot tell"):
+        remarks = [conclusion.message]
     if len(group.runs) > 1:
         remarks.append("This is the first run.")
     if len(rivals) > MOST:
-        remarks.append(f"Of {len(rivals):,} arms beside the control, these {MOST} have the highest lower ends.")
+        which = "have" if conclusion.leader in (None, conclusion.control) else "are the leader and those with"
+        remarks.append(f"Of {len(rivals):,} arms beside the control, these {MOST} {which} the highest lower ends.")
     return remarks
 
 
 def _scale(axes: Axes, course: Course, shown: list[int], series: Series) -> None:
     """The first intervals are as wide as the range, so only the last three quarters of the run set the limits."""
-    later = course.steps >= course.steps[-1] / 4
+    later = course.decisions >= course.decisions[-1] / 4
     values = np.ravel([table[later][:, shown] for table in (course.low, course.estimate, course.high)])
     values = np.r_[values[np.isfinite(values)], -(series.margin or 0), series.margin or 0]
     room = 0.08 * np.ptp(values) or 1
     axes.set_xscale("log" if series.log_x else "linear")
-    axes.set_xlim(max(course.steps[0], 1) if series.log_x else 0, max(course.steps[-1], 2))
+    axes.set_xlim(max(course.decisions[0], 1) if series.log_x else 0, max(course.decisions[-1], 2))
     axes.set_ylim(values.min() - room, values.max() + room)
     number_ticks(axes.xaxis, whole=True)
     number_ticks(axes.yaxis)

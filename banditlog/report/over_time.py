@@ -110,5 +110,5 @@ def _remarks(groups: Sequence[Group], lines: Sequence[Line]) -> list[str]:
     count = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
     remarks = [f"Means of {count} runs, with 95% intervals of the mean."] if most > 1 else []
     if any(np.isnan(line.value).all() for line in lines):
-        remarks.append("A run that has had no reward yet has no line.")
+        remarks.append("A run has no line if it has had no reward yet, or is an import that knows only its successes.")
     return remarks

@@ -36,13 +36,15 @@ WIDE, NARROW = 8, 4  # inches; a phone gets pictures of its own, because shrunke
 class ReportOptions(TypedDict, total=False):
     """`rescore` lists policies as `Log.rescore` takes them, and `anchor` is a file to hold the log to.
 
-    `control` and `margin` are for the conclusion of a live or imported run.
+    `control` and `margin` are for the conclusion of a live or imported run. `reword` is applied to each message, as
+    the command line does to name its flags.
     """
 
     rescore: Any
     anchor: str | os.PathLike[str] | None
     control: str | None
     margin: float | None
+    reword: Callable[[str], str] | None
     progress: Progress | None
 
 
@@ -63,6 +65,7 @@ def report(
     anchor: str | os.PathLike[str] | None = None,
     control: str | None = None,
     margin: float | None = None,
+    reword: Callable[[str], str] | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Write the page. The whole log is audited, because a removed run changes a comparison and shows in no other."""
@@ -83,8 +86,8 @@ def report(
             _check_question(store, find(), control, margin)
     verdict = audit(store, (), None if anchor is None else Path(anchor), progress)
     made = {"log": store.path.name, "version": version("banditlog"), "time": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"}
-    new_series = partial(Series, store, log_x=False, progress=progress, control=control, margin=margin)
-    html = _template().render(_parts(find, new_series, policies, verdict), made=made, rows=sections.ROWS)
+    new_series = partial(Series, store, log_x=False, progress=progress, control=control, margin=margin, reword=reword)
+    html = _template(reword or str).render(_parts(find, new_series, policies, verdict), made=made, rows=sections.ROWS)
     with outputs.drafted(out, store.path, private=False) as draft:
         draft.write(html.encode(errors="backslashreplace"))
     return Report(out, verdict)
@@ -172,7 +175,7 @@ def _visible(value: Any) -> Any:
     return printable(value, keep="\t\n") if type(value) is str else value
 
 
-def _template() -> jinja2.Template:
+def _template(reword: Callable[[str], str]) -> jinja2.Template:
     loader = jinja2.PackageLoader("banditlog.report", ".")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, finalize=_visible, trim_blocks=True, lstrip_blocks=True
@@ -182,6 +185,6 @@ def _template() -> jinja2.Template:
         "percent": _percent,
         "lift": _lift,
         "exact": number_text,
-        "split_at_options": split_at_options,
+        "split_at_options": lambda message: split_at_options(reword(message)),
     }
     return environment.get_template("page.html")

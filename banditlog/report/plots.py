@@ -1,7 +1,7 @@
 """Pictures of runs and experiments."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypedDict
 
@@ -31,7 +31,10 @@ MOST = 28  # policies in one picture: seven colours with four dashes
 
 
 class PlotOptions(TypedDict, total=False):
-    """`kind` is one of KINDS, and `width` is in inches. With `out`, the figure is also written there."""
+    """`kind` is one of KINDS, and `width` is in inches. With `out`, the figure is also written there.
+
+    `reword` is applied to each remark, as the command line does to name its flags.
+    """
 
     kind: str
     out: str | os.PathLike[str] | None
@@ -39,6 +42,7 @@ class PlotOptions(TypedDict, total=False):
     log_y: bool
     width: float
     control: str | None
+    reword: Callable[[str], str] | None
     progress: Progress | None
 
 
@@ -52,6 +56,7 @@ def plot(
     log_y: bool = False,
     width: float = 8,
     control: str | None = None,
+    reword: Callable[[str], str] | None = None,
     progress: Progress | None = None,
 ) -> Figure:
     """Draw experiments, policies or runs, by default the latest experiment."""
@@ -69,7 +74,7 @@ def plot(
     if target:
         outputs.check_target(target, store.path, (".png", ".svg", ".pdf"))
     subject = subject_of(store, which)
-    series = Series(store, pictured(subject), log_x=log_x, progress=progress, control=control)
+    series = Series(store, pictured(subject), log_x=log_x, progress=progress, control=control, reword=reword)
     figure = draw(series, subject, kind, width, log_y=log_y)
     if target:
         with outputs.drafted(target, store.path, private=False) as draft:
@@ -102,5 +107,5 @@ def draw(series: Series, subject: Subject, kind: str, width: float, log_y: bool 
         remarks.append(f"Of {len(subject.groups):,} policies, these are the {len(groups)} {which}.")
     if subject.study and subject.study.unfinished:
         remarks.append(f"{subject.study.unfinished:,} unfinished run(s) are left out.")
-    canvas.heading(f"{KINDS[kind]}: {subject.title}" if width >= 6 else KINDS[kind], remarks)
+    canvas.heading(f"{KINDS[kind]}: {subject.title}" if width >= 6 else KINDS[kind], list(map(series.reword, remarks)))
     return canvas.figure

@@ -9,10 +9,11 @@ from banditlog.analysis.compare import Standing
 from banditlog.analysis.compare import standings as standings_of
 from banditlog.errors import BanditlogError, SpecError, TamperedError
 from banditlog.history.contexts import MissingColumnError
+from banditlog.history.sizes import has_sizes
 from banditlog.history.states import position_now
 from banditlog.progress import Progress
 from banditlog.report.series import Series, truth_of
-from banditlog.report.subject import Subject
+from banditlog.report.subject import Group, Subject
 from banditlog.rescore.scoring import Score, rescore
 from banditlog.spec.environment import Draw
 from banditlog.spec.policy import number_text
@@ -42,7 +43,7 @@ def scores(
 
 
 def conclusion(series: Series, subject: Subject) -> dict[str, Any] | None:
-    """Of a live or imported run that has arms to compare. It lists the control, a winner and the most played."""
+    """Of a live or imported run that has arms to compare. It lists the control, the leader and the most played."""
     [group, *others] = subject.groups
     if others or group.spec.is_simulated:
         return None
@@ -52,7 +53,7 @@ def conclusion(series: Series, subject: Subject) -> dict[str, Any] | None:
         if error.code != "one-arm":
             raise
         return None
-    ranked = sorted(found.arms, key=lambda row: (row.arm not in (found.control, found.winner), -row.n))
+    ranked = sorted(found.arms, key=lambda row: (row.arm not in (found.control, found.leader), -row.n))
     kept = {row.arm for row in ranked[:ROWS]}
     return {"found": found, "listed": [row for row in found.arms if row.arm in kept]}
 
@@ -65,18 +66,28 @@ def arms(series: Series, subject: Subject) -> dict[str, Any] | None:
     state, truth = series.state(group), truth_of(group)
     by_rewards = sorted(range(len(state)), key=lambda arm: -state[arm].n)
     kept = sorted(by_rewards[:ROWS])
-    rewards = sum(arm.n for arm in state)
-    counts = [arm.n for arm in state]
-    if group.spec.waits:  # the means then count some of the pending decisions too
-        counts = position_now(series.store, group.first).cursor.moments()["n"].tolist()
-    earned = sum(count * (arm.mean or 0) for count, arm in zip(counts, state, strict=False))
+    rewards, pending = sum(arm.n for arm in state), sum(arm.pending for arm in state)
     return {
         "listed": [(state[arm], None if truth is None else float(truth[arm])) for arm in kept],
         "count": len(state),
+        "decisions": rewards + pending if has_sizes(series.store, group.first) else group.first.pulls,
         "rewards": rewards,
-        "reward": earned / sum(counts) if rewards else None,
-        "pending": sum(arm.pending for arm in state),
+        "reward": _average(series, group) if rewards else None,
+        "pending": pending,
     }
+
+
+def _average(series: Series, group: Group) -> float | None:
+    """It is withheld with any arm's mean."""
+    state = series.state(group)
+    if any(arm.n and arm.mean is None for arm in state):
+        return None
+    if group.spec.is_imported:  # the means may then leave out the last rows, as the curve does
+        return float(series.reading(group).lines["reward"].value[-1])
+    counts = [arm.n for arm in state]
+    if group.spec.waits:  # the means then count some of the pending decisions too
+        counts = position_now(series.store, group.first).cursor.moments()["n"].tolist()
+    return sum(count * (arm.mean or 0) for count, arm in zip(counts, state, strict=False)) / sum(counts)
 
 
 def changes(store: Store, subject: Subject) -> list[dict[str, Any]]:

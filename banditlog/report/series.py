@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import attrs
 import numpy as np
 
+from banditlog.analysis.blanks import first_unsettled
 from banditlog.analysis.compare import curves_of
 from banditlog.analysis.conclude import Course, course_of
 from banditlog.analysis.state import ArmState, state_at
@@ -13,7 +14,9 @@ from banditlog.errors import BanditlogError, TamperedError
 from banditlog.events import NO_ACTION, Array, Events, Kind, decisions
 from banditlog.history.contexts import Contexts
 from banditlog.history.reader import read_events
+from banditlog.history.sizes import has_totals
 from banditlog.history.states import position_now
+from banditlog.history.stretches import read_stretches
 from banditlog.progress import Progress
 from banditlog.report.subject import Group
 from banditlog.spec.environment import Draw
@@ -50,7 +53,7 @@ class Summary:
 
 @attrs.frozen(eq=False)
 class Reading(Summary):
-    """One run's own events. `windows` counts pulls by window and arm."""
+    """One run's own events. `windows` counts pulls by window and arm, and `edges` the pulls before each window."""
 
     edges: Array
     windows: Array
@@ -67,9 +70,11 @@ class Series:
         progress: Progress | None,
         control: str | None = None,
         margin: float | None = None,
+        reword: Callable[[str], str] | None = None,
     ) -> None:
         self.store, self.log_x, self.progress = store, log_x, progress
         self.control, self.margin = control, margin
+        self.reword = reword or str
         self._courses: dict[Group, Course] = {}
         self.budget = READ // len(groups)
         self._stored: dict[tuple[int, int], Summary] = {}
@@ -173,8 +178,12 @@ def _read(store: Store, run: Run, arms: int, edges: Array, truth: Array | None, 
     """A reward counts at the step of its decision, whenever it came. Overrides and late rewards count for nothing."""
     if run.pulls < 1:
         raise BanditlogError(f"run {run.run} has made no decision yet, so there is nothing to draw")
+    spec = stored_specs.spec_of(store, run)
     spaced = (np.linspace(1, run.pulls, POINTS), np.geomspace(1, run.pulls, POINTS // 2))
     steps = np.unique(np.concatenate(spaced).round().astype(int))
+    if has_totals(store, run):
+        steps, edges = _whole_moments(store, run, steps, edges)
+    unsettled = first_unsettled(store, run, spec)
     reward, rewards, pulls, regret, best = np.zeros((5, len(steps)))
     windows = np.zeros((len(edges) - 1, arms), float)
 
@@ -184,23 +193,27 @@ def _read(store: Store, run: Run, arms: int, edges: Array, truth: Array | None, 
 
     for part in read_events(store, run, brief=True):
         counts = (part.numbers["action"] != NO_ACTION) & ~np.isin(part.numbers["kind"], IGNORED)
-        events, size = part.numbers[counts], _sizes(run, part)[counts]
+        events, weight = part.numbers[counts], _weights(run, part)[counts]
+        size = weight * part.counts()[counts]
         if (events["action"] >= arms).any() or (events["step"] >= run.pulls).any():
             raise TamperedError(f"run {run.run} has an event outside its arms or steps; see 'banditlog audit'")
         is_pull, is_paid = decisions(events), np.isfinite(events["reward"])
+        if unsettled is not None:
+            is_paid &= events["step"] < unsettled
         pulled, paid = events[is_pull], events[is_paid]
         np.add.at(windows, (np.searchsorted(edges, pulled["step"], "right") - 1, pulled["action"]), size[is_pull])
-        times = np.where(paid["kind"] == Kind.WITHDRAWN, -1, size[is_paid])
-        reward += summed(paid, times * paid["reward"])
-        rewards += summed(paid, times)
-        pulls += summed(pulled)
+        sign = np.where(paid["kind"] == Kind.WITHDRAWN, -1, 1)
+        reward += summed(paid, sign * weight[is_paid] * paid["reward"])
+        rewards += summed(paid, sign * size[is_paid])
+        pulls += summed(pulled, size[is_pull])
         if truth is not None:
             gaps = (truth.max() - truth)[pulled["action"]]
             regret += summed(pulled, gaps)
             best += summed(pulled, gaps == 0)
         if progress:
             progress(part.stop, run.events)
-    spec = stored_specs.spec_of(store, run)
+    if spec.is_imported:  # a step may stand for many decisions
+        steps, edges = np.maximum(pulls, 1), np.r_[0, windows.sum(axis=1).cumsum()]
     if spec.waits:
         defaults = np.minimum(pulls - rewards, _unlogged_defaults(store, run, spec, logged=rewards[-1]))
         reward, rewards = reward + defaults * (spec.default_reward or 0), rewards + defaults
@@ -211,7 +224,14 @@ def _read(store: Store, run: Run, arms: int, edges: Array, truth: Array | None, 
     return Reading(lines, windows.sum(axis=0), edges, windows)
 
 
-def _sizes(run: Run, part: Events) -> Array:
+def _whole_moments(store: Store, run: Run, *cuts: Array) -> list[Array]:
+    """Move each cut on to the end of its block, since a part of a day's totals has only some of the arms."""
+    [stretches] = read_stretches(store, run, position_now(store, run).cursor, None, None).values()
+    ends = np.unique([0, *stretches.blocks.ends[:-1], run.pulls])
+    return [np.unique(ends[ends.searchsorted(each)]) for each in cuts]
+
+
+def _weights(run: Run, part: Events) -> Array:
     contexts = part.notes.context if run.source == "imported" else None
     return Contexts(contexts or (), part.numbers["step"]).sizes()
 

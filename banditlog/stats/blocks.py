@@ -1,13 +1,15 @@
 """Each arm's rewards, summed within short stretches of a run. Arms can be compared fairly only within such a block."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
-from banditlog.events import Array
+from banditlog.events import Array, are_clicks
 
-LEAST_ROWS, ROWS_PER_ARM = 200, 20  # of a block
+LEAST_ROWS, ROWS_PER_ARM = 200, 20  # of a block, where a row of totals counts as its decisions
 MOST_BLOCKS = 1024  # at which neighbours are merged, so that memory does not grow with the run
+MOST_CELLS = 500_000  # the same for totals, in blocks times arms. They are precise enough to show what merging spoils
 
 
 class BlockSums(NamedTuple):
@@ -27,18 +29,27 @@ class BlockSums(NamedTuple):
 
 
 class Blocks:
-    """Takes rows in the order of their decisions. The sums are of each reward less `origin`, to keep their digits."""
+    """Takes rows in the order of their decisions. The sums are of each reward less `origin`, to keep their digits.
 
-    def __init__(self, arms: int, may_be_sorted: bool = False) -> None:
-        self.may_be_sorted = may_be_sorted
+    A row may be the total of several decisions. Unless those are clicks, their spread is unknown, and the sums of
+    squares then lack it.
+    """
+
+    def __init__(self, arms: int, may_be_sorted: bool = False, reward_range: tuple[float, float] | None = None) -> None:
+        self.may_be_sorted, self._reward_range = may_be_sorted, reward_range
         self.origin = 0.0
         self.rows = 0
-        self.not_zero = np.zeros(arms)  # how many of each arm's rewards are
+        self.has_totals, self.knows_spread = False, True
+        self._has_mixed_totals = False  # whether any is of both clicks and others, or may be
+        self.not_zero = np.zeros(arms)  # how many of each arm's rewards are; a total of unknown spread counts as one
         self.least, self.greatest = np.full(arms, np.inf), np.full(arms, -np.inf)
         self.ends: list[int] = []  # the step after each block's last
         self._size = max(LEAST_ROWS, ROWS_PER_ARM * arms)
-        self._room = 0  # rows that the last block still needs
-        self._last_time: float | None = None
+        self._room = 0.0  # rows that the last block still needs
+        self._last_time, self._latest_time = np.nan, -np.inf
+        self._opened_at: dict[float, int] = {}  # the block that begins at each time
+        self._round: set[int] = set()  # the arms in the present round of totals without times
+        self._last_action = -1
         self._sums = np.zeros((2, 3, 0, arms))  # under the weights and under their squares
 
     @property
@@ -59,59 +70,114 @@ class Blocks:
         n = self._sums[0, 0, : len(self.ends)]
         if not self.may_be_sorted or len(n) < 2:
             return False
+        if self.has_totals:  # a table with a row for each arm and outcome is in no order of time
+            return not self._has_mixed_totals
         arms_used = np.count_nonzero(n.any(axis=0))
         return bool(np.count_nonzero(n) < len(n) + arms_used) or self.is_sorted_by_reward
 
     @property
     def is_sorted_by_reward(self) -> bool:
         n, total, _ = self._sums[0, :, : len(self.ends)]
-        if not self.may_be_sorted or len(n) <= 5:
+        if not self.may_be_sorted or len(n) <= 5 or self.has_totals:
             return False
         means = total.sum(axis=1) / n.sum(axis=1)
         steps = np.diff(means)
         return bool(means[0] != means[-1] and ((steps >= 0).all() or (steps <= 0).all()))
 
-    def add(self, step: Array, action: Array, reward: Array, weight: Array, time: Array | None = None) -> None:
-        """A block never ends between two rows of the same `time`, since a file may list those in any order."""
+    def add(
+        self,
+        step: Array,
+        action: Array,
+        reward: Array,
+        size: Array,
+        time: Array | None = None,
+        count: Array | None = None,
+    ) -> None:
+        """A row has the mean `reward` of `count` decisions, and stands for `size`."""
         if not len(step):
             return
         if not self.rows:
             self.origin = float(reward[0])
-        self.rows += len(step)
-        arms = len(self.not_zero)
-        self.not_zero += np.bincount(action[reward != 0], minlength=arms)
-        np.minimum.at(self.least, action, reward)
-        np.maximum.at(self.greatest, action, reward)
-        first, block = self._place(step, time)
+        count = np.ones(len(step)) if count is None else count
+        self.rows += int(count.sum())
+        self.has_totals = self.has_totals or bool(count.max() > 1)
+        variance = self._look_into_rows(action, reward, count)
+        block = self._blocks_of(step, action, time, count)
+        arms, first = len(self.not_zero), int(block.min())
         cell, cells = (block - first) * arms + action, (len(self.ends) - first) * arms
         shifted = reward - self.origin
-        for power, weights in enumerate((weight, weight * weight)):
-            for moment, values in enumerate((weights, weights * shifted, weights * shifted * shifted)):
+        squares = shifted * shifted + variance
+        for power, weights in enumerate((size, size * size / count)):
+            for moment, values in enumerate((weights, weights * shifted, weights * squares)):
                 self._sums[power, moment, first : len(self.ends)] += np.bincount(cell, values, cells).reshape(-1, arms)
-        while len(self.ends) >= MOST_BLOCKS:
+        while len(self.ends) >= max(MOST_BLOCKS, MOST_CELLS // arms if self.has_totals else 0):
             self._merge_neighbours()
 
-    def _place(self, step: Array, time: Array | None) -> tuple[int, Array]:
-        """Open the blocks that these rows need. Return the first one that they go into, and that of each row."""
-        starts = np.arange(len(step))
-        if time is not None:
-            before = np.nan if self._last_time is None else self._last_time
-            starts, self._last_time = np.flatnonzero(np.diff(time, prepend=before) != 0), time[-1]
+    def _look_into_rows(self, action: Array, reward: Array, count: Array) -> Array | float:
+        """Note the extreme rewards and those that are not 0. Return the variance within each row, as far as known."""
+        least = greatest = reward
+        not_zero = reward != 0
+        variance: Array | float = 0.0
+        if self.has_totals:
+            total = reward * count
+            total = np.where(total.round() / count == reward, total.round(), total)
+            clicks = are_clicks(total, self._reward_range)
+            least, greatest = np.where(clicks, np.floor(reward), reward), np.where(clicks, np.ceil(reward), reward)
+            not_zero, variance = np.where(clicks, total, not_zero), np.where(clicks, reward * (1 - reward), 0)
+            self.knows_spread = self.knows_spread and bool((clicks | (count == 1)).all())
+            self._has_mixed_totals = self._has_mixed_totals or not self.knows_spread or bool(np.any(variance))
+        self.not_zero += np.bincount(action, not_zero, len(self.not_zero))
+        np.minimum.at(self.least, action, least)
+        np.maximum.at(self.greatest, action, greatest)
+        return variance
+
+    def _blocks_of(self, step: Array, action: Array, time: Array | None, count: Array) -> Array:
+        """A row that goes back to the time at which a block began, as one of an appended file may, joins that block."""
+        if time is None:
+            return self._place(step, self._rounds(action) if self.has_totals else np.arange(len(step)), None, count)
+        block = np.full(len(step), -1)
+        if time[0] < self._latest_time:
+            block[:] = [self._opened_at.get(each, -1) for each in time.tolist()]
+        if (new := block < 0).any():
+            time = time[new]
+            # A block never ends between two rows of the same time, since a file may list those in any order.
+            starts = np.flatnonzero(np.diff(time, prepend=self._last_time) != 0)
+            self._last_time, self._latest_time = time[-1], max(self._latest_time, time[-1])
+            block[new] = self._place(step[new], starts, time, count[new])
+        return block
+
+    def _rounds(self, action: Array) -> Array:
+        """Totals without times are taken to be of one moment until an arm comes round again. These rows begin one."""
+        starts = []
+        for row, arm in enumerate(action.tolist()):
+            if not self._round or (arm in self._round and arm != self._last_action):
+                starts.append(row)
+                self._round = set()
+            self._round.add(arm)
+            self._last_action = arm
+        return np.array(starts, int)
+
+    def _place(self, step: Array, starts: Array, time: Array | None, count: Array) -> Array:
+        """Open the blocks that these rows need, each at one of `starts`. Return the block of each row."""
+        before = (count.cumsum() - count)[starts]
         first, opened = len(self.ends) - 1, []
         full_at = self._room
-        while (next_start := starts.searchsorted(full_at)) < len(starts):
+        while (next_start := before.searchsorted(full_at)) < len(starts):
             opened.append(int(starts[next_start]))
-            full_at = opened[-1] + self._size
-        self._room = max(full_at - len(step), 0)
+            full_at = before[next_start] + self._size
+        self._room = max(full_at - count.sum(), 0)
+        if time is not None:
+            self._opened_at.update(zip(time[opened].tolist(), itertools.count(first + 1)))
         block = first + np.searchsorted(opened, np.arange(len(step)), "right")
         lasts = [row - 1 for row in [*opened, len(step)] if row]
         self.ends[block[0] :] = (step[lasts] + 1).tolist()
         if (missing := len(self.ends) - self._sums.shape[2]) > 0:
             self._sums = np.pad(self._sums, [(0, 0), (0, 0), (0, max(missing, len(self.ends) // 2)), (0, 0)])
-        return int(block[0]), block
+        return block
 
     def _merge_neighbours(self) -> None:
         pairs = np.arange(0, len(self.ends), 2)
         self._sums = np.add.reduceat(self._sums[:, :, : len(self.ends)], pairs, axis=2)
         self.ends = [self.ends[min(first + 1, len(self.ends) - 1)] for first in pairs.tolist()]
+        self._opened_at = {time: block // 2 for time, block in self._opened_at.items() if block % 2 == 0}
         self._size *= 2

@@ -11,8 +11,8 @@ import math
 import numpy as np
 
 from banditlog.events import Array
+from banditlog.stats.alarms import FALSE_ALARMS
 
-FALSE_ALARMS = 0.001
 MOVED = 1.1  # an arm's greatest propensity over its least, from which its share counts as having moved
 
 
@@ -33,9 +33,9 @@ class ConfoundingTest:
     def __init__(self, arms: int) -> None:
         self._sums, self._variances, self._largest = np.zeros((3, arms))
 
-    def add(self, action: Array, reward: Array, propensity: Array) -> None:
-        """A surprise is a reward less its arm's mean among these rows."""
-        known = np.flatnonzero((propensity > 0) & ~np.isnan(reward))
+    def add(self, action: Array, reward: Array, propensity: Array, count: Array) -> None:
+        """A surprise is a reward less its arm's mean among these rows. Totals lie far apart, and are skipped."""
+        known = np.flatnonzero((propensity > 0) & ~np.isnan(reward) & (count == 1))
         if len(known) < 2 or np.ptp(propensity[known]) == 0:
             return
         by_arm = known[np.argsort(action[known], kind="stable")]

@@ -77,6 +77,28 @@ def _least_total(gains: Array, alpha: float) -> Array:
     return total  # type: ignore[no-any-return]
 
 
+def bounds_between_blocks(by_block: Differences, most_error: Array, alpha: float) -> tuple[Array, Array]:
+    """For totals whose rewards have an unknown spread. The noise is judged by how the blocks' differences scatter.
+
+    It is the mixture for a normal mean of unknown variance, with a prior worth one block, and allows for one more block
+    as extreme as any so far. The variance is the larger of two: as if all rewards had the same, and as if each block
+    had its own. The ends are NaN where the blocks are too few, or the standard error is above `most_error`.
+    """
+    weight, total = by_block.weight, by_block.total
+    blocks, whole = np.maximum(np.count_nonzero(weight, axis=0), 1), np.maximum(weight.sum(axis=0), 1e-300)
+    estimate = total.sum(axis=0) / whole
+    squares = (total - weight * estimate) ** 2
+    alike = (squares / np.maximum(weight, 1e-300)).sum(axis=0)
+    each_its_own = (blocks - 1) * (squares / np.maximum(1 - weight / whole, 1e-9)).sum(axis=0) / whole
+    # The share of the sum of squares that a false difference must explain for the mixture to win 1 / (2 alpha).
+    explained = (1 - ((2 * alpha) ** 2 / (blocks + 1)) ** (1 / blocks)) * (blocks + 1) / blocks
+    odds = explained / np.where(explained < 1, 1 - explained, np.nan)
+    scatter = np.maximum(alike, each_its_own) / whole
+    radius = np.sqrt(odds * scatter) + np.sqrt(squares.max(axis=0)) / whole
+    radius[np.sqrt(scatter / np.maximum(blocks - 1, 1)) > most_error] = np.nan
+    return estimate - radius, estimate + radius
+
+
 def within_blocks(sums: BlockSums, noise: BlockSums, origin: float, reference: int) -> Differences:
     """With a row for each block, and q from the two arms' shares of it, as Cochran, Mantel and Haenszel have it."""
     other, other_noise = (BlockSums(*(table[:, [reference]] for table in each)) for each in (sums, noise))

@@ -10,8 +10,8 @@ import math
 import numpy as np
 
 from banditlog.events import Array
+from banditlog.stats.alarms import FALSE_ALARMS
 
-FALSE_ALARMS = 0.001  # for each run
 BLOCKS = 64
 FIRST_BLOCK = 16  # rows
 
@@ -42,33 +42,9 @@ class BlockMeans:
         np.add.at(self._squares, action, times * reward**2)
 
     def chance(self) -> float:
-        """A p-value: about the most that constant means could give as the chance of blocks that differ so much."""
-        pulled, used = self.counts.any(axis=0), self.counts.any(axis=1)
-        span = self._most - self._least
-        if used.sum() < 2 or not span:
-            return 1.0
-        # From here on, rewards are in units of their span.
-        counts, totals = self.counts[used][:, pulled], self.totals[used][:, pulled] / span
-        n = counts.sum(axis=0)
-        mean = totals.sum(axis=0) / n
-        variance = np.maximum(self._squares[pulled] / span / span / n - mean**2, 0)
-        # Row i has the sums over the first i blocks: of each arm's pulls, and of its rewards above its mean.
-        pulls, excess = _running(counts), _running(totals - counts * mean)
-
-        # All arms together: the stretch from block i up to block j is in cell [i, j].
-        shared = (pulls * variance / n) @ pulls.T
-        own, total, noise = shared.diagonal(), excess.sum(axis=1), pulls @ variance
-        stretch_variance = abs(noise - noise[:, None]) - (own + own[:, None] - 2 * shared)
-        stretches = _deviations(total - total[:, None], stretch_variance)
-        each_arm = _deviations(excess, variance * pulls * (1 - pulls / n))
-
-        chances = (
-            _chance_of_largest(stretches[0, 1:-1]),  # a jump or a trend
-            _chance_of_largest(stretches[np.triu_indices_from(stretches, 1)]),  # a spell, such as a sale
-            _chance_of_largest(each_arm[1:-1]),  # arms that move against each other
-            _chance_of_squares(stretches.diagonal(1)),  # a cycle
-        )
-        return min(1.0, len(chances) * min(chances))
+        n = np.maximum(self.counts.sum(axis=0), 1)
+        variance = np.maximum(self._squares / n - (self.totals.sum(axis=0) / n) ** 2, 0)
+        return chance_if_constant(self.counts, self.totals, variance, span=self._most - self._least)
 
 
 class DriftTest:
@@ -105,6 +81,38 @@ class DriftTest:
     @property
     def drifts(self) -> bool:
         return self.chance() < FALSE_ALARMS
+
+
+def chance_if_constant(counts: Array, totals: Array, variance: Array, span: float) -> float:
+    """A p-value: about the most that constant means could give as the chance of blocks that differ so much.
+
+    The tables are by block and arm. `variance` is of each arm's rewards, which lie within `span` of one another. Where
+    each arm had a time of its own, no drift can be seen.
+    """
+    pulled, used = counts.any(axis=0), counts.any(axis=1)
+    if used.sum() < 2 or not span > 0:
+        return 1.0
+    starts = np.unique(np.arange(BLOCKS) * used.sum() // BLOCKS)
+    counts, totals = (np.add.reduceat(table[used][:, pulled], starts) for table in (counts, totals))
+    totals, variance = totals / span, variance[pulled] / span / span  # from here on, rewards are in units of their span
+    n = counts.sum(axis=0)
+    # Row i has the sums over the first i blocks: of each arm's pulls, and of its rewards above its mean.
+    pulls, excess = _running(counts), _running(totals - counts * totals.sum(axis=0) / n)
+
+    # All arms together: the stretch from block i up to block j is in cell [i, j].
+    shared = (pulls * variance / n) @ pulls.T
+    own, total, noise = shared.diagonal(), excess.sum(axis=1), pulls @ variance
+    stretch_variance = abs(noise - noise[:, None]) - (own + own[:, None] - 2 * shared)
+    stretches = _deviations(total - total[:, None], stretch_variance)
+    each_arm = _deviations(excess, variance * pulls * (1 - pulls / n))
+
+    chances = (
+        _chance_of_largest(stretches[0, 1:-1]),  # a jump or a trend
+        _chance_of_largest(stretches[np.triu_indices_from(stretches, 1)]),  # a spell, such as a sale
+        _chance_of_largest(each_arm[1:-1]),  # arms that move against each other
+        _chance_of_squares(stretches.diagonal(1)),  # a cycle
+    )
+    return min(1.0, len(chances) * min(chances))
 
 
 def _running(table: Array) -> Array:

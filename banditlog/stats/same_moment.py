@@ -1,17 +1,15 @@
-"""Arms' means with the base rate of each block taken out, and a test of whether that rate moves."""
-
-import math
+"""Arms' means with the base rate of each block taken out."""
 
 import numpy as np
 
 from banditlog.events import Array
 from banditlog.stats.blocks import BlockSums
 from banditlog.stats.samples import Sample
+from banditlog.stats.student import student
 
 MOST_ARMS = 1_000  # whose effects are fitted together
 PRIOR = 1e-6  # of a reward; it only makes the equations solvable
-FALSE_ALARMS = 0.01  # of the test for drift
-STRETCHES = (2, 4, 8, 16, 32, 64)
+LEAST_FREEDOM = 4  # degrees, from which totals are taken to tell the variance of their rewards
 
 
 def own_sample(sums: BlockSums, origin: float) -> Sample:
@@ -57,20 +55,15 @@ def _mean(total: Array, n: Array) -> Array:
     return np.divide(total, n, out=np.zeros(n.shape), where=n > 0)
 
 
-def drifts(sums: BlockSums, span: float) -> bool:
-    """Whether rewards stray further from their arm's own mean, in some stretch of blocks, than chance allows.
+def variance_from_totals(sums: BlockSums, means: Array) -> float:
+    """Of single rewards, from how far the totals stray from their block's level plus their arm's `adjusted` mean.
 
-    The run is cut into 2, 4, 8 and more stretches, and each is held to Bernstein's bound for rewards within `span` of
-    one another. Where each arm had a time of its own, no drift can be seen.
+    It is raised so that normal intervals come out as wide as Student's, and is NaN if there are too few totals.
     """
-    own = own_sample(sums, origin=0.0)
-    residual = (sums.total - sums.n * own.mean).sum(axis=1)
-    cuts = [parts for parts in STRETCHES if parts <= len(residual)]
-    for parts in cuts:
-        starts = np.arange(parts) * len(residual) // parts
-        within = np.add.reduceat(sums.n, starts)
-        noise = np.maximum(within * (own.n - within), 0) @ _mean(own.variance, own.n)
-        level = math.log(2 * parts * len(cuts) / FALSE_ALARMS)
-        if (abs(np.add.reduceat(residual, starts)) > np.sqrt(2 * noise * level) + span * level / 3).any():
-            return True
-    return False
+    n = sums.n
+    freedom = np.count_nonzero(n) - np.count_nonzero(n.any(axis=0)) - np.count_nonzero(n.any(axis=1)) + 1
+    if freedom < LEAST_FREEDOM:
+        return np.nan
+    excess = sums.total - n * means
+    residual = excess - n * _mean(excess.sum(axis=1), n.sum(axis=1))[:, np.newaxis]
+    return float(_mean(residual**2, n).sum() / freedom * (student(int(freedom)) / 1.96) ** 2)

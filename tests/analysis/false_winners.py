@@ -71,27 +71,34 @@ REVENUES = {
 }
 
 
-def revenue_winner(rewards, luck, looks):
-    """The first step at which an even split of two arms with these rewards has a winner, or None."""
-    count = len(rewards[0])
-    spec = banditlog.RunSpec("imported", "revenue", ("a", "b"), reward_range=None)
-    comparison = Comparison(spec, 2, paired=True, may_be_sorted=False)
-    question = Question(control=0, in_use=np.ones(2, bool), margin=None, alpha=0.05)
-    action = luck.integers(2, size=count)
-    rows = LoggedRows(
-        step=np.arange(count),
+REVENUE_SPEC = banditlog.RunSpec("imported", "revenue", ("a", "b"), reward_range=None)
+QUESTION = Question(control=0, in_use=np.ones(2, bool), margin=None, alpha=0.05)
+
+
+def two_arms(action, reward, count, first=0):
+    return LoggedRows(
+        step=first + np.arange(len(action)),
         action=action,
-        reward=np.choose(action, rewards),
-        propensity=np.full(count, 0.5),
-        size=np.ones(count),
-        offer=np.zeros(count, int),
-        probabilities=np.full((count, 2), 0.5),
+        reward=reward,
+        propensity=np.full(len(action), 0.5),
+        size=count,
+        count=count,
+        offer=np.zeros(len(action), int),
+        probabilities=np.full((len(action), 2), 0.5),
         offer_lists=ArmLists.of_table(np.ones((1, 2), bool)),
         excluding=False,
     )
+
+
+def revenue_winner(rewards, luck, looks):
+    """The first step at which an even split of two arms with these rewards has a winner, or None."""
+    count = len(rewards[0])
+    comparison = Comparison(REVENUE_SPEC, 2, paired=True, may_be_sorted=False)
+    action = luck.integers(2, size=count)
+    rows = two_arms(action, np.choose(action, rewards), np.ones(count))
     for part in np.array_split(np.arange(count), looks):
         comparison.add(rows[part])
-        if judge(comparison, question).word == WINNER:
+        if judge(comparison, QUESTION).word == WINNER:
             return int(part[-1]) + 1
     return None
 
@@ -99,6 +106,40 @@ def revenue_winner(rewards, luck, looks):
 def false_revenue_winners(case, runs, decisions=200_000, looks=100):
     lucks = map(np.random.default_rng, range(runs))
     return np.mean([revenue_winner(REVENUES[case](luck, decisions), luck, looks) is not None for luck in lucks])
+
+
+# The same, and two cases in which a day's total has few purchases.
+DAILY_REVENUES = REVENUES | {
+    "3% pay lognormal amounts, sigma 1": lambda luck, n: [
+        50 * lognormal(luck, n, 1) * (luck.random(n) < 0.03) for _ in "ab"
+    ],
+    "3% pay 10; 0.01% pay 3,000": lambda luck, n: [10.0 * (luck.random(n) < 0.03), 3000.0 * (luck.random(n) < 0.0001)],
+}
+
+
+def daily_revenue(luck, case, lift=0.0, days=42, per_day=4000):
+    """Counts and sums by day and arm. The second arm's share grows from 10% to 90%, and weekends pay twice as much."""
+    counts, sums = np.zeros((days, 2), int), np.zeros((days, 2))
+    for day, share in enumerate(np.linspace(0.1, 0.9, days)):
+        counts[day] = round(per_day * (1 - share)), round(per_day * share)
+        sums[day] = [
+            rewards[:n].sum() for rewards, n in zip(DAILY_REVENUES[case](luck, per_day), counts[day], strict=True)
+        ]
+    return counts, sums * [1, 1 + lift] * (1 + (np.arange(days) % 7 > 4))[:, np.newaxis]
+
+
+def daily_winner(counts, sums):
+    """Whether a look after some day finds a winner."""
+    comparison = Comparison(REVENUE_SPEC, 2, paired=False, may_be_sorted=False)
+    for day, (count, total) in enumerate(zip(counts * 1.0, sums, strict=True)):
+        comparison.add(two_arms(np.arange(2), total / count, count, first=2 * day), np.full(2, day))
+        if judge(comparison, QUESTION).word == WINNER:
+            return True
+    return False
+
+
+def false_daily_winners(case, runs):
+    return np.mean([daily_winner(*daily_revenue(luck, case)) for luck in map(np.random.default_rng, range(runs))])
 
 
 def four_against_five(log, policy, runs):
@@ -112,9 +153,11 @@ def main(runs):
                 with banditlog.Log(Path(folder, "study.db")) as log:
                     shares = equal_arms(log, policy, base_rate, runs)
                 log.path.unlink()
-                print(f"| {base_rate} | `{policy}` |", " | ".join(f"{share:.0%}" for share in shares), "|", flush=True)
+                print(f"| {base_rate} | `{policy}` |", " | ".join(f"{share:.1%}" for share in shares), "|", flush=True)
         for case in REVENUES:
             print(f"| {case} | {false_revenue_winners(case, 5 * runs):.1%} |", flush=True)
+        for case in DAILY_REVENUES:
+            print(f"| daily totals: {case} | {false_daily_winners(case, 5 * runs):.1%} |", flush=True)
         with banditlog.Log(Path(folder, "power.db")) as log:
             for policy in ("uniform", "top-two-thompson", "thompson:explore=0.1"):
                 found = four_against_five(log, policy, 3 * runs)

@@ -249,3 +249,53 @@ def test_the_report_of_an_import_leads_with_the_conclusion_and_its_plot(log, tmp
     figure, last = log.plot(run, kind="difference", control="b"), by_arm(log.conclude(run, control="b"))
     ends = {line.get_label(): line.get_ydata()[-1] for line in figure.axes[0].lines}
     assert (ends["a"], ends["c"]) == pytest.approx((last["a"].difference, last["c"].difference))
+
+
+@pytest.mark.parametrize(("rates", "control_is_tied"), [([0.1, 0.3, 0.3], False), ([0.3, 0.1, 0.3], True)])
+def test_a_margin_ends_a_test_whose_leaders_are_tied(log, rates, control_is_tied):
+    [run, *_] = log.run(experiment("uniform", horizon=30_000, probabilities=rates), repetitions=5, keep="digests")
+    assert [log.conclude(run, margin=margin).verdict for margin in (None, 0.005)] == ["continue"] * 2
+    found = log.conclude(run, margin=0.05)
+    assert (found.verdict, found.winner, rates[int(found.leader)]) == ("no difference", None, 0.3)
+    assert "no arm beats" in found.message and ("more per decision" in found.message) != control_is_tied
+    [prospect] = log.compare(conclude=True, margin=0.05)
+    assert (prospect.concluded, prospect.wrong) == (1, 0)
+
+
+@pytest.mark.parametrize("control", ["a", "b"])
+def test_a_winner_inside_the_margin_is_remarked_on(log, control):
+    step = np.arange(4000)
+    run = imported(log, step % 2, (step % 10 == 1) | (step % 20 == 0), propensity=np.full(4000, 0.5))
+    notes = [log.conclude(run, control=control, margin=margin).notes for margin in (0.09, 0.11, 0.2)]
+    assert notes == [
+        [],
+        ["The winner's lead over arm 'a' is probably less than the margin of 0.11."],
+        ["The winner's lead over arm 'a' is less than the margin of 0.2."],
+    ]
+
+
+def test_the_difference_plot_has_the_leader_however_wide_its_interval(log):
+    luck = np.random.default_rng(0)
+    action = np.r_[np.tile(np.arange(6), 2000), [6] * 8]
+    reward = np.r_[luck.random(12_000) < 0.3, [1, 1, 1, 1, 1, 0, 0, 0]]
+    order = luck.permutation(len(action))
+    run = log.import_data({"arm": action[order], "reward": reward[order]}).run
+    found = log.conclude(run)
+    assert found.leader == "6" == min(found.arms, key=lambda arm: arm.low).arm
+    assert "arm 6" in [line.get_label() for line in log.plot(run, kind="difference").axes[0].lines]
+
+
+def test_a_lift_that_could_be_anything_has_no_interval_and_equal_sums_differ_by_zero(log, run_cli):
+    imported(log, np.arange(20) % 2, np.arange(20) < 4, "few", propensity=np.full(20, 0.5))
+    assert "or more" not in run_cli("conclude", "few").stdout
+    equal = imported(log, np.arange(6) % 2, np.array([0.1, 0.3, 0.7, 0.2, 0.3, 0.6]))
+    assert (log.conclude(equal).arms[1].difference, log.conclude(equal).arms[1].lift) == (0, 0)
+
+
+def test_the_command_line_names_its_flags_in_a_conclusion_and_in_a_report(log, run_cli, tmp_path):
+    imported(log, np.arange(400) % 2, np.where(np.arange(400) % 7, np.nan, 1))
+    run_cli("report", "theirs", "--out", tmp_path / "page.html")
+    run_cli("plot", "theirs", "--kind", "means", "--out", tmp_path / "means.svg")
+    for text in (run_cli("conclude", "theirs").stdout, (tmp_path / "page.html").read_text()):
+        assert "--default-reward 0" in text and "default_reward" not in text
+    assert "default_reward" not in (tmp_path / "means.svg").read_text()

@@ -13,9 +13,9 @@ def luck():
     return np.random.default_rng(0)
 
 
-def sorted_run(log, keys, action, reward, **columns):
+def sorted_run(log, keys, action, reward, name="theirs", **columns):
     order = np.lexsort(keys[::-1])
-    return imported(log, action[order], reward[order], **{name: each[order] for name, each in columns.items()})
+    return imported(log, action[order], reward[order], name, **{key: each[order] for key, each in columns.items()})
 
 
 def assert_no_answer(found, cause):
@@ -40,13 +40,18 @@ def test_a_sorted_file_with_propensities_gives_the_difference_of_its_means(log, 
     assert found.arms[1].difference == pytest.approx(reward[action == 1].mean() - reward[action == 0].mean(), abs=0.002)
 
 
-def test_a_sorted_file_whose_shares_moved_has_no_answer(log, luck):
+def test_a_sorted_file_whose_shares_moved_has_an_answer_only_by_all_its_propensities(log, luck):
     late = np.arange(ROWS) >= ROWS // 2
     share = np.where(late, 0.9, 0.5)
     action = 1 * (luck.random(ROWS) < share)
     reward = luck.random(ROWS) < np.where(late, 0.3, 0.1)
-    run = sorted_run(log, [action], action, reward, propensity=np.where(action, share, 1 - share))
-    assert_no_answer(log.conclude(run), "sorted")
+    propensity = np.where(action, share, 1 - share)
+    found = log.conclude(sorted_run(log, [action], action, reward, propensity=propensity))
+    assert found.arms[1].low < 0 < found.arms[1].high < 0.1
+    propensity[0] = np.nan
+    assert_no_answer(
+        log.conclude(sorted_run(log, [action], action, reward, propensity=propensity, name="gap")), "sorted"
+    )
 
 
 @pytest.mark.parametrize("shares", [(0.5, 0.5), (0.5, 0.9)])
@@ -55,17 +60,14 @@ def test_a_sorted_file_gets_its_report_and_its_plot(log, luck, tmp_path, shares)
     action = 1 * (luck.random(1000) < share)
     run = sorted_run(log, [action], action, luck.random(1000) < 0.1, propensity=np.where(action, share, 1 - share))
     log.report(tmp_path / "page.html", run)
-    assert ("Cannot tell: the rows are sorted" in (tmp_path / "page.html").read_text()) == (shares[1] != 0.5)
+    assert ("weighted by one over" in (tmp_path / "page.html").read_text()) == (shares[1] != 0.5)
     log.plot(run, out=tmp_path / "plot.svg", kind="difference")
     assert (tmp_path / "plot.svg").exists()
 
 
-def test_a_logger_that_read_a_context_has_an_answer_only_within_its_groups(log, luck):
-    phone = luck.random(ROWS) < 0.5
-    action = np.where(luck.random(ROWS) < 0.6, 2 * phone, luck.integers(3, size=ROWS))
-    reward = luck.random(ROWS) < np.where(phone, 0.3, 0.1)
-    propensity = 0.4 / 3 + 0.6 * (action == 2 * phone)
-    run = imported(log, action, reward, propensity=propensity, device=np.where(phone, "phone", "desk"))
+def test_without_propensities_a_logger_that_read_a_context_has_an_answer_only_within_its_groups(log, luck):
+    action, reward, _, device = read_a_context(luck)
+    run = imported(log, action, reward, device=device)
     assert_no_answer(log.conclude(run), "'device'")
     for found in log.conclude(run, by="device"):
         assert found.winner is None
@@ -137,3 +139,64 @@ def test_a_logger_that_learns_is_not_taken_for_one_that_read_a_context(log, poli
         pulls = log.events(run)
         theirs = imported(log, pulls.action, pulls.reward, f"copy {run.run}", propensity=pulls.propensity)
         assert all(arm.p_best is not None for arm in log.state(theirs))
+
+
+def read_a_context(luck, rows=ROWS, lift=0.0):
+    """Phones pay more, and mostly get arm c."""
+    phone = luck.random(rows) < 0.5
+    action = np.where(luck.random(rows) < 0.6, 2 * phone, luck.integers(3, size=rows))
+    reward = luck.random(rows) < np.where(phone, 0.3, 0.1) + lift * (action == 1)
+    return action, reward, 0.4 / 3 + 0.6 * (action == 2 * phone), np.where(phone, "phone", "desk")
+
+
+@pytest.mark.parametrize("lift", [0, 0.1])
+@pytest.mark.parametrize("is_logged", [True, False])
+def test_propensities_make_up_for_a_context_whether_or_not_it_is_logged(log, luck, lift, is_logged):
+    action, reward, propensity, device = read_a_context(luck, lift=lift)
+    run = imported(log, action, reward, propensity=propensity, **{"device": device} if is_logged else {})
+    found = log.conclude(run)
+    means = [np.average(reward[action == arm], weights=1 / propensity[action == arm]) for arm in range(3)]
+    assert found.winner == ("b" if lift else None) and "weighted" in " ".join(found.notes)
+    assert [arm.difference for arm in found.arms] == pytest.approx(np.subtract(means, means[0]))
+    assert found.arms[2].low < 0 < found.arms[2].high
+    assert log.plot(run, kind="difference").axes[0].lines[0].get_ydata()[-1] == pytest.approx(found.arms[1].difference)
+
+
+def test_propensities_do_not_make_up_for_an_arm_that_some_rows_could_not_get(log, luck):
+    phone = luck.random(ROWS) < 0.5
+    is_rare = luck.random(ROWS) < 0.2
+    action = np.where(is_rare, 1, 2 * phone)
+    reward = luck.random(ROWS) < np.where(phone, 0.3, 0.1)
+    run = imported(log, action, reward, propensity=np.where(is_rare, 0.2, 0.8), device=phone * 1)
+    assert_no_answer(log.conclude(run), "'device'")
+
+
+@pytest.mark.parametrize("rows", [ROWS, 120_000])
+def test_state_withholds_what_a_context_confounds_without_propensities(log, luck, rows):
+    action, reward, _, device = read_a_context(luck, rows)
+    run = imported(log, action, reward, device=device)
+    assert {(arm.low, arm.p_best) for arm in log.state(run)} == {(None, None)}
+    assert "'device'" in log.state(run)[0].caution
+    assert all(arm.p_best is not None for arm in log.state(run, by="device"))
+
+
+@pytest.mark.parametrize("column", ["colour", "converted", "order", "seconds", "cents"])
+def test_a_column_that_follows_from_the_arm_or_the_outcome_is_no_confounder(log, luck, column):
+    action = luck.integers(3, size=ROWS)
+    reward = luck.normal(10 + action) if column == "cents" else luck.random(ROWS) < 0.2 + 0.2 * action
+    values = {
+        "colour": np.array(["red", "red", "blue"])[action],
+        "converted": np.where(reward, "yes", "no"),
+        "order": reward * luck.normal(50 + 20 * action),
+        "seconds": luck.exponential(1 + 9 * reward),
+        "cents": 100 * reward,
+    }
+    run = imported(log, action, reward, **{column: values[column]})
+    assert log.conclude(run).winner == "c"
+    assert log.state(run)[2].p_best > 0.999
+
+
+def test_a_logger_that_chose_by_a_column_for_certain_has_no_answer(log, luck):
+    phone = luck.integers(2, size=ROWS)
+    run = imported(log, phone, luck.random(ROWS) < 0.1 + 0.2 * phone, propensity=np.ones(ROWS), device=phone)
+    assert log.conclude(run).winner is None

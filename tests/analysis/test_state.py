@@ -64,8 +64,10 @@ def test_a_context_or_an_exclusion_points_to_rescore(log):
         assert "rescore" in log.state(run)[0].caution
 
 
-def test_drift_is_named(log):
-    assert "drift" in log.state(simulated(log, kind="bernoulli", probabilities=[0.3, 0.5], walk=0.01))[0].caution
+def test_a_drifting_simulation_has_its_means_but_neither_intervals_nor_chances(log):
+    arms = log.state(simulated(log, kind="bernoulli", probabilities=[0.3, 0.5], walk=0.01))
+    assert all(arm.mean > 0 and (arm.low, arm.high, arm.p_best) == (None, None, None) for arm in arms)
+    assert "drift" in arms[0].caution
 
 
 def test_the_interval_holds_when_only_the_clicks_have_come(log):

@@ -1,0 +1,69 @@
+"""When the rewards that an import has are no fair sample of those that it lacks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from banditlog.engine.ageing import SILENT
+from banditlog.events import Array
+from banditlog.history.sizes import has_totals
+from banditlog.spec.run import RunSpec
+from banditlog.store import blanks
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+FEW = 10  # blanks, which show no pattern
+UNEVEN_DEVIATIONS, UNEVEN_SHARE = 4, 0.002  # by both of which an arm's missing rewards must differ from the others'
+REMEDY = "if a blank means 0, import the log with `default_reward=0`"
+
+
+def first_unsettled(store: Store, run: Run, spec: RunSpec) -> int | None:
+    """The step from which on an import knows the successes, and has blanks in place of the failures, if there is one.
+
+    A system that hears only of clicks writes such a log: throughout, or for the decisions whose wait is not yet over.
+    """
+    if not spec.is_imported or has_totals(store, run):
+        return None
+    found = (_after_last_failure(store, run, spec), _from_first_pending(store, run, spec))
+    return min((step for step in found if step is not None), default=None)
+
+
+def _after_last_failure(store: Store, run: Run, spec: RunSpec) -> int | None:
+    """Amounts, unlike clicks, may all be above 0 by nature. They count as successes only if most rows are blank."""
+    low, high = spec.reward_range or (0, None)
+    failure = blanks.last_at_most(store, run, max(low, 0))
+    tail = blanks.tail(store, run, 0 if failure is None else failure + 1)
+    if not tail.known or tail.blank < (1 if failure is None else FEW):
+        return None
+    return tail.step if tail.least == high or tail.blank > tail.known else None
+
+
+def _from_first_pending(store: Store, run: Run, spec: RunSpec) -> int | None:
+    """In the export of a live run, a blank is a pending decision. Its caller may report some failures, but not all."""
+    if "defaulted" not in (spec.origin or {}).get("columns", ()) or (seq := blanks.first_blank(store, run)) is None:
+        return None
+    tail = blanks.tail(store, run, seq)
+    return tail.step if tail.known and tail.blank >= max(FEW, SILENT * (tail.blank + tail.known)) else None
+
+
+def about_unsettled(step: int) -> str:
+    """A clause."""
+    where = f"from step {step:,} on, " if step else ""
+    return f"{where}many rewards are blank, and those that are known are mostly or only successes ({REMEDY})"
+
+
+def uneven_rewards(arms: Sequence[str], rows: Array, missing: Array) -> str | None:
+    """A clause, if one arm lacks more of its rewards than chance allows. The arrays count decisions by arm."""
+    other_rows, other_missing = rows.sum() - rows, missing.sum() - missing
+    is_alone, other_rows = other_rows == 0, np.maximum(other_rows, 1)
+    excess = missing / np.maximum(rows, 1) - other_missing / other_rows
+    share = missing.sum() / max(rows.sum(), 1)
+    noise = np.sqrt(share * (1 - share) * (1 / np.maximum(rows, 1) + 1 / other_rows))
+    uneven = (excess > np.maximum(UNEVEN_DEVIATIONS * noise, UNEVEN_SHARE)) & (missing >= FEW) & ~is_alone
+    if not uneven.any():
+        return None
+    arm = int(uneven.argmax())
+    return (
+        f"arm {arms[arm]!r} lacks {missing[arm] / rows[arm]:.1%} of its rewards, and the others "
+        f"{other_missing[arm] / other_rows[arm]:.1%} ({REMEDY})"
+    )

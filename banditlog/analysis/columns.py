@@ -1,0 +1,175 @@
+"""Which context columns of an import go with the chosen arm, and whether the logger may have read them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from banditlog.errors import brief
+from banditlog.events import Array
+from banditlog.history.column_checks import COLUMNS, SAMPLED, ColumnCheck
+from banditlog.history.contexts import Contexts
+from banditlog.history.decisions import read_decisions
+from banditlog.history.groups import Grouping
+from banditlog.history.sizes import has_totals
+from banditlog.stats.alarms import FALSE_ALARMS
+from banditlog.stats.confounding import ConfoundingTest
+from banditlog.stats.shares import shares_differ
+from banditlog.store import times
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+WINDOWS = 8  # of SAMPLED rows each, which are spread over a longer run
+MOST_TOTALS = 100_000  # rows of totals that are read
+PROPENSITY_SLACK = 0.2  # by which the mean of one over a propensity may miss the number of arms, relatively
+LEAST_FAILURES = 0.2  # of the decisions, if they alone are to show that a column follows from the arm
+
+
+class Columns(NamedTuple):
+    """A column that goes with the arm and is not explained by it or by the reward, and one that is."""
+
+    confounder: str | None = None
+    of_the_arm: str | None = None
+
+    @property
+    def doubt(self) -> str | None:
+        """A clause."""
+        if self.confounder is None:
+            return None
+        return (
+            f"the chosen arm goes with context column {brief(self.confounder)}, so the logger may have read it (split "
+            "by it with `by`; if it is a date, import it as `time`; if it came after the choice, leave it out of "
+            "`context`)"
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        if self.of_the_arm is None:
+            return []
+        return [
+            f"Context column {brief(self.of_the_arm)} is taken to follow from the choice, and not to have led to it."
+        ]
+
+
+class Excerpt(NamedTuple):
+    """Some rows that have a reward, which for a row of totals is the mean."""
+
+    action: Array
+    reward: Array
+    propensity: Array
+    decisions: Array
+    time: Array
+    tables: Array  # the contexts, parsed
+
+    def rows(self, positions: Array) -> "Excerpt":
+        return Excerpt._make(column[positions] for column in self)
+
+
+def columns_of(store: Store, run: Run, arms: int, by: str | None) -> dict[str | None, Columns]:
+    """By group, from a sample of the rows. A group that the sample lacks has no findings."""
+    grouping, is_totals = Grouping(by, arms), has_totals(store, run)
+    checks: dict[str | None, ColumnCheck] = defaultdict(lambda: ColumnCheck(arms))
+    excerpts = defaultdict(list)
+    for excerpt, contexts in _excerpts(store, run, is_totals):
+        for label, rows in grouping.split(contexts):
+            own = excerpt.rows(rows)
+            excerpts[label].append(own)
+            if is_totals:
+                continue
+            # The better arm goes with whatever follows from a success, so successes and failures are tested apart.
+            for alike in (own.reward > 0, own.reward <= 0):
+                if alike.any():
+                    checks[label].add(own.action[alike], contexts[rows[alike]])
+    found: dict[str | None, Columns] = defaultdict(Columns)
+    for label, parts in excerpts.items():
+        whole = Excerpt._make(map(np.concatenate, zip(*parts, strict=True)))
+        is_cut_short = run.pulls > MOST_TOTALS
+        found[label] = _sorted_out(
+            _uneven_in_totals(whole, is_cut_short) if is_totals else checks[label].suspects(), whole
+        )
+    return found
+
+
+def _excerpts(store: Store, run: Run, is_totals: bool) -> Iterator[tuple[Excerpt, Contexts]]:
+    """None at all if the run begins without contexts."""
+    length = MOST_TOTALS if is_totals else SAMPLED
+    starts = [0] if is_totals else range(0, run.pulls, max(SAMPLED, -(-run.pulls // WINDOWS)))
+    for start in starts:
+        for found in read_decisions(store, run, start, start + length):
+            texts, known = found.note("context"), np.flatnonzero(~np.isnan(found.reward))
+            if not texts and not start:
+                return
+            if not texts or not len(known):
+                continue
+            step, action = (found.column(name).astype(int) for name in ("step", "action"))
+            time = np.nan_to_num(times.times_of(store, run.run, step)) if is_totals else np.zeros(len(step))
+            contexts = Contexts(texts, step)[known]
+            columns = (action, found.reward / found.count, found.column("propensity"), found.count, time)
+            yield Excerpt._make([*(column[known] for column in columns), np.array(contexts.tables)]), contexts
+
+
+def _uneven_in_totals(rows: Excerpt, is_cut_short: bool) -> list[str]:
+    """The columns between whose values the arms' shares differ. Without times, all rows are of one moment."""
+    if is_cut_short and rows.time[0] != rows.time[-1]:
+        rows = rows.rows(rows.time != rows.time[-1])
+    names = [name for name in dict.fromkeys(chain.from_iterable(rows.tables)) if not name.startswith("_")][:COLUMNS]
+    moment = np.unique(rows.time, return_inverse=True)[1]
+    return [
+        name
+        for name in names
+        if shares_differ(moment, rows.action, _numbered(rows, name), rows.decisions, FALSE_ALARMS / len(names))
+    ]
+
+
+def _sorted_out(suspects: list[str], rows: Excerpt) -> Columns:
+    """A logger that left nothing to chance may have chosen by a column that then has one value for each arm."""
+    of_the_arm, is_certain = None, (rows.propensity == 1).all()
+    failures = rows.rows(rows.reward <= 0)
+    telling = failures if failures.decisions.sum() >= LEAST_FAILURES * rows.decisions.sum() else rows
+    for name in suspects:
+        if (_is_fixed_by_arm(telling, name) and not is_certain) or _is_harmless_propensity(rows, name):
+            of_the_arm = name if of_the_arm is None else of_the_arm
+        elif not _restates_reward(rows, name):
+            return Columns(confounder=name)
+    return Columns(of_the_arm=of_the_arm)
+
+
+def _is_fixed_by_arm(rows: Excerpt, name: str) -> bool:
+    pairs = set(zip(rows.action.tolist(), _numbered(rows, name).tolist(), strict=True))
+    return len(pairs) == len(set(rows.action.tolist()))
+
+
+def _restates_reward(rows: Excerpt, name: str) -> bool:
+    """Whether it is a number that moves with the reward, and always one way, as the same amount in cents does."""
+    order = np.argsort(rows.reward)
+    steps, rises = np.diff(_numbers(rows, name)[order]), np.diff(rows.reward[order]) > 0
+    is_one_way = (steps >= 0).all() or (steps <= 0).all()
+    return bool(is_one_way and not steps[~rises].any() and np.count_nonzero(steps) > rises.sum() / 2)
+
+
+def _is_harmless_propensity(rows: Excerpt, name: str) -> bool:
+    """Whether it reads as a propensity that the import was not told of, and the rewards do not go with it."""
+    values, arms = _numbers(rows, name), len(set(rows.action.tolist()))
+    if not ((values > 0) & (values <= 1)).all() or rows.decisions.max() > 1:
+        return False
+    test = ConfoundingTest(rows.action.max() + 1)
+    test.add(rows.action, rows.reward, values, rows.decisions)
+    return bool(abs(np.mean(1 / values) / arms - 1) < PROPENSITY_SLACK and not test.found)
+
+
+def _numbers(rows: Excerpt, name: str) -> Array:
+    """All NaN, unless every value is a finite number."""
+    with suppress(TypeError, ValueError, OverflowError):
+        values = np.array([float(table.get(name)) for table in rows.tables])
+        if np.isfinite(values).all():
+            return values
+    return np.full(len(rows.tables), np.nan)
+
+
+def _numbered(rows: Excerpt, name: str) -> Array:
+    """A number from 0 for each of a column's values."""
+    numbers: dict[Any, int] = {}
+    return np.array([numbers.setdefault(ascii(table.get(name)), len(numbers)) for table in rows.tables])
