@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.benchmarks import release_jobs
 from tests.benchmarks.measure import in_turn, row
-from tests.benchmarks.writing import write_csv
+from tests.benchmarks.writing import write_csv, write_shuffled_csv
 from tests.samples import released_source
 
 
@@ -26,9 +26,17 @@ def beside_the_release(folder):
     with ExitStack() as stack:
         workers = [stack.enter_context(_worker(source, folder / name)) for name, source in sources.items()]
         for job in release_jobs.JOBS:
-            if any(text in job for text in picked):
+            if not any(text in job for text in picked):
+                continue
+            is_shuffled, rows = release_jobs.LARGE_IMPORTS.get(job, (False, 0))
+            if rows:
+                (write_shuffled_csv if is_shuffled else write_csv)(folder / "large.csv", rows)
+            if rows > 10**6:  # the release takes many minutes, so a small job warms the caches, and there is one round
+                in_turn(*(partial(_seconds, worker, "Import plain rows") for worker in workers), rounds=0)
+                ours, theirs = ([_seconds(worker, job)] for worker in workers)
+            else:
                 ours, theirs = in_turn(*(partial(_seconds, worker, job) for worker in workers), rounds=5)
-                yield row(job, ours, "0.1.0", theirs, "s")
+            yield row(job, ours, "0.1.0", theirs, "s")
 
 
 def _worker(source, folder):

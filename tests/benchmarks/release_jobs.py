@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+import uuid
 from functools import cache, partial
 from pathlib import Path
 
@@ -72,6 +73,11 @@ def one_by_one(policy, pending=0):
     return timed(lambda: [run.reward(run.decide().key, step % 9 == 0) for step in range(1000)]) / 1000
 
 
+def with_own_keys():
+    run, keys = live_run("ucb1"), [str(uuid.uuid4()) for _ in range(1000)]
+    return timed(lambda: [run.reward(run.decide(key).key, key < "2") for key in keys]) / 1000
+
+
 def reading(work):
     return lambda: timed(partial(work, filled()))
 
@@ -85,6 +91,16 @@ def command(line):
     return run
 
 
+def import_large():
+    return in_new_log(lambda log: log.import_data("../large.csv"))
+
+
+# The file of each is written when its turn comes: by whether it is shuffled, and by its rows.
+LARGE_IMPORTS = {
+    f"Import {millions} million {what}": (is_shuffled, millions * 10**6)
+    for is_shuffled, what in enumerate(("plain rows", "shuffled rows with time, key and context"))
+    for millions in (1, 10)
+}
 POLICIES = ("epsilon-greedy", "softmax", "ucb1", "moss", "thompson", "kl-ucb")
 ONE_THREAD = {"keep": "digests", "jobs": 1}
 JOBS = {
@@ -97,9 +113,11 @@ JOBS = {
     "Simulate, every pull stored": simulate("epsilon-greedy", THREE, 500_000),
     "Import plain rows": lambda: in_new_log(lambda log: log.import_data("../plain.csv")),
     "Import rows with time and context": lambda: in_new_log(lambda log: log.import_data("../noted.csv")),
+    **dict.fromkeys(LARGE_IMPORTS, import_large),
     "Live decision and reward, epsilon-greedy": partial(one_by_one, "epsilon-greedy"),
     "Live decision and reward, Thompson": partial(one_by_one, "thompson"),
     "Live decision and reward, Thompson, 300,000 pending": partial(one_by_one, "thompson", pending=300_000),
+    "Live decision and reward, with the caller's key": with_own_keys,
     "Live, batches of 1,000": lambda: timed(partial(batches, live_run("softmax"), 20)),
     "Replay a simulation": reading(lambda log: log.replay(1)),
     "Replay a live run": reading(lambda log: log.replay("shop")),

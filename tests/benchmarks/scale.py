@@ -6,7 +6,7 @@ import numpy as np
 import banditlog
 from tests.benchmarks.measure import fresh, in_turn, peak, process, row
 from tests.benchmarks.simulating import simulate
-from tests.benchmarks.writing import write_csv
+from tests.benchmarks.writing import write_csv, write_shuffled_csv
 from tests.samples import command
 
 
@@ -55,6 +55,11 @@ def memory(folder):
         peaks.append([peak(command(*line, "--log", path)) for line in lines])
     for job, _, small, large in zip(("import", "rescore"), *peaks, strict=True):
         yield row(f"Peak memory of `{job}`, 10 million rows", [large], "1 million", [small], "MB")
+    small, large = (
+        peak(command("import", write_shuffled_csv(folder / "theirs.csv", count), "--log", fresh(folder)))
+        for count in (1_000_000, 10_000_000)
+    )
+    yield row("Peak memory of `import`, 10 million shuffled rows with keys", [large], "1 million", [small], "MB")
 
 
 def shapes(folder):

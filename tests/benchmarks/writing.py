@@ -58,6 +58,21 @@ def write_csv(path, count, noted=False):
     return path
 
 
+def write_shuffled_csv(path, count):
+    """The same with time and context, in no order, and with a random key of 32 characters in each row."""
+    luck = np.random.default_rng(0)
+    moments = np.datetime64("2026-01-01T00:00:00") + luck.permutation(count)
+    with path.open("w") as file:
+        file.write("key,arm,reward,propensity,time,country,age\n")
+        for some in np.split(moments, count // 100_000):
+            keys = luck.bytes(16 * len(some)).hex(" ", 16).split()
+            arms, draws = luck.choice(3, len(some), p=[0.1, 0.2, 0.7]).tolist(), luck.random(len(some)).tolist()
+            for key, arm, draw, time in zip(keys, arms, draws, some.astype(str).tolist(), strict=True):
+                notes = f"{time},{'NO' if time[-1] < '5' else 'SE'},{18 + int(time[-2:])}"
+                file.write(f"{key},{'abc'[arm]},{draw < peers.W1[arm]:d},{(0.1, 0.2, 0.7)[arm]},{notes}\n")
+    return path
+
+
 def import_csv(folder):
     def imported(path, count):
         with banditlog.Log(fresh(folder)) as log:
