@@ -63,5 +63,7 @@ def check_nothing_removed(store: Store, findings: Findings) -> None:
     for number in checks.unused_specs(store):
         findings.add(None, None, "missing", f"stored spec {number} has no run; its runs were removed")
     if unfinished := [str(run) for run, _ in drafts.listed(store)]:
+        for number in checks.specs_with_gaps(store):  # or a draft's number could stand in for a removed run's
+            findings.add(None, None, "missing", f"a run of stored spec {number} was removed")
         numbers = ", ".join(unfinished[:10]) + (", ..." if len(unfinished) > 10 else "")
         findings.notes.append(f"an import into run(s) {numbers} has not finished; what it wrote is no part of the log")

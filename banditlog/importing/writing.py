@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from banditlog.engine.cursor import RunCursor
-from banditlog.errors import BanditlogError, BusyError
+from banditlog.errors import BanditlogError
 from banditlog.events import Events
 from banditlog.recording import Recorder, take_in
 from banditlog.spec.run import RunSpec
@@ -20,6 +20,7 @@ from banditlog.store.connection import Store
 from banditlog.store.digests import RunDigest
 from banditlog.store.inserts import Statement
 from banditlog.store.runs import Head, Run
+from banditlog.store.waiting import Wait
 
 Result = TypeVar("Result")
 
@@ -28,6 +29,7 @@ EVENT_BYTES = 30  # of an event without notes
 NOTE_BYTES = 10  # of a note, beside any text
 BATCH_BYTES = 1_000  # that take as long to write as one more batch does
 CLEARED = 8_192  # events that are deleted in one transaction
+TIDYING = 1.0  # seconds that a failed import waits for another writer, before it leaves its draft to the next import
 
 
 @contextmanager
@@ -106,16 +108,18 @@ class _End(NamedTuple):
 class _Draft:
     """Rows on their way into the log."""
 
-    def __init__(self, store: Store, progress: Callable[[int], None], thread: ThreadPoolExecutor) -> None:
-        self._store, self._progress, self._thread = store, progress, thread
+    def __init__(self, store: Store, progress: Callable[[int], None]) -> None:
+        self._store, self._progress = store, progress
+        self._thread = ThreadPoolExecutor(1)
         self._writing: Future[int] | None = None
+        self._wait = store.wait()  # of the piece that the thread has
         self.claim = drafts.Claim(store)
         self._piece: list[Statement] = []
         self._bytes = self._rows = 0
 
-    def transact(self, work: Callable[[], Result]) -> Result:
+    def transact(self, work: Callable[[], Result], wait: Wait | None = None) -> Result:
         self._store.give_way()
-        return self._store.transact(work)
+        return self._store.transact(work, wait)
 
     def add(self, run: int, cursor: RunCursor, digest: RunDigest, batches: Iterable[Events]) -> _End:
         for batch in batches:
@@ -138,7 +142,8 @@ class _Draft:
             return rows
 
         self._await_piece()
-        self._writing = self._thread.submit(self.transact, insert)
+        self._wait = self._store.wait(patient=True)
+        self._writing = self._thread.submit(self.transact, insert, self._wait)
         self._piece, self._bytes = [], 0
 
     def _await_piece(self) -> None:
@@ -160,30 +165,37 @@ class _Draft:
         self.transact(move_heads)
         return runs.numbered(self._store, [end.run for end in ends])
 
-    def clear(self) -> None:
+    def stop(self) -> None:
+        self._wait.cancel()
+        self._thread.shutdown()
+
+    def clear(self, patient: bool) -> None:
         """Delete the drafts for as long as they are this import's."""
-        while self.transact(lambda: self.claim.holds() and drafts.clear_some(self._store, CLEARED)):
-            pass
+        more = drafts.any_exist(self._store)
+        while more:
+            wait = self._store.wait(patient=patient)
+            if not patient:
+                wait.seconds = min(wait.seconds, TIDYING)
+            more = self.transact(lambda: self.claim.holds() and drafts.clear_some(self._store, CLEARED), wait)
 
 
 @contextmanager
 def _drafting(store: Store, progress: Callable[[int], None]) -> Iterator[_Draft]:
     """Clear what a dead import left, and on any failure what this one wrote."""
     with importing_turn(store):
-        thread = ThreadPoolExecutor(1)
-        draft, process = _Draft(store, progress, thread), os.getpid()
+        draft, process = _Draft(store, progress), os.getpid()
         if drafts.any_exist(store):
             draft.transact(draft.claim.take_over)
-            draft.clear()
+            draft.clear(patient=True)
         try:
-            with thread:
-                yield draft
-        except BaseException as error:
-            is_forked_child = os.getpid() != process
-            with suppress(BanditlogError):  # then the next import clears it
-                if not is_forked_child and not isinstance(error, BusyError) and drafts.any_exist(store):
-                    draft.clear()
+            yield draft
+        except BaseException:
+            if os.getpid() == process:  # a forked child that exits leaves the draft to its parent
+                draft.stop()
+                with suppress(BanditlogError):
+                    draft.clear(patient=False)
             raise
+        draft.stop()
 
 
 def _parts(batch: Events) -> Iterator[tuple[Events, int]]:

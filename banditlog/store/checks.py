@@ -91,6 +91,13 @@ def unused_specs(store: Store) -> list[int]:
     return [spec for (spec,) in store.rows(sql)]
 
 
+def specs_with_gaps(store: Store) -> list[int]:
+    """Specs that are skipped, or of which a repetition is. A draft accounts for neither."""
+    sql = """SELECT spec - 1 FROM specs WHERE spec > 1 EXCEPT SELECT spec FROM specs
+        UNION SELECT spec FROM runs GROUP BY spec HAVING max(repetition) >= count(*) LIMIT 100"""
+    return [spec for (spec,) in store.rows(sql)]
+
+
 def strays(store: Store, first: int, last: int) -> list[Stray]:
     """For the runs from `first` to `last`, the first stray row in each table."""
     queries = [

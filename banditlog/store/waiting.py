@@ -40,6 +40,10 @@ class Wait:
         self._last_activity: object = None
         self._remarked = False
 
+    def cancel(self) -> None:
+        """From another thread: have the time be up."""
+        self.seconds = 0
+
     def check(self) -> None:
         """Call this again and again while waiting. It raises once the time is up."""
         now = monotonic()

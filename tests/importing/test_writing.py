@@ -1,10 +1,14 @@
 import json
 import os
+import shutil
 import signal
+import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +21,7 @@ from banditlog.importing.writing import importing_turn, write_more, write_new
 from banditlog.spec.run import RunSpec
 from banditlog.store import drafts
 from banditlog.store.connection import Store
+from tests.samples import experiment
 
 TABLES = ("runs", "specs", "arms", "events", "details", "changes", "salts", "seals", "drafts")
 
@@ -47,11 +52,10 @@ def new(name, count, **options):
     return RunSpec("imported", name, ("a", "b"), (0.0, 1.0), horizon=count), [pulls(count, **options)]
 
 
-def more(run, count, add=("c",), step=None):
+def more(run, count, add=("c",)):
     numbers = np.array([(Kind.CHANGE, NO_ACTION, 0, np.nan, np.nan)], EVENT)
-    change = Events(run.events, numbers, Notes(change=[json.dumps({"add": add})]))
-    batch = pulls(count, run.events + 1, run.pulls)
-    return add, [change, batch if step is None else Events(batch.start, batch.numbers, pulls(count, step=step).notes)]
+    change = Events(run.events, numbers, Notes(change=[json.dumps({"add": add, "origin": {"file": "more.csv"}})]))
+    return add, [change, pulls(count, run.events + 1, run.pulls)]
 
 
 def silent(rows):
@@ -250,17 +254,16 @@ def test_every_earlier_anchor_holds_as_a_run_grows(log, store):
         (["DELETE FROM runs WHERE run = 1"], "missing"),
         (
             [f"DELETE FROM {table} WHERE {'spec' if table in TABLES[1:3] else 'run'} = 1" for table in TABLES[:-1]],
-            "anchor",
+            "missing",
         ),
     ],
 )
 def test_a_draft_hides_no_tampering(log, store, tamper, edits, kind):
     write_new(store, [new("first", 100)], silent)
     log.start("shop", policy="uniform", arms=2, wait=None).decide()
-    anchor = log.anchor() if kind == "anchor" else None
     for sql in ("INSERT INTO drafts VALUES (1, 0)", *edits):
         tamper(log.path, sql)
-    assert kind in {finding.kind for finding in log.audit(anchor=anchor).findings}
+    assert kind in {finding.kind for finding in log.audit().findings}
 
 
 def test_a_forged_draft_never_makes_an_import_delete_events(log, store, tamper):
@@ -273,3 +276,38 @@ def test_a_forged_draft_never_makes_an_import_delete_events(log, store, tamper):
     with pytest.raises(BanditlogError, match="already"):
         write_new(store, [new("first", 1)], silent)
     assert contents(log) == before
+
+
+def test_a_draft_does_not_stand_in_for_a_removed_repetition(log, tamper):
+    log.run(experiment(horizon=10), repetitions=3, keep="digests")
+    for sql in (
+        "DELETE FROM runs WHERE run = 2",
+        "DELETE FROM results WHERE run = 2",
+        "INSERT INTO drafts VALUES (2, 0)",
+    ):
+        tamper(log.path, sql)
+    assert [finding.kind for finding in log.audit().findings] == ["missing"]
+
+
+def test_an_import_of_format_1_grows_and_its_anchor_holds(log, store):
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    shutil.copy(fixtures / "format-1.db", log.path)
+    run = next(run for run in log.runs() if run.source == "imported")
+    grown = write_more(store, run, *more(run, 5_000, ("brand new",)), silent)
+    assert grown.pulls == run.pulls + 5_000 and log.audit(anchor=fixtures / "format-1.anchor").findings == []
+
+
+def test_ctrl_c_ends_an_import_whose_piece_waits_for_a_stalled_writer(log, monkeypatch):
+    monkeypatch.setattr(writing, "TIDYING", 0.01)
+    spec, [batch] = new("long", 9_000)
+
+    def batches():
+        client.execute("BEGIN IMMEDIATE")
+        yield batch.between(0, 1_500)  # one piece is then with the thread, and one is being filled
+        raise KeyboardInterrupt
+
+    with Store(log.path, write=True, timeout=3_600) as store:
+        store.create()
+        with closing(sqlite3.connect(log.path, isolation_level=None)) as client, pytest.raises(KeyboardInterrupt):
+            write_new(store, [(spec, batches())], silent)
+        assert [run.run for run in write_new(store, [(spec, [batch])], silent)] == [1] and log.audit().ok
