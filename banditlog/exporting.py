@@ -20,11 +20,10 @@ from banditlog.events import listed_actions
 from banditlog.history.pulls import Pulls
 from banditlog.history.selection import Filter, select
 from banditlog.importing import context
-from banditlog.importing.cells import NOTHING, Cells, joined, replaced
-from banditlog.importing.formats import EXPORTED, FORMATS, SUFFIXES
+from banditlog.importing.cells import NOTHING, Cells, end_to_end, joined, replaced
+from banditlog.importing.formats import EXPORTED, FORMATS, SUFFIXES, suffix_of
 from banditlog.importing.parquet import METADATA
 from banditlog.importing.roles import LIVE
-from banditlog.importing.source import suffix_of
 from banditlog.importing.times import UTC
 from banditlog.progress import Progress
 from banditlog.spec.lineup import Lineup
@@ -109,7 +108,7 @@ def _opened(name: str, log: Path) -> Iterator[Any]:
 
 
 class _Offers:
-    """Spells out what was on offer under one lineup. A row has `excluded`, or else `offered` if the file `lists` it."""
+    """Spells out what was on offer under one lineup. A row has `excluded`, or `_offered` if the file `lists` it."""
 
     def __init__(self, arms: tuple[str, ...], lineup: Lineup, places: dict[str, int], lists: bool) -> None:
         self._arms, self._places, self._lists = arms, places, lists
@@ -130,14 +129,14 @@ class _Offers:
         lines: dict[tuple[str | None, str | None], int] = {}
         line = pa.array([lines.setdefault(pair, len(lines)) for pair in notes], pa.int64())
         cells = list(starmap(self._cells, lines))
-        names = ("excluded", "offered") if self._lists else ("excluded",)
+        names = ("excluded", "_offered") if self._lists else ("excluded",)
         return {name: pa.array([each.get(name) for each in cells], pa.string()).take(line) for name in names}
 
     def _cells(self, excluded: str | None, offered: str | None) -> dict[str, str]:
         listed = {self._arms[action] for action in listed_actions(offered or excluded, len(self._arms))}
         on_offer = len(listed) if offered else len(self._in_use) - len(listed - self._absent)
         if self._lists and _is_long(len(self._arms) - on_offer, on_offer):
-            return {"offered": self._text(listed if offered else self._in_use - listed)}
+            return {"_offered": self._text(listed if offered else self._in_use - listed)}
         left_out = set(self._arms) - listed if offered else self._absent | listed
         return {"excluded": self._text(left_out)} if left_out else {}
 
@@ -274,5 +273,4 @@ def _json(parts: Iterator[Columns]) -> Iterable[bytes]:
 
 
 def _lines(rows: Cells) -> bytes:
-    whole = pa.ListArray.from_arrays([0, len(rows)], joined(rows, "\n"))
-    return bytes(pc.binary_join(whole, "")[0].as_buffer())
+    return end_to_end(joined(rows, "\n"))

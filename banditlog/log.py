@@ -328,7 +328,10 @@ class Log:
         backup(self._reading.another(as_stored=True), Path(target).expanduser())
 
     def import_data(self, source: Any, **options: Unpack[ImportOptions]) -> Imported:
-        """Add another system's log as a run: a path, "-" for standard input, a data frame or a dict of arrays."""
+        """Add another system's log as a run: a path, "-" for standard input, a data frame or a dict of arrays.
+
+        A list of these, or a folder of Parquet files, makes one run too.
+        """
         from banditlog.importing.pipeline import import_data
 
         return import_data(self._writer, source, **options)

@@ -6,7 +6,7 @@ import click
 
 from banditlog.cli import options, output
 from banditlog.cli.flags import with_flags
-from banditlog.importing.formats import EXPORTED, FORMATS
+from banditlog.importing.formats import COMBINATIONS, EXPORTED, FORMATS
 from banditlog.log import Log
 from banditlog.store.runs import Run
 from banditlog.text import either
@@ -16,12 +16,28 @@ UNRECOGNISED = [name for name in FORMATS if name not in RECOGNISED]
 
 
 @click.command("import")
-@click.argument("file", type=click.Path(readable=False, allow_dash=True))
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
 @click.option("--arm", metavar="COLUMN", help="The chosen arm.  [default: arm or action]")
-@click.option("--reward", metavar="COLUMN", help="Its reward.  [default: reward]")
+@click.option("--reward", metavar="COLUMN", help="Its reward, or a formula over columns.  [default: reward]")
 @click.option("--propensity", metavar="COLUMN", help="The probability it had.  [default: propensity]")
 @click.option("--time", metavar="COLUMN", help="What orders the rows; '' for none.  [default: time or timestamp]")
 @click.option("--key", metavar="COLUMN", help="What identifies a decision.  [default: key]")
+@click.option("--count", metavar="COLUMN", help="A row stands for this many decisions, and its reward is their sum.")
+@click.option("--runs-by", metavar="COLUMN", help="Make a run for each of its values, such as participants.")
+@click.option("--offered", metavar="COLUMN,...", help="The arms on offer: a column for each, or one with a list.")
+@click.option("--probabilities", metavar="PREFIX", help="Columns with this prefix hold each arm's probability.")
+@click.option(
+    "--rewards",
+    multiple=True,
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="The rewards are in this file, joined on --key. May be repeated.",
+)
+@click.option(
+    "--combine", type=click.Choice(list(COMBINATIONS)), help="Rows with one key are one decision, with this reward."
+)
+@click.option("--append", metavar="RUN", help="Add what is new to the end of this imported run.")
+@click.option("--sheet", metavar="NAME", help="Of a workbook.  [default: the one with a header]")
 @click.option("--context", metavar="COLUMN,...", help="Keep only these as context; '' for none.  [default: all others]")
 @click.option("--no-header", is_flag=True, help="The first row is data. Columns are named by position, from 1.")
 @click.option("--exact-names", is_flag=True, help="Arms that differ only in letter case or spaces are different arms.")
@@ -45,25 +61,28 @@ UNRECOGNISED = [name for name in FORMATS if name not in RECOGNISED]
 @click.option("--dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="The order, where 01/02/2024 is in doubt.")
 @click.option("--encoding", metavar="NAME", help="Of the text, such as cp1252.  [default: UTF-8]")
 @options.table_options
-def import_(log: Log, file: str, arms: list[str], context: str | None, exact_names: bool, **given: Any) -> None:
+def import_(log: Log, files: tuple[str, ...], **given: Any) -> None:
     """Add another system's log as a run, whole or not at all.
 
-    FILE may be gzipped, or - for standard input. Other columns are kept as context.
+    Several files, or a folder of Parquet files, make one run. A FILE may be gzipped, or - for standard input. Other
+    columns are kept as context. In JSON, a COLUMN may be a path such as decision.arm.
 
     \b
     Example:
       banditlog import clicks.csv --arm item --reward click --propensity p
     """
-    if context is not None:
-        given["context"] = [name for name in context.split(",") if name]
-    if exact_names:  # otherwise an exported file may declare it
-        given["exact_names"] = True
+    for option in ("context", "offered"):
+        if given[option] is not None:
+            given[option] = [name for name in given[option].split(",") if name]
+    for option in ("arms", "rewards", "no_header", "exact_names"):  # otherwise an export or a run may declare them
+        given[option] = given[option] or None
     with output.progress("Importing") as progress:
-        imported = log.import_data(file, arms=arms or None, progress=progress, **given)
+        imported = log.import_data(files, progress=progress, **given)
     run = imported.run
-    output.show_records(Run, [run], output.fields("run", "name", "pulls"))
+    output.show_records(Run, imported.runs, output.fields("run", "name", "pulls"))
     if imported.already:
-        output.note(f"This file is already in the log, as run {run.run} ({run.name}). Nothing was added.")
+        what = "This file is" if len(files) == 1 else "These files are"
+        output.note(f"{what} already in the log, as run {run.run} ({run.name}). Nothing was added.")
         return
     account = ", ".join(f"{count:,} {what}" for what, count in imported.account.items())
     output.note(f"Read {imported.lines:,} line(s): {account}.")

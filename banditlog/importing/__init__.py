@@ -1,5 +1,8 @@
-"""Other systems' logs, read and checked.
+"""Other systems' logs, read and checked. `pipeline` takes an import through five steps:
 
-`pipeline` drives an import. The reader of a format (see `formats`) yields `rows`, the `validator` checks them and
-keeps them in a `spool`, and the `builder` turns them into events.
+1. Read: `files` makes a private copy of each file, and the reader of its format (see `formats`) yields `rows`.
+2. Pick: as it does, `roles` says which column is which.
+3. Parse: `parsing` turns the cells of a file into values, and they go into the `stage`, a temporary DuckDB table.
+4. Check: `joining`, `appending` and `checks` query all files' rows together.
+5. Write: `layout` makes events of the rows in their order, and `writing` puts them into the log.
 """

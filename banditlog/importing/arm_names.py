@@ -4,7 +4,11 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from banditlog.errors import brief
+from banditlog.events import Array
+from banditlog.importing.cells import Cells, as_text
 from banditlog.importing.source import Source
 from banditlog.spec import limits
 from banditlog.spec.reading import CONTROL
@@ -32,28 +36,40 @@ def need_exact_names(arms: Sequence[str]) -> bool:
 class ArmNames:
     """Gives each arm a code, which counts the arms in the order in which they appear."""
 
-    def __init__(self, source: Source, exact: bool) -> None:
-        self._source, self._exact = source, exact
-        self.names: list[str] = []  # by code
-        self._by_spelling: dict[str, int] = {}
-        self._by_folded: dict[str, int] = {}
+    def __init__(self, exact: bool, known: Sequence[str]) -> None:
+        self._exact = exact
+        self.names = list(known)  # by code
+        self._by_spelling = {name: code for code, name in enumerate(known)}
+        self._by_folded = {_folded(plain(name)): code for code, name in enumerate(known)}
         self._merged: tuple[str, str] | None = None  # the first two spellings that were read as one arm
 
-    def code(self, spelling: str, line: int | None) -> int:
+    def code(self, source: Source, spelling: str, line: int | None) -> int:
         if spelling not in self._by_spelling:
-            self._by_spelling[spelling] = self._add(spelling, line) if self._exact else self._match(spelling, line)
+            add = self._add if self._exact else self._match
+            self._by_spelling[spelling] = add(source, spelling, line)
         return self._by_spelling[spelling]
 
-    def code_of_cell(self, cell: str, line: int) -> int:
+    def codes(self, source: Source, lines: Array, cells: Cells) -> Array:
+        """The code of each cell, and -1 for an empty one."""
+        coded = as_text(cells).fill_null("").dictionary_encode()
+        indices, names = np.asarray(coded.indices), coded.dictionary.to_pylist()
+        firsts = np.zeros(len(names), int)
+        firsts[indices[::-1]] = lines[::-1]  # backwards, so that each name is left with its first line
+        codes = [self._code_of_cell(source, name, line) for name, line in zip(names, firsts.tolist(), strict=True)]
+        return np.array(codes, np.int32).take(indices)
+
+    def _code_of_cell(self, source: Source, cell: str, line: int) -> int:
         """In CSV, an export escapes a name whose spaces or Unicode form matter, and such a name stays as it is."""
-        name = unescape_name(cell) if self._source.delimiter else cell
-        if not self._source.delimiter or name == tidy(name):
-            return self.code(name, line)
+        if not cell.strip():
+            return -1
+        name = unescape_name(cell) if source.delimiter else cell
+        if not source.delimiter or name == tidy(name):
+            return self.code(source, name, line)
         if name not in self._by_spelling:
-            self._by_spelling[name] = self._add(name, line)
+            self._by_spelling[name] = self._add(source, name, line)
         if self.names[self._by_spelling[name]] != name:  # a list of arms had it first, and there it was tidied
             problem = f"arm {brief(name)} was exported with its own spaces or accents; give `exact_names=True`"
-            self._source.refuse(line, problem, "ambiguous")
+            source.refuse(line, problem, "ambiguous")
         return self._by_spelling[name]
 
     def find(self, spelling: str) -> int | None:
@@ -63,37 +79,37 @@ class ArmNames:
         code = self._by_folded.get(_folded(plain(spelling)))
         return code if code is not None and plain(self.names[code]) == plain(spelling) else None
 
-    def _match(self, spelling: str, line: int | None) -> int:
+    def _match(self, source: Source, spelling: str, line: int | None) -> int:
         name = tidy(spelling)
-        self._check(name, line)
+        self._check(source, name, line)
         folded = _folded(plain(name))
         if (code := self._by_folded.get(folded)) is None:
-            self._by_folded[folded] = self._add(name, line)
+            self._by_folded[folded] = self._add(source, name, line)
             return self._by_folded[folded]
         known = self.names[code]
         if plain(known) != plain(name):
             how = "letter case" if plain(known).casefold() == plain(name).casefold() else "the style of a character"
             problem = f"arms {brief(known)} and {brief(name)} differ only in {how}"
-            self._source.refuse(line, f"{problem}; spell them alike or, {REMEDY}", "ambiguous")
+            source.refuse(line, f"{problem}; spell them alike or, {REMEDY}", "ambiguous")
         if known != name:
             self.names[code] = plain(name)
         if not self._merged:
             self._merged = next(each for each, its in self._by_spelling.items() if its == code), spelling
         return code
 
-    def _add(self, name: str, line: int | None) -> int:
-        self._check(name, line)
+    def _add(self, source: Source, name: str, line: int | None) -> int:
+        self._check(source, name, line)
         if len(self.names) == limits.ARMS:
             problem = f"a run may have at most {limits.ARMS:,} arms; is this the right column?"
-            self._source.refuse(line, problem, "too-large")
+            source.refuse(line, problem, "too-large")
         self.names.append(name)
         return len(self.names) - 1
 
-    def _check(self, name: str, line: int | None) -> None:
+    def _check(self, source: Source, name: str, line: int | None) -> None:
         if not plain(name):
-            self._source.refuse(line, "the arm is empty; if this is a total or a note, delete it")
+            source.refuse(line, "the arm is empty; if this is a total or a note, delete it")
         if len(name) > limits.NAME_LENGTH or CONTROL.search(name):
-            self._source.refuse(line, f"arm {brief(name)} must be 1 to {limits.NAME_LENGTH} printable characters")
+            source.refuse(line, f"arm {brief(name)} must be 1 to {limits.NAME_LENGTH} printable characters")
 
     def remarks(self) -> Iterator[str]:
         if self._merged:

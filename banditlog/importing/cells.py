@@ -1,9 +1,10 @@
 """Columns of text as Arrow holds them."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import attrs
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -61,3 +62,42 @@ def joined(*parts: Cells | str) -> Cells:
 def flags(cells: Cells) -> Array:
     """Booleans as a NumPy array, in which null is False."""
     return np.asarray(cells.fill_null(False))
+
+
+def end_to_end(cells: Cells) -> bytes:
+    """All the texts as one."""
+    whole = pa.ListArray.from_arrays([0, len(cells)], cells)
+    return bytes(pc.binary_join(whole, "")[0].as_buffer())
+
+
+@attrs.frozen(eq=False)
+class Grid:
+    """Columns of text in one array, one column after another. A call then costs the same however many there are."""
+
+    names: Sequence[str]
+    cells: Cells
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Cells]) -> "Grid":
+        return cls(list(columns), pa.concat_arrays(list(columns.values())))
+
+    @property
+    def height(self) -> int:
+        return len(self.cells) // len(self.names)
+
+    def map(self, function: Callable[[Cells], Cells]) -> "Grid":
+        return Grid(self.names, function(self.cells))
+
+    def where(self, kept: Array) -> "Grid":
+        """Some of the rows."""
+        return Grid(self.names, self.cells.filter(np.tile(kept, len(self.names))))
+
+    def cells_of(self, columns: Array) -> Cells:
+        """Those of the columns that are flagged."""
+        return self.cells if columns.all() else self.cells.filter(np.repeat(columns, self.height))
+
+    def by_row(self, separator: str) -> Cells:
+        """The cells of each row end to end, with null as nothing."""
+        width = len(self.names)
+        across = self.cells.fill_null("").take(np.arange(len(self.cells)).reshape(width, -1).T.ravel())
+        return pc.binary_join(pa.ListArray.from_arrays(np.arange(self.height + 1) * width, across), separator)

@@ -1,14 +1,15 @@
 """Turning the columns that have no role into one JSON object a row."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditlog.importing import numerals
-from banditlog.importing.cells import NOTHING, Cells, as_text, each_distinct, joined, replaced
+from banditlog.importing.cells import NOTHING, Cells, Grid, as_text, each_distinct, flags, joined, replaced
 from banditlog.text import tidy
 
 encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
@@ -19,7 +20,8 @@ NUMBER = r"^-?(0|[1-9]\d{0,99})(\.\d+)?([eE](-\d{1,3}|\+?\d{1,2}|\+[01]\d\d))?$"
 TRUTHS = pa.array(["true", "false"])
 
 
-def _parsed(text: str) -> tuple[Any, str | None]:
+def parsed(text: str) -> tuple[Any, str | None]:
+    """The value of some JSON and its compact form, or None twice."""
     try:
         value = decode(text)
         return value, encode(value)
@@ -29,13 +31,13 @@ def _parsed(text: str) -> tuple[Any, str | None]:
 
 def object_text(text: str) -> str | None:
     """The text in compact form, if it is a JSON object."""
-    value, compact = _parsed(text)
+    value, compact = parsed(text)
     return compact if isinstance(value, dict) else None
 
 
 def names_text(text: str) -> str | None:
     """The text in compact form, if it is a JSON list of names."""
-    value, compact = _parsed(text)
+    value, compact = parsed(text)
     return compact if is_names(value) else None
 
 
@@ -47,63 +49,93 @@ def quoted(cells: Cells, spell: Callable[[str], str] = encode) -> Cells:
     return replaced(cells, r"[^ !#-\[\]-~]", spell, joined('"', cells, '"'))
 
 
-def typed_values(cells: Cells) -> Cells:
+def _typed_values(cells: Cells) -> Cells:
     """The JSON of each cell of a column that has a type."""
     kind, text = cells.type, as_text(cells)
     if pa.types.is_floating(kind):
         return pc.if_else(pc.is_finite(cells.cast(pa.float64())), text, quoted(text))
     if pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_boolean(kind):
         return text
-    return each_distinct(text, lambda each: _parsed(each)[1]) if pa.types.is_nested(kind) else quoted(text)
+    return each_distinct(text, lambda each: parsed(each)[1]) if pa.types.is_nested(kind) else quoted(text)
 
 
-class TextColumn:
-    """A column of a CSV file. It holds numbers, or true and false, only if all of its cells do."""
+def typed_grid(columns: Mapping[str, Cells]) -> Grid:
+    """The JSON of columns that have types. Those of one type are spelled together."""
+    by_type: dict[Any, dict[str, Cells]] = {}
+    for name, cells in columns.items():
+        by_type.setdefault(cells.type, {})[name] = cells
+    spelled: dict[str, Cells] = {}
+    for alike in by_type.values():
+        grid = Grid.of(alike).map(_typed_values)
+        spelled |= {name: grid.cells.slice(at * grid.height, grid.height) for at, name in enumerate(alike)}
+    return Grid.of({name: spelled[name] for name in columns})
 
-    def __init__(self, decimal: str | None, delimiter: str | None) -> None:
-        # The kinds that the column may still be of, best first: a decimal mark, JSON's own numbers, or true and false.
-        if decimal:
-            self.kinds = [decimal, "plain", "truth"]
-        elif delimiter == ";":
-            self.kinds = ["plain", ",", "truth"]
-        else:
-            self.kinds = ["plain", "truth"]
 
-    def see(self, cells: Cells) -> None:
-        if self.kinds:
-            distinct = numerals.present(cells.unique()).drop_null()
-            self.kinds = [kind for kind in self.kinds if _fits(distinct, kind)]
+def likely_kinds(decimal: str | None, delimiter: str | None) -> list[str]:
+    """What a column of text may hold, best first: numbers with a decimal mark, JSON's own, or true and false."""
+    if decimal:
+        return [decimal, "plain", "truth"]
+    return ["plain", ",", "truth"] if delimiter == ";" else ["plain", "truth"]
 
-    def values(self, cells: Cells) -> Cells:
-        """The JSON of each cell, once all have been seen."""
-        if not self.kinds:
-            return quoted(cells, lambda text: encode(tidy(text)))
-        coded = cells.dictionary_encode()
-        kind = "plain" if self.kinds[:2] == [".", "plain"] else self.kinds[0]  # the same result, for less work
-        return _spelled(numerals.present(coded.dictionary), kind).take(coded.indices)
+
+class TextTypes:
+    """The columns of a CSV file. One holds numbers, or true and false, only if all of its cells do."""
+
+    def __init__(self, kinds: list[str], grids: Iterable[Grid]) -> None:
+        self._kinds = kinds
+        self._fits: Any = True  # for each kind and column
+        for grid in grids:
+            self._fits = self._fits & np.ones((len(kinds), len(grid.names)), bool)
+            if (undecided := self._fits.any(axis=0)).any():
+                coded = grid.cells_of(undecided).dictionary_encode(null_encoding="encode")
+                distinct, cells = numerals.present(coded.dictionary), np.asarray(coded.indices)
+                for fits, kind in zip(self._fits, kinds, strict=True):
+                    if fits.any() and not (fitting := _fitting(distinct, kind)).all():
+                        fits[undecided] &= fitting[cells].reshape(-1, grid.height).all(axis=1)
+
+    def values(self, grid: Grid) -> Grid:
+        """The JSON of each cell."""
+        best = np.where(self._fits.any(axis=0), self._fits.argmax(axis=0), len(self._kinds))
+        parts = [_spelled_as(grid.cells_of(best == at), [*self._kinds, "text"][at]) for at in np.unique(best)]
+        places = np.argsort(np.argsort(best, kind="stable"))  # of each column among the parts
+        return Grid(
+            grid.names, pa.concat_arrays(parts).take(np.add.outer(places * grid.height, range(grid.height)).ravel())
+        )
+
+
+def _spelled_as(cells: Cells, kind: str) -> Cells:
+    if kind == "text":
+        return quoted(cells, lambda text: encode(tidy(text)))
+    coded = cells.dictionary_encode()
+    return _spelled(numerals.present(coded.dictionary), kind).take(coded.indices)
 
 
 def _spelled(cells: Cells, kind: str) -> Cells:
-    if kind in numerals.MARKS:
-        return pc.replace_substring_regex(numerals.plain(cells, kind), r"^(-?)\.", r"\10.")
-    return pc.utf8_lower(cells) if kind == "truth" else cells
+    if kind == "plain" or (kind == "." and not pc.match_substring_regex(cells, NUMBER).false_count):
+        return cells
+    if kind == "truth":
+        return pc.utf8_lower(cells)
+    return pc.replace_substring_regex(numerals.plain(cells, kind), r"^(-?)\.", r"\10.")
 
 
-def _fits(cells: Cells, kind: str) -> bool:
-    if kind == "." and _fits(cells, "plain"):
-        return True
+def _fitting(cells: Cells, kind: str) -> Any:
     spelled = _spelled(cells, kind)
-    fitting = pc.is_in(spelled, TRUTHS) if kind == "truth" else pc.match_substring_regex(spelled, NUMBER)
-    return bool(fitting.true_count == len(cells))
+    fits = pc.is_in(spelled, TRUTHS) if kind == "truth" else pc.match_substring_regex(spelled, NUMBER)
+    return flags(fits) | flags(cells.is_null())
 
 
 def objects(given: Cells | None, values: Mapping[str, Cells]) -> Cells | None:
     """The members of the `given` objects, then each value that is not null. A row with neither is null."""
-    members = [joined(f",{encode(name)}:", cells) for name, cells in values.items() if cells.null_count < len(cells)]
-    if not members:
+    return merged(given, Grid.of(values))
+
+
+def merged(given: Cells | None, values: Grid) -> Cells | None:
+    if values.cells.null_count == len(values.cells):
         return given
+    names = joined(",", quoted(pa.array([name.encode(errors="replace") for name in values.names], pa.string())), ":")
+    labels = names.take(np.repeat(np.arange(len(names)), values.height))
+    inner = values.map(lambda cells: joined(labels, cells)).by_row("")
     if given is not None:
-        inner = pc.utf8_slice_codeunits(given, 1, -1)
-        members.insert(0, pc.if_else(pc.equal(inner, ""), NOTHING, joined(",", inner)))
-    inner = pc.utf8_ltrim(pc.binary_join_element_wise(*members, "", null_handling="replace"), ",")
+        inner = joined(pc.utf8_slice_codeunits(given, 1, -1).fill_null(""), inner)
+    inner = pc.utf8_ltrim(inner, ",")
     return pc.if_else(pc.equal(inner, ""), NOTHING if given is None else given, joined("{", inner, "}"))

@@ -15,9 +15,9 @@ import pyarrow.csv
 
 from banditlog.events import Array
 from banditlog.importing import numerals, shapes
-from banditlog.importing.cells import Cells, flags, trimmed
-from banditlog.importing.roles import DECISIONS, NAMING
-from banditlog.importing.rows import Header, Rows, matches, require_columns
+from banditlog.importing.cells import Cells, flags
+from banditlog.importing.roles import DECISIONS, NAMING, Picker, Roles
+from banditlog.importing.rows import Header, Rows
 from banditlog.importing.source import Source
 
 DELIMITERS = ",;\t|"
@@ -41,25 +41,27 @@ class HeaderCandidate(NamedTuple):
         return self.missing, -width, self.before
 
 
-def read(source: Source) -> Iterator[Rows]:
+def read(source: Source, roles: Roles) -> Iterator[Rows]:
     blocks = source.blocks()
     _, text = next(blocks, (1, ""))
     if not text.strip():
         source.refuse(None, "the file is empty")
-    names, start = _positions(source, text) if source.no_header else _header(source, text)
+    delimiters = source.delimiter or DELIMITERS
+    no_header = source.settings.no_header
+    names, start = _positions(source, text, delimiters) if no_header else _header(source, roles, text, delimiters)
     if len(names) > COLUMNS:
         source.refuse(start, f"a table may have at most {COLUMNS:,} columns", "too-large")
     body = text.split("\n", start)[-1]
-    header, unfinished = Header(source, names, start, _top(body, source.delimiter or "")), ""
+    header, unfinished = Header(source, roles, names, start, _top(body, source.delimiter or "")), ""
     source.decimal = numerals.decimal_mark(_sample(body, source.delimiter or "", header))
-    roles = {header.roles.get(role) for role in (*NAMING, "reward", "propensity")}  # trimmed as they are read
+    telling = min(header.places.values())  # a column by which empty rows and further headers are noticed
     for first, block in chain([(start + 1, body)], blocks):
         first, block = first - unfinished.count("\n"), unfinished + block
         parsed = _regular(source, first, block, len(names)) or _irregular(source, first, block, len(names))
         (lines, columns), unfinished = parsed
-        lines, columns = _filled(source, lines, columns, header.roles[source.roles.needed[0]])
+        lines, columns = _data(source, lines, columns, None if no_header else names, header.places.get("arm", telling))
         if len(lines):
-            yield header.rows(lines, [cells if at in roles else trimmed(cells) for at, cells in enumerate(columns)])
+            yield header.rows(lines, columns)
     if unfinished:
         source.refuse(source.lines + 1 - unfinished.count("\n"), "a quotation mark opens here and is never closed")
 
@@ -75,51 +77,53 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
 
 def _sample(text: str, delimiter: str, header: Header) -> Iterator[str]:
     """Some cells that may show how the file writes its numbers."""
-    names = [header.roles.get(role) for role in NAMING]
+    names = [header.places.get(role) for role in NAMING]
     cells = (cell for _, _, row in _records(text, delimiter) for at, cell in enumerate(row) if at not in names)
     return islice(cells, 2000)
 
 
-def _header(source: Source, text: str) -> tuple[list[str], int]:
+def _header(source: Source, roles: Roles, text: str, delimiters: str) -> tuple[list[str], int]:
     """The first row that names the needed roles under some delimiter, and the line on which it ends."""
     candidates = []
-    for delimiter in DELIMITERS:
+    for delimiter in delimiters:
         for before, end, names in islice(_records(text, delimiter), TOP):
-            missing = sum(1 for role in source.roles.needed if not matches(names, role, source))
+            missing = len(Picker(source, roles, names).missing())
             candidates.append(HeaderCandidate(missing, before=before, end=end, names=names, delimiter=delimiter))
+            if not missing:
+                break
     if not candidates:
-        require_columns(source, text.split("\n", 1)[:1])
+        Picker(source, roles, text.split("\n", 1)[:1]).require()
         source.refuse(1, "the header is too long", "too-large")
     header = min(candidates, key=HeaderCandidate.rank)
     source.delimiter = header.delimiter
-    if source.roles is DECISIONS and _is_data(source, header, text):
+    if roles is DECISIONS and _is_data(Picker(source, roles, header.names), header, text):
         remedy = "give `no_header=True`, and name the columns by their position, from 1"
         source.refuse(header.end, f"this row looks like data, not like names of columns; {remedy}", "ambiguous")
     source.account.update({"above the header": header.before, "header": header.end - header.before})
     return header.names, header.end
 
 
-def _is_data(source: Source, header: HeaderCandidate, text: str) -> bool:
+def _is_data(picker: Picker, header: HeaderCandidate, text: str) -> bool:
     """Whether the best candidate is no header. A row of data can match options such as `arm="2"` by chance."""
     if not any(map(shapes.is_number, header.names)):
         return False
     below = list(_top(text.split("\n", header.end)[-1], header.delimiter))
     if header.missing:
         return header.missing == len(DECISIONS.needed) and shapes.is_like_rows(header.names, below)
-    arm, reward = (matches(header.names, role, source)[0] for role in DECISIONS.needed)
-    if not shapes.is_number(header.names[reward]):
+    if not any(shapes.is_number(header.names[place]) for place in picker.of("reward")):
         return False
     if shapes.is_numbering(header.names):
         above = _top("\n".join(text.split("\n")[: header.before]), header.delimiter)
         return any(len(row) == len(header.names) for row in above)
+    arm = picker.of("arm")[0]
     return shapes.is_number(header.names[arm]) or any(row[arm : arm + 1] == [header.names[arm]] for row in below)
 
 
-def _positions(source: Source, text: str) -> tuple[list[str], int]:
+def _positions(source: Source, text: str, delimiters: str) -> tuple[list[str], int]:
     """Names for the columns of a file that has no header, under the delimiter that splits its rows best."""
-    widths = {delimiter: [len(row) for row in _top(text, delimiter)] or [1] for delimiter in DELIMITERS}
+    widths = {delimiter: [len(row) for row in _top(text, delimiter)] or [1] for delimiter in delimiters}
     # Commas lose a tie, because they may be decimal marks.
-    source.delimiter = max(DELIMITERS, key=lambda each: (min(widths[each]), widths[each][0], each != ","))
+    source.delimiter = max(delimiters, key=lambda each: (min(widths[each]), widths[each][0], each != ","))
     return [str(number) for number in range(1, widths[source.delimiter][0] + 1)], 0
 
 
@@ -147,7 +151,7 @@ def _regular(source: Source, first: int, text: str, width: int) -> tuple[Block, 
         return None
     if len(table) != count + 1:
         return None
-    columns = [column.combine_chunks()[:count] for column in table.columns]
+    columns = table[:count].combine_chunks().to_batches()[0].columns if count else table[:0].columns
     return (np.arange(first, first + count), columns), ""
 
 
@@ -182,10 +186,18 @@ def _check_width(source: Source, line: int, cells: list[str], width: int) -> Non
         source.refuse(line, f"{problem}; put quotation marks around a value that holds the separator")
 
 
-def _filled(source: Source, lines: Array, columns: list[Cells], needed: int) -> Block:
-    """Without the rows in which every cell is empty."""
-    if not trimmed(columns[needed].unique()).null_count:
-        return lines, columns
-    filled = reduce(pc.or_, (trimmed(cells).is_valid() for cells in columns))
-    source.account["empty"] += filled.false_count
-    return lines[flags(filled)], [cells.filter(filled) for cells in columns]
+def _data(source: Source, lines: Array, columns: list[Cells], names: list[str] | None, telling: int) -> Block:
+    """Without the rows in which every cell is empty, and those that repeat the header, as in files joined by cat."""
+    for what, expected in (("empty", [""] * len(columns)), ("header", names)):
+        if expected is None or not _equal(columns[telling].unique(), expected[telling]).true_count:
+            continue
+        matching = reduce(pc.and_, map(_equal, columns, expected))
+        source.account[what] += matching.true_count
+        lines, columns = lines[~flags(matching)], [cells.filter(pc.invert(matching)) for cells in columns]
+    return lines, columns
+
+
+def _equal(cells: Cells, name: str) -> Cells:
+    """A later file's first name may follow a byte-order mark, and so keep its quotation marks."""
+    bare = pc.utf8_trim_whitespace(cells)
+    return pc.equal(pc.utf8_lower(pc.utf8_trim(bare, '\ufeff"')), name.strip().lower()) if name else pc.equal(bare, "")

@@ -1,22 +1,25 @@
 """The formats that can be imported.
 
 To add one, write a reader in this folder and add a row to `FORMATS`. The `format` option, the command line's choices
-and the recognition of suffixes all follow from that table. A reader takes a `Source` and yields `Rows`.
+and the recognition of suffixes all follow from that table. A reader takes a `Source` and `Roles`, and yields `Rows`.
 
 The command line loads this module as it starts, so readers are named as text: importing them would bring in pyarrow.
 """
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from banditlog.importing.roles import Roles
     from banditlog.importing.rows import Rows
     from banditlog.importing.source import Source
 
-Reader = Callable[["Source"], Iterator["Rows"]]
+Reader = Callable[["Source", "Roles"], Iterator["Rows"]]
 
 
 class InputFormat(NamedTuple):
@@ -29,8 +32,10 @@ class InputFormat(NamedTuple):
 FORMATS = {
     "csv": InputFormat("delimited.read", suffixes=(".csv",), exported=True),
     "tsv": InputFormat("delimited.read", suffixes=(".tsv",), exported=True),
-    "jsonl": InputFormat("jsonlines.read", suffixes=(".jsonl", ".ndjson"), exported=True),
+    "jsonl": InputFormat("json_records.read_lines", suffixes=(".jsonl", ".ndjson"), exported=True),
+    "json": InputFormat("json_records.read_array", suffixes=(".json",)),
     "parquet": InputFormat("parquet.read", suffixes=(".parquet",), exported=True),
+    "workbook": InputFormat("workbook.read", suffixes=(".xlsx",)),
     "vw": InputFormat("vowpal.read_cb", vowpal=True),
     "vw-adf": InputFormat("vowpal.read_adf", vowpal=True),
     "dsjson": InputFormat("vowpal_json.read", vowpal=True),
@@ -39,6 +44,18 @@ FORMATS = {
 SUFFIXES = {suffix: name for name, each in FORMATS.items() for suffix in each.suffixes}
 EXPORTED = [name for name, each in FORMATS.items() if each.exported]
 VOWPAL = [name for name, each in FORMATS.items() if each.vowpal]
+TABLES = [name for name in FORMATS if name not in VOWPAL]
+# The choices of `combine`: how several rewards of one decision become one, in SQL.
+COMBINATIONS = {
+    "sum": "fsum(reward ORDER BY id)",
+    "max": "max(reward)",
+    "first": "first(reward ORDER BY reward = 0, time NULLS FIRST, id)",
+    "last": "last(reward ORDER BY time NULLS FIRST, id)",
+}
+
+
+def suffix_of(file: str | os.PathLike[str]) -> str:
+    return Path(os.fspath(file).lower().removesuffix(".gz")).suffix
 
 
 def reader_of(name: str) -> Reader:

@@ -9,26 +9,24 @@ import pyarrow.compute as pc
 
 from banditlog.importing import context
 from banditlog.importing.cells import NOTHING, Cells, as_text, each_distinct, flags, trimmed
-from banditlog.importing.column_parser import ColumnParser, checked_names, truths
-from banditlog.importing.formats import Reader
-from banditlog.importing.options import Settings
-from banditlog.importing.rows import Rows
+from banditlog.importing.columns import Column, checked_names, truths
+from banditlog.importing.rows import Rows, Spool
 from banditlog.importing.source import Source
 
 REPORT = {"part": (str, type(None)), "amount": (int, float), "time": (str,), "correction": (bool,), "late": (bool,)}
 
 
 class LiveColumns:
-    def __init__(self, source: Source, reader: Reader, settings: Settings) -> None:
+    def __init__(self, source: Source, batches: Spool) -> None:
         self._source = source
-        self.reward_time = ColumnParser(source, reader, "reward_time", None, settings.dates)
-        self.late_reward = ColumnParser(source, reader, "late_reward", settings.decimal, None)
+        self.reward_time = Column(source, batches, "reward_time")
+        self.late_reward = Column(source, batches, "late_reward")
 
     def notes(self, rows: Rows) -> dict[str, Cells]:
         """The `unit` and the `outcome` of each row. An outcome leaves out what is empty or false."""
         members = {
-            "reward_time": as_text(pa.array(self.reward_time.read(rows), from_pandas=True).cast(pa.int64())),
-            "late_reward": as_text(pa.array(self.late_reward.read(rows))),
+            "reward_time": as_text(pa.array(self.reward_time.values(rows), from_pandas=True).cast(pa.int64())),
+            "late_reward": as_text(pa.array(self.late_reward.values(rows))),
             "parts": self.parts(rows),
         }
         for role in ("defaulted", "override"):
@@ -41,7 +39,7 @@ class LiveColumns:
 
     def parts(self, rows: Rows) -> Cells:
         """The lists of reports, as compact JSON."""
-        given = trimmed(as_text(rows.cells["parts"]))
+        given = trimmed(as_text(rows["parts"]))
         lists = each_distinct(given, _reports_text)
         wrong = flags(given.is_valid()) & flags(lists.is_null())
         if np.any(wrong):

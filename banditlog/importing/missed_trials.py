@@ -1,89 +1,75 @@
-"""Rows in which no arm was chosen, as when a participant did not answer in time."""
+"""Rows in which no arm was chosen, as when a participant did not answer in time.
 
-from collections.abc import Iterator
-from functools import cached_property
+A missed trial has an empty arm or a mark such as NA, no propensity, and no reward other than 0.
+"""
 
 import numpy as np
+import pyarrow.compute as pc
 
 from banditlog.errors import brief
 from banditlog.events import Array
 from banditlog.importing import numerals
-from banditlog.importing.formats import VOWPAL, Reader
-from banditlog.importing.options import Settings
-from banditlog.importing.rows import Rows
+from banditlog.importing.cells import as_text, each_distinct, flags
+from banditlog.importing.roles import TERM
+from banditlog.importing.rows import Rows, Spool
 from banditlog.importing.source import Source
 
 MISSED = "without a chosen arm"  # in the account
-MARKS = frozenset(numerals.MISSING.to_pylist())  # such as NA, which may also be the name of an arm
+MARKS = frozenset(numerals.MISSING.to_pylist())  # which may also be names of arms
 
 
-class MissedTrials:
-    """A missed trial has an empty arm or a mark, no propensity, and no reward other than 0."""
+def without_missed_trials(source: Source, batches: Spool, remarks: list[str]) -> Spool:
+    """A row with an empty arm stays if it has a key and a reward, which may be that of another row."""
+    blanks, marks = _marks(source, batches, remarks)
+    if not blanks and not marks:
+        return batches
 
-    def __init__(self, source: Source, reader: Reader, settings: Settings) -> None:
-        self._source, self._reader, self._settings = source, reader, settings
-        self._declared = {arm.strip() for arm in settings.arms}
-        self._left_out: set[str] = set()  # the marks that were taken for missed trials
-        self._doubtful: set[str] = set()  # and those that stay arms, though they never earned anything
-
-    def left_out_of(self, rows: Rows) -> Rows:
-        """The rows without the missed trials, which are counted in the account."""
-        names = _names(rows)
-        marks = {name for name in names if self._is_mark(name)}
-        marks = marks & self._marks_of_missed_trials if marks else marks
-        if self._source.format in VOWPAL or not (marks or "" in names):
-            return rows
-        self._left_out |= marks
-        missed = _rows_of(rows, marks | {""}) & ~_shows_a_choice(rows)
-        self._source.account[MISSED] += int(missed.sum())
+    def chosen(rows: Rows) -> Rows:
+        may_be_a_reward = _rows_of(rows, {""}) & _has(rows, "key") & _has(rows, "reward")
+        missed = _rows_of(rows, marks | {""}) & ~_shows_a_choice(rows) & ~may_be_a_reward
+        source.account[MISSED] += int(missed.sum())
         return rows.where(~missed)
 
-    def _is_mark(self, name: str) -> bool:
-        if name.lower() not in MARKS or name in self._declared:
-            return False
-        is_export = {"step", "propensity"} <= self._source.columns.keys() and not self._source.others
-        return not is_export and self._source.format not in VOWPAL
-
-    @cached_property
-    def _marks_of_missed_trials(self) -> set[str]:
-        """Those that never show a choice, and lack a reward somewhere. Only the whole file can tell."""
-        seen, chosen, unrewarded = set(), set(), set()
-        for rows in self._reader(self._source.again()):
-            for mark in set(filter(self._is_mark, _names(rows))):
-                own = rows.where(_rows_of(rows, {mark}))
-                seen.add(mark)
-                if _shows_a_choice(own).any():
-                    chosen.add(mark)
-                if self._settings.default_reward is None and _is_missing(own, "reward").any():
-                    unrewarded.add(mark)
-        self._doubtful = seen - chosen - unrewarded
-        return unrewarded - chosen
-
-    def remarks(self) -> Iterator[str]:
-        if self._left_out:
-            mark = brief(min(self._left_out))
-            yield f"Rows with {mark} for an arm were left out as missed trials; if it is an arm, name it with `arms`."
-        if self._doubtful:
-            mark = brief(min(self._doubtful))
-            yield f"{mark} was read as an arm, and never earned anything; if it marks missed trials, empty those cells."
+    return Spool(map(chosen, batches))
 
 
-def _names(rows: Rows) -> list[str]:
-    return [name.strip() for name in rows.coded_arms.dictionary.to_pylist()]
+def _marks(source: Source, batches: Spool, remarks: list[str]) -> tuple[bool, set[str]]:
+    """Whether any arm is empty; and the marks that never show a choice, and lack a reward somewhere."""
+    is_export = {"step", "propensity"} <= source.columns.keys() and not source.others
+    declared = {arm.strip() for arm in source.settings.arms}
+    blanks, seen, chosen, unrewarded = False, set(), set(), set()
+    for rows in batches:
+        names = {(name or "").strip() for name in as_text(rows["arm"]).unique().to_pylist()}
+        blanks |= "" in names
+        for mark in () if is_export else [name for name in names - declared if name.lower() in MARKS]:
+            own = rows.where(_rows_of(rows, {mark}))
+            seen.add(mark)
+            if _shows_a_choice(own).any():
+                chosen.add(mark)
+            if source.settings.default_reward is None and np.isnan(_rewards(own, ".")).any():
+                unrewarded.add(mark)
+    if marks := unrewarded - chosen:
+        remedy = "if it is an arm, name it with `arms`"
+        remarks.append(f"Rows with {brief(min(marks))} for an arm were left out as missed trials; {remedy}.")
+    if doubtful := seen - chosen - unrewarded:
+        remedy = "if it marks missed trials, empty those cells"
+        remarks.append(f"{brief(min(doubtful))} was read as an arm, and never earned anything; {remedy}.")
+    return blanks, marks
 
 
-def _rows_of(rows: Rows, names: set[str]) -> Array:
-    wanted = np.array([name in names for name in _names(rows)])
-    return wanted.take(np.asarray(rows.coded_arms.indices))
+def _rows_of(rows: Rows, arms: set[str]) -> Array:
+    return flags(each_distinct(as_text(rows["arm"]).fill_null(""), lambda name: name.strip() in arms, "bool"))
 
 
-def _is_missing(rows: Rows, role: str) -> Array:
-    if role not in rows.cells:
-        return np.ones(len(rows.lines), bool)
-    return np.asarray(np.isnan(numerals.readings(rows.cells[role], ["."])["."]))
+def _has(rows: Rows, role: str) -> Array:
+    return flags(pc.not_equal(numerals.present(pc.utf8_trim_whitespace(as_text(rows[role]))), ""))
+
+
+def _rewards(rows: Rows, mark: str) -> Array:
+    """The largest size of a row's reward, or of the terms of its formula."""
+    roles = ["reward", *(role for role in rows.cells if role.startswith(TERM))]
+    return np.asarray(np.fmax.reduce([abs(numerals.readings(rows[role], [mark])[mark]) for role in roles]))
 
 
 def _shows_a_choice(rows: Rows) -> Array:
-    readings = numerals.readings(rows.cells["reward"], numerals.MARKS)
-    unpaid = np.isnan(readings["."]) | (readings["."] == 0) | (readings[","] == 0)
-    return np.asarray(~unpaid | ~_is_missing(rows, "propensity"))
+    return np.asarray((_rewards(rows, ".") > 0) & (_rewards(rows, ",") > 0) | _has(rows, "propensity"))

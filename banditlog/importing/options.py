@@ -7,23 +7,37 @@ import attrs
 
 from banditlog.errors import BanditlogError
 from banditlog.importing import numerals, times
-from banditlog.importing.formats import FORMATS
+from banditlog.importing.formats import COMBINATIONS, FORMATS
 from banditlog.progress import Progress
 from banditlog.spec import limits
 from banditlog.spec.reading import CheckedValue
 from banditlog.spec.run import range_from
+from banditlog.store.runs import RunLike
 
-COLUMNS = ("arm", "reward", "propensity", "time", "key")
+COLUMNS = ("arm", "reward", "propensity", "time", "key", "count", "runs_by")
+# The other options that say how rows are read. A run records them, and files that are appended to it follow them.
+RECORDED = (
+    *("offered", "probabilities", "context", "default_reward", "propensity_of", "combine"),
+    *("decimal", "dates", "encoding", "sheet", "no_header", "exact_names"),
+)
 
 
 class ImportOptions(TypedDict, total=False):
-    """The first five name columns; "" says that there is no such column. docs/importing.md explains each."""
+    """The first seven name columns; "" says that there is no such column. docs/importing.md explains each."""
 
     arm: str | None
     reward: str | None
     propensity: str | None
     time: str | None
     key: str | None
+    count: str | None
+    runs_by: str | None
+    offered: Sequence[str] | None
+    probabilities: str | None
+    context: Sequence[str] | None
+    rewards: Any
+    combine: str | None
+    append: RunLike | None
     format: str | None
     name: str | None
     arms: Sequence[str | int] | None
@@ -33,7 +47,7 @@ class ImportOptions(TypedDict, total=False):
     decimal: str | None
     dates: str | None
     encoding: str | None
-    context: Sequence[str] | None
+    sheet: str | None
     no_header: bool | None
     exact_names: bool | None
     progress: Progress | None
@@ -41,9 +55,13 @@ class ImportOptions(TypedDict, total=False):
 
 @attrs.frozen
 class Settings:
-    """The options, checked."""
+    """The options, checked. `named` holds the columns that they name, by role."""
 
     named: dict[str, str]
+    offered: tuple[str, ...] | None
+    probabilities: str | None
+    context: tuple[str, ...] | None
+    combine: str | None
     format: str | None
     name: str | None
     arms: tuple[str, ...]
@@ -53,10 +71,13 @@ class Settings:
     decimal: str | None
     dates: str | None
     encoding: str | None
-    context: tuple[str, ...] | None
-    no_header: bool
-    exact_names: bool
+    sheet: str | None
+    no_header: bool | None
+    exact_names: bool | None
     progress: Progress
+
+    def recorded(self) -> dict[str, Any]:
+        return {option: value for option in RECORDED if (value := getattr(self, option)) is not None}
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:
@@ -71,6 +92,10 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
         raise BanditlogError(f"name: {name!r} would be taken for a run's number; add a letter")
     return Settings(
         named={role: checked[role].text() for role in COLUMNS if checked[role]},
+        offered=given("offered", _columns) or None,
+        probabilities=given("probabilities", CheckedValue.text) or None,
+        context=given("context", _columns),
+        combine=given("combine", CheckedValue.choice, COMBINATIONS),
         format=given("format", CheckedValue.choice, FORMATS),
         name=name,
         arms=tuple(map(_arm, given("arms", CheckedValue.items, "arms", limits.ARMS) or ())),
@@ -80,9 +105,9 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
         decimal=given("decimal", CheckedValue.choice, numerals.MARKS),
         dates=given("dates", CheckedValue.choice, times.ORDERS),
         encoding=given("encoding", CheckedValue.name),
-        context=given("context", _columns),
-        no_header=bool(given("no_header", CheckedValue.flag)),
-        exact_names=bool(given("exact_names", CheckedValue.flag)),
+        sheet=given("sheet", CheckedValue.text),
+        no_header=given("no_header", CheckedValue.flag) or None,
+        exact_names=given("exact_names", CheckedValue.flag) or None,
         progress=options.get("progress") or (lambda done, total: None),
     )
 

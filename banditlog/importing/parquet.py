@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from banditlog.errors import BanditlogError, brief
 from banditlog.importing.arm_names import need_exact_names
 from banditlog.importing.cells import Cells, as_text
+from banditlog.importing.roles import Roles, leads_into
 from banditlog.importing.rows import Header, Rows
-from banditlog.importing.source import Source
+from banditlog.importing.source import COLUMN_BLOCK, Source
 
 METADATA = b"banditlog"  # the key under which an export keeps its run's arms and reward range
 CELLS = 300_000  # read at a time
@@ -24,25 +25,39 @@ SAMPLE = 8  # rows that are read first, to see how long they are
 FAILURES = (pa.ArrowException, OSError, ValueError, TypeError, OverflowError)
 
 
-def read(source: Source) -> Iterator[Rows]:
+def read(source: Source, roles: Roles) -> Iterator[Rows]:
     try:
         with _opened(source.path, _int96_unit(source.path)) as file:
-            names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-            header = Header(source, names, sample=_first_rows(file, names))
-            arm = header.roles.get("arm")
-            if arm is not None and pa.types.is_nested(file.schema_arrow.field(names[arm]).type):
+            empty = _columns(source, pa.RecordBatch.from_pylist([], file.schema_arrow))
+            header = Header(source, roles, [name for name, _ in empty], None, _first_rows(source, file))
+            if "arm" in header.places and pa.types.is_nested(empty[header.places["arm"]][1].type):
                 source.refuse(None, "the arm must be text or a number; a slate of several arms cannot be imported")
-            for batch in file.iter_batches(_rows_at_a_time(file, len(names)), use_threads=False):
-                batch.validate(full=True)
+            for batch in file.iter_batches(_rows_at_a_time(file, len(empty)), use_threads=False):
                 first, source.lines = source.lines + 1, source.lines + len(batch)
-                columns = [
-                    _plain(cells)
-                    for name, cells in zip(batch.schema.names, batch.columns, strict=True)
-                    if name in names
-                ]
-                yield header.rows(np.arange(first, source.lines + 1), columns)
+                yield header.rows(np.arange(first, source.lines + 1), [cells for _, cells in _columns(source, batch)])
     except FAILURES as error:
         source.refuse(None, f"not a Parquet file, or a damaged one ({str(error).strip()[:200]})", "unreadable-file")
+
+
+def _columns(source: Source, batch: Any) -> list[tuple[str, Cells]]:
+    """With the fields of the structs that options name paths into, and the columns that the file's folders name."""
+    batch.validate(full=True)
+    columns: list[tuple[str, Cells]] = []
+    for name, cells in zip(batch.schema.names, batch.columns, strict=True):
+        if not name.startswith("__index_level_"):
+            columns += _fields(source, name, _plain(cells))
+    for name, value in source.origin.get("partition", {}).items():
+        if name not in batch.schema.names:
+            columns.append((name, pa.repeat(pa.scalar(value, pa.string()), len(batch))))
+    return columns
+
+
+def _fields(source: Source, name: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
+    if pa.types.is_struct(cells.type) and leads_into(source, name):
+        for field, inner in zip(cells.type, cells.flatten(), strict=True):
+            yield from _fields(source, f"{name}.{field.name}", _plain(inner))
+    else:
+        yield name, cells
 
 
 def _opened(path: Path, int96_unit: str) -> Any:
@@ -67,11 +82,9 @@ def _int96_unit(path: Path) -> str:
     return "ns"
 
 
-def _first_rows(file: Any, names: list[str]) -> Iterator[tuple[Any, ...]]:
+def _first_rows(source: Source, file: Any) -> Iterator[tuple[Any, ...]]:
     for batch in islice(file.iter_batches(SAMPLE, use_threads=False), 1):
-        batch.validate(full=True)
-        columns = [cells for name, cells in zip(batch.schema.names, batch.columns, strict=True) if name in names]
-        yield from zip(*(as_text(_plain(cells)).to_pylist() for cells in columns), strict=True)
+        yield from zip(*(as_text(cells).to_pylist() for _, cells in _columns(source, batch)), strict=True)
 
 
 def _rows_at_a_time(file: Any, columns: int) -> int:
@@ -81,7 +94,7 @@ def _rows_at_a_time(file: Any, columns: int) -> int:
     if sample := next(file.iter_batches(SAMPLE, use_threads=False), None):
         sample.validate(full=True)
         row_bytes.append(sum(_plain(cells).nbytes for cells in sample.columns) // len(sample))
-    by_bytes = BYTES // max([1, *row_bytes])
+    by_bytes = max(BYTES, COLUMN_BLOCK * columns) // max([1, *row_bytes])
     return max(SAMPLE, min(by_bytes, max(100, CELLS // max(8, columns))))
 
 
@@ -104,7 +117,8 @@ def save(frame: Any, path: Path) -> None:
     if isinstance(frame, np.ndarray) and frame.dtype.names:
         frame = {name: frame[name] for name in frame.dtype.names}
     if not isinstance(frame, Mapping) and not hasattr(frame, "__arrow_c_stream__"):
-        raise BanditlogError(f"cannot import a {type(frame).__name__}; give a path, a data frame or a dict of arrays")
+        problem = f"cannot import a value of type {type(frame).__name__}"
+        raise BanditlogError(f"{problem}; give a path, a data frame or a dict of arrays")
     try:
         table = _table(frame) if isinstance(frame, Mapping) else pa.table(frame)
         columns = list(map(_storable, table.columns))

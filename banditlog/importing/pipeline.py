@@ -1,163 +1,223 @@
-"""Adding another system's log as a run: read and check all of it, then write it."""
+"""Adding other systems' logs to a log: as new runs, or at the end of an earlier import."""
 
-import os
+import json
 import tempfile
-from collections.abc import Mapping
-from contextlib import closing
-from itertools import count
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, count
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import attrs
 
-from banditlog.errors import BanditlogError, TamperedError
-from banditlog.importing import parquet
-from banditlog.importing.builder import EventBuilder
-from banditlog.importing.formats import VOWPAL, reader_of
-from banditlog.importing.options import ImportOptions, Settings, settings_from
-from banditlog.importing.source import Source, copy_in, format_of, refuse_packed, scratch_file, sha256_of
-from banditlog.importing.spool import Spool
-from banditlog.importing.validator import RowValidator
-from banditlog.spec.reading import CONTROL
+from banditlog.errors import BanditlogError
+from banditlog.importing import repeats
+from banditlog.importing.formats import VOWPAL
+from banditlog.importing.layout import Layout, Target
+from banditlog.importing.loading import Loader
+from banditlog.importing.options import COLUMNS, RECORDED, ImportOptions, settings_from
+from banditlog.importing.roles import DECISIONS, fold
+from banditlog.importing.stage import LISTS, Stage, temporary_stage
+from banditlog.spec import limits
 from banditlog.spec.run import RunSpec
-from banditlog.store import runs, stored_specs
+from banditlog.store import events, runs, stored_specs
 from banditlog.store.connection import Store
-from banditlog.store.digests import RunDigest
 from banditlog.store.runs import Run
+from banditlog.text import natural_key
 
 __all__ = ["ImportOptions", "Imported", "import_data"]
 
 
 @attrs.frozen
 class Imported:
-    """The run, which was `already` in the log or is new.
+    """The `runs` that were made or grew, or that had the data `already`. Only `runs_by` gives several.
 
-    `account` says what became of the `lines` of the source (the rows, for Parquet and frames), and sums to them.
+    `account` says what became of the `lines` that were read (the rows, for Parquet and frames), and sums to them.
     """
 
-    run: Run
+    runs: tuple[Run, ...]
     already: bool
     lines: int
     account: Mapping[str, int]
     remarks: tuple[str, ...]
 
+    @property
+    def run(self) -> Run:
+        """The first of `runs`."""
+        return self.runs[0]
 
-def import_data(store: Store, source: Any, **options: Unpack[ImportOptions]) -> Imported:
-    settings = settings_from(options)
+
+def import_data(store: Store, data: Any, **options: Unpack[ImportOptions]) -> Imported:
+    settings_from(options)  # a wrong option, like a foreign file, is refused before the work
     if store.exists():
-        store.connect()  # so that a foreign file is refused before the work, not after
+        store.connect()
     try:
-        with scratch_file() as scratch, closing(Spool()) as spool:
-            copy, origin = copy_of(source, scratch, settings)
-            if copy.format == "parquet":
-                given = {name: value for name, value in options.items() if value is not None}
-                settings = settings_from(parquet.declared(copy) | given)
-            builder = EventBuilder(RowValidator(copy, reader_of(copy.format), settings, spool))
-            os.truncate(scratch, 0)
-            account = {"pulls": builder.validator.count}
-            account |= {what: lines for what, lines in copy.account.items() if lines > 0}
-            spec = _spec(builder, origin | {"format": copy.format, "account": account})
-            from banditlog.importing.writing import importing_turn  # brings numba, for which a refusal need not wait
-
-            with importing_turn(store):
-                run, already, earlier = _record(store, spec, builder)
+        with temporary_stage() as stage:
+            if (run := options.get("append")) is not None:
+                return _append(store, runs.find(store, run), stage, data, options)
+            return _import_new(store, stage, data, options)
     except OSError as error:
         raise BanditlogError(f"{error.filename or tempfile.gettempdir()}: {error.strerror or error}") from None
-    remarks = [] if already else list(builder.remarks())
-    if earlier:
-        remarks.append(f"Run {earlier[-1].run} is the same data, imported with other options.")
-    return Imported(run=run, already=already, lines=copy.lines, account=account, remarks=tuple(remarks))
 
 
-def copy_of(source: Any, path: Path, settings: Settings) -> tuple[Source, dict[str, Any]]:
-    """A file or a frame, copied to `path`, and where it came from."""
-    if not isinstance(source, str | os.PathLike):
-        _check_no_header(settings, "frame")
-        parquet.save(source, path)
-        copy = Source(name="data", path=path, format="frame", encoding="", named=settings.named)
-        return copy, {"sha256": sha256_of(path)}
-    file = os.fspath(source)
-    if settings.format in VOWPAL and (settings.named or settings.propensity_of):
-        raise BanditlogError(f'`format="{settings.format}"` fixes what each field means; leave out the column options')
-    hashes = copy_in(file, path)
-    refuse_packed(file, path)
-    copy = Source(
-        name="standard input" if file == "-" else file,
-        path=path,
-        format=settings.format or format_of(file, path),
-        encoding=settings.encoding or "utf-8-sig",
-        named=settings.named,
-        no_header=settings.no_header,
-    )
-    _check_no_header(settings, copy.format)
-    return copy, {"file": CONTROL.sub("_", Path(file).name)} | hashes
+def _imported(loader: Loader, made: Sequence[Run], already: bool) -> Imported:
+    lines = sum(source.lines for source in loader.stage.sources)
+    return Imported(tuple(made), already, lines, loader.stage.account(), () if already else tuple(loader.remarks))
 
 
-def _check_no_header(settings: Settings, format: str) -> None:
-    if settings.no_header and format not in ("csv", "tsv"):
-        raise BanditlogError("`no_header` is only for CSV and TSV; leave it out")
+def _import_new(store: Store, stage: Stage, data: Any, options: Mapping[str, Any]) -> Imported:
+    loader = Loader(stage, options)
+    loader.load(data)
+    layout, reward_range = loader.check(loader.join())
+    settings, origin, names = loader.settings, loader.origin(), loader.arm_names.names
+    name = settings.name or _name(data, origin)
+    targets, values = _targets(loader), list(loader.run_codes)
+    specs = [
+        RunSpec(
+            "imported",
+            f"{name}-{values[code]}"[: limits.NAME_LENGTH - 10] if values else name,
+            tuple(names[arm] for arm in target.codes),
+            reward_range,
+            horizon=target.rows,
+            origin=origin | {"value": values[code]} if values else origin,
+        )
+        for code, target in targets.items()
+    ]
+    from banditlog.importing import writing  # brings numba, for which a refusal need not wait
+
+    with writing.importing_turn(store):
+        same_data = _runs_of_same_data(store, origin)
+        if held := _runs_that_hold(store, same_data, specs, layout, list(targets.values())):
+            return _imported(loader, held, already=True)
+        if same_data:
+            loader.remarks.append(
+                f"Run {max(run.run for run in same_data)} is the same data, imported with other options."
+            )
+        if not settings.name:
+            specs = list(_with_free_names(store, specs))
+        total, batches = stage.count(), layout.events(list(targets.values()))
+        made = writing.write_new(
+            store, list(zip(specs, batches, strict=True)), lambda rows: settings.progress(rows, total)
+        )
+    return _imported(loader, made, already=False)
 
 
-def _spec(builder: EventBuilder, origin: dict[str, Any]) -> RunSpec:
-    validator, settings = builder.validator, builder.validator.settings
-    options = ("default_reward", "propensity_of", "decimal", "dates", "encoding")
-    origin["columns"] = validator.source.columns
-    origin |= {option: value for option in options if (value := getattr(settings, option)) is not None}
-    origin |= {flag: True for flag in ("no_header", "exact_names") if getattr(settings, flag)}
-    if settings.context is not None:
-        origin["context"] = list(settings.context)
-    name = settings.name or _name(origin.get("file", "data"))
-    return RunSpec("imported", name, builder.arms, builder.reward_range, horizon=validator.count, origin=origin)
-
-
-def _name(file: str) -> str:
-    """A run's name from its file's. A name of digits alone would be taken for a run's number."""
+def _name(data: Any, origin: Mapping[str, Any]) -> str:
+    """A run's name from that of its folder or first file. A name of digits alone would be taken for a run's number."""
+    first = repeats.files_in([origin])[0]
+    file = first.get("file", "data")
+    if "partition" in first:
+        file = Path(data[0] if isinstance(data, list | tuple) else data).resolve().name
     if file == "-":
         return "stdin"
-    unpacked = file[:-3] if file.lower().endswith(".gz") else file
-    stem = Path(unpacked).stem.strip()
-    if not stem:
-        return "import"
-    return f"import-{stem}" if stem.isdigit() else stem
+    stem = "".join(filter(str.isprintable, Path(file[:-3] if file.lower().endswith(".gz") else file).stem)).strip()
+    return f"import-{stem}" if stem.isdigit() else stem or "import"
 
 
-class _Outcome(NamedTuple):
-    run: Run
-    already: bool
-    same_data: list[Run]  # the runs that read the same data in another way
+def _targets(loader: Loader) -> dict[int, Target]:
+    """By the code of each run. Under `runs_by`, a run has only the arms that its own rows or `arms` name."""
+    stage, names = loader.stage, loader.arm_names.names
+    ranks = {
+        code: rank for rank, code in enumerate(sorted(range(len(names)), key=lambda code: natural_key(names[code])))
+    }
+    if not loader.run_codes:
+        return {0: Target(stage.count(), list(ranks))}
+    found = stage.run("SELECT run, count(*), list(DISTINCT arm) FROM pulls GROUP BY run ORDER BY run")
+    declared = [loader.arm_names.code(stage.sources[0], arm, None) for arm in loader.settings.arms]
+    arms = {run: {*codes, *declared} for run, _, codes in found}
+    for column in stage.columns.intersection(LISTS):
+        for batch in stage.batches(f"SELECT DISTINCT run, {column} FROM pulls WHERE {column} NOT NULL"):
+            for run, listed in zip(batch["run"].to_pylist(), map(json.loads, batch[column].to_pylist()), strict=True):
+                arms[run].update(dict(listed) if column == "probabilities" else listed)
+    return {run: Target(rows, sorted(arms[run], key=ranks.__getitem__)) for run, rows, _ in found}
 
 
-def _record(store: Store, spec: RunSpec, builder: EventBuilder) -> _Outcome:
-    from banditlog.importing.writing import write_new
+def _runs_of_same_data(store: Store, origin: Mapping[str, Any]) -> dict[Run, RunSpec]:
+    def contents(origin: Mapping[str, Any]) -> list[Any]:
+        return list(map(repeats.content_of, [*repeats.files_in([origin]), *origin.get("rewards", ())]))
 
     specs = {run: stored_specs.spec_of(store, run) for run in runs.imported(store)}
-    same_data = [run for run, other in specs.items() if _content(other) == _content(spec)]
-    for run in same_data:
-        declared_alike = (specs[run].arms, specs[run].reward_range) == (spec.arms, spec.reward_range)
-        if declared_alike and _holds(store, run, builder):
-            return _Outcome(run, already=True, same_data=[])
-    settings = builder.validator.settings
-    if taken := runs.named(store, spec.name):
-        if settings.name:
-            message = f"run {taken[0].run} is called {spec.name!r} already; choose another name"
-            raise BanditlogError(message, code="conflict")
-        names = (f"{spec.name}-{number}" for number in count(2))
-        spec = attrs.evolve(spec, name=next(name for name in names if not runs.named(store, name)))
-    [run] = write_new(store, [(spec, builder.events())], lambda rows: settings.progress(rows, builder.validator.count))
-    return _Outcome(run, already=False, same_data=same_data)
+    return {run: spec for run, spec in specs.items() if contents(spec.origin or {}) == contents(origin)}
 
 
-def _content(spec: RunSpec) -> Any:
-    origin = spec.origin or {}
-    return origin.get("unpacked_sha256", origin.get("sha256"))
+def _runs_that_hold(
+    store: Store, same_data: Mapping[Run, RunSpec], specs: list[RunSpec], layout: Layout, targets: list[Target]
+) -> list[Run]:
+    """The runs that have just these events, whichever options led to them; or none, unless all of them are there."""
+
+    def shape(spec: RunSpec) -> tuple[Any, ...]:
+        return spec.arms, spec.reward_range, spec.horizon, (spec.origin or {}).get("value")
+
+    alike: dict[tuple[Any, ...], list[Run]] = {}
+    for run, spec in same_data.items():
+        alike.setdefault(shape(spec), []).append(run)
+    held = []
+    for spec, batches in zip(specs, layout.events(targets), strict=True):
+        candidates = alike.get(shape(spec), [])
+        for batch in batches if candidates else ():
+            candidates = [run for run in candidates if repeats.has_events(store, run, batch, len(spec.arms))]
+        if not candidates:
+            return []
+        held.append(candidates[0])
+    return held
 
 
-def _holds(store: Store, run: Run, builder: EventBuilder) -> bool:
-    """Whether the run has just these events, whichever options led to them."""
-    digest = RunDigest(store, run, stored_specs.stored_spec(store, run.spec))
-    try:
-        for batch in builder.events():
-            digest.add(batch)
-    except TamperedError:  # these have notes where the run has none
-        return False
-    return digest.hex == run.digest
+def _with_free_names(store: Store, specs: list[RunSpec]) -> Iterator[RunSpec]:
+    given: set[str] = set()
+    for spec in specs:
+        names = chain([spec.name], (f"{spec.name}-{number}" for number in count(2)))
+        name = next(name for name in names if name not in given and not runs.named(store, name))
+        given.add(name)
+        yield attrs.evolve(spec, name=name)
+
+
+def _append(store: Store, run: Run, stage: Stage, data: Any, options: Mapping[str, Any]) -> Imported:
+    from banditlog.history.origins import appended_file, origins
+    from banditlog.importing import writing
+
+    if run.source != "imported":
+        raise BanditlogError(f"run {run.run} is {run.source}; only an imported run can be appended to")
+    with writing.importing_turn(store):
+        run, spec = runs.find(store, run), stored_specs.spec_of(store, run)
+        earlier, arms = origins(store, run), stored_specs.arm_names(store, run)
+        loader = Loader(stage, _as_before(spec, options), repeats.files_in(earlier), arms)
+        if value := earlier[0].get("value"):
+            loader.run_codes[value] = 0
+        loader.load(data)
+        if not stage.sources:
+            return _imported(loader, [run], already=True)
+        stage.remove("run > 0", "of other runs")
+        if is_keyed := loader.join():
+            repeats.remove_known_keys(stage, store, run, loader.settings.default_reward)
+        if stage.removed[repeats.KNOWN] and not stage.count():
+            return _imported(loader, [run], already=True)
+        layout, _ = loader.check(is_keyed)
+        if layout.is_dated and (early := _rows_before_end(store, run, stage)):
+            loader.remarks.append(f"{early:,} row(s) are earlier than the run's last pull, but are kept after it.")
+        names = loader.arm_names.names
+        added = sorted(range(len(arms), len(names)), key=lambda code: natural_key(names[code]))
+        new_arms, rows = [names[code] for code in added], stage.count()
+        [batches] = layout.events([Target(rows, [*range(len(arms)), *added], run.events + 1, run.pulls)])
+        batches = chain([appended_file(run.events, new_arms, loader.origin())], batches)
+        run = writing.write_more(store, run, new_arms, batches, lambda done: loader.settings.progress(done, rows + 1))
+    return _imported(loader, [run], already=False)
+
+
+def _as_before(spec: RunSpec, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A further file is read with the options of the run's first, unless others are given."""
+    origin, given = spec.origin or {}, {name: value for name, value in options.items() if value is not None}
+    before = {name: origin[name] for name in RECORDED if name in origin} | {"reward_range": spec.reward_range}
+    for role, name in origin.get("columns", {}).items():
+        if role in COLUMNS and fold(name) not in DECISIONS.names[role]:
+            before[role] = name
+    if origin.get("format") in VOWPAL:
+        before["format"] = origin["format"]
+    if "name" in given or (given.get("runs_by") and "value" not in origin):
+        raise BanditlogError("`append` adds to one run that has its name, so leave out `name` and `runs_by`")
+    if tuple(given.get("reward_range", ())) not in ((), spec.reward_range):
+        raise BanditlogError("a run keeps the `reward_range` that it began with; for another, import all files anew")
+    return before | given
+
+
+def _rows_before_end(store: Store, run: Run, stage: Stage) -> int:
+    [last] = events.pieces(store, run.run, run.events - 1, run.events)
+    return stage.count(f"time < {last.notes.time[0]}") if last.notes.time and last.notes.time[0] else 0

@@ -6,20 +6,21 @@ import json
 import math
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 import attrs
 import numpy as np
 
 from banditlog.errors import BanditlogError, brief
-from banditlog.importing import roles
-from banditlog.importing.column_parser import ColumnParser, checked_names, truths
-from banditlog.importing.formats import EXPORTED, reader_of
+from banditlog.importing.columns import Column, checked_names, truths
+from banditlog.importing.files import sources_of
+from banditlog.importing.formats import TABLES, reader_of
 from banditlog.importing.live_columns import LiveColumns
-from banditlog.importing.options import Settings, settings_from
-from banditlog.importing.pipeline import copy_of
-from banditlog.importing.rows import Rows
-from banditlog.importing.source import Source, scratch_file
+from banditlog.importing.options import settings_from
+from banditlog.importing.roles import REPORTS
+from banditlog.importing.rows import Rows, Spool
+from banditlog.importing.source import Source
 from banditlog.live.rewards import sum_of_parts
 from banditlog.spec import limits
 from banditlog.spec.reading import CheckedValue
@@ -73,18 +74,19 @@ def import_rewards(
     given = CheckedValue(options, "")
     given.table(RewardOptions.__annotations__)
     if given["format"]:
-        given["format"].choice(EXPORTED)
+        given["format"].choice(TABLES)
     settings = attrs.evolve(
         settings_from({name: options.get(name) for name in ("format", "decimal", "encoding")}),
         default_reward=stored_specs.spec_of(store, run).default_reward or 0.0,
-        named={role: given[role].text() for role in roles.REWARDS.names if given[role]},
+        named={role: given[role].text() for role in REPORTS.names if given[role]},
     )
     part = given["part"].name() if given["part"] else None
     correct = given["correct"].flag() if given["correct"] else False
     try:
-        with scratch_file() as scratch:
-            source = attrs.evolve(copy_of(data, scratch, settings)[0], roles=roles.REWARDS)
-            table = RewardTable(source, settings, part, correct)
+        with closing(sources_of([data], settings)) as sources:
+            table = RewardTable(source := next(sources), part, correct)
+            if next(sources, None):
+                raise BanditlogError(f"{data}: is a folder; report one file at a time")
     except OSError as error:
         raise BanditlogError(f"{error.filename or tempfile.gettempdir()}: {error.strerror or error}") from None
     reports, live_run = table.reports, opened()
@@ -103,29 +105,32 @@ def import_rewards(
 class RewardTable:
     """The reports in a table, and the number of its rows that make none."""
 
-    def __init__(self, source: Source, settings: Settings, part: str | None, correct: bool) -> None:
-        reader = reader_of(source.format)
-        self._source, self._part, self._correct = source, part, correct
-        self._default_reward = settings.default_reward
-        self._rewards = ColumnParser(source, reader, "reward", settings.decimal, None)
-        self._live_columns = LiveColumns(source, reader, settings)
-        self.reports: list[Report] = []
-        self.empty = 0
-        for rows in reader(source):
-            self._add(rows)
-            if len(self.reports) > limits.BATCH:
+    def __init__(self, source: Source, part: str | None, correct: bool) -> None:
+        batches = Spool()
+        for rows in reader_of(source.format)(source, REPORTS):
+            batches.add(rows)
+            if batches.rows > limits.BATCH:
                 source.refuse(None, f"one commit takes at most {limits.BATCH:,} rewards; split the table", "too-large")
         if not source.columns:
             source.refuse(None, "the file is empty")
+        if "reward" not in source.columns:
+            source.refuse(None, "`reward` must name one column", "unknown-column")
+        self._source, self._part, self._correct = source, part, correct
+        self._default_reward = source.settings.default_reward
+        self._rewards, self._live_columns = Column(source, batches, "reward"), LiveColumns(source, batches)
+        self.reports: list[Report] = []
+        self.empty = 0
+        for rows in batches:
+            self._add(rows)
 
     def _add(self, rows: Rows) -> None:
         source = self._source
         corrects = np.full(len(rows.lines), self._correct)
         if "correct_column" in rows.cells:
             corrects |= truths(source, rows, "correct_column")
-        keys, amounts = checked_names(source, rows, "key").to_pylist(), self._rewards.read(rows).tolist()
+        keys, amounts = checked_names(source, rows, "key").to_pylist(), self._rewards.values(rows).tolist()
         reports = list(map(Report, rows.lines.tolist(), keys, amounts, self._parts(rows), corrects.tolist()))
-        if "parts" in rows.cells and source.columns["reward"].strip().casefold() == "reward":
+        if "parts" in source.columns and source.columns["reward"].strip().casefold() == "reward":
             reports = list(self._as_first_reported(rows, reports))
         for report in reports:
             if math.isnan(report.amount):
@@ -151,7 +156,7 @@ class RewardTable:
         """In an export, a reward may be a sum of parts or the default, and nobody reported either of those."""
         lists = self._live_columns.parts(rows).to_pylist()
         defaulted = truths(self._source, rows, "defaulted").tolist()
-        late_rewards = self._live_columns.late_reward.read(rows).tolist()
+        late_rewards = self._live_columns.late_reward.values(rows).tolist()
         for report, text, is_default, late_reward in zip(reports, lists, defaulted, late_rewards, strict=True):
             if parts := json.loads(text or "[]"):
                 in_time = [(each["part"], each["amount"]) for each in parts if not each["late"]]

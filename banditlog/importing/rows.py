@@ -1,151 +1,138 @@
-"""What every reader gives: some thousands of rows, with each column in its role."""
+"""What every reader gives: some thousands of rows as they are written, with each column in its role."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+import os
+import pickle
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from banditlog.errors import brief, unknown
 from banditlog.events import Array
 from banditlog.importing import context, shapes
-from banditlog.importing.cells import Cells, as_text, each_distinct
-from banditlog.importing.roles import DECISIONS, LIVE
+from banditlog.importing.cells import Cells, Grid, as_text, each_distinct, trimmed
+from banditlog.importing.formats import VOWPAL
+from banditlog.importing.roles import Picker, Roles, fold
 from banditlog.importing.source import BLOCK, Source
 
 Record = Mapping[str, Any]  # one row, by role
+ALWAYS_KEPT = ("_weight", "_override")  # without these, estimates would change
 
 
-@attrs.frozen(eq=False, slots=False)
+@attrs.frozen(eq=False)
 class Rows:
-    """`cells` are by role, and `others` by column name.
+    """`cells` are by role. Those of "context" are JSON objects, and those of "excluded" JSON lists of arm names.
 
-    The cells of "context" are JSON objects, and those of "excluded" and "offered" JSON lists of arm names.
+    `others` is further context, as text whose type only the whole column can tell.
     """
 
     lines: Array
     cells: dict[str, Cells]
-    others: dict[str, Cells] = attrs.Factory(dict)
+    others: Grid | None = None
 
-    @cached_property
-    def coded_arms(self) -> Cells:
-        """The arms as a dictionary of texts, in which a missing one is empty."""
-        return as_text(self.cells["arm"]).fill_null("").dictionary_encode()
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, role: str) -> Cells:
+        return self.cells[role] if role in self.cells else pa.nulls(len(self), pa.string())
 
     def where(self, kept: Array) -> "Rows":
         cells = {role: each.filter(kept) for role, each in self.cells.items()}
-        return Rows(self.lines[kept], cells, {name: each.filter(kept) for name, each in self.others.items()})
+        return Rows(self.lines[kept], cells, self.others and self.others.where(kept))
 
 
-def matches(names: Sequence[str], role: str, source: Source) -> list[int]:
-    """The columns that could have this role. An exact name wins over one in another letter case."""
-    named = source.named
-    if named.get(role) and named[role] in names:
-        return [index for index, name in enumerate(names) if name == named[role]]
-    if role in named:
-        candidates = [_fold(named[role])]
-    else:
-        taken = {_fold(name) for name in named.values()}
-        candidates = [name for name in source.roles.names.get(role, (role,)) if name not in taken]
-    for wanted in candidates:
-        if wanted and (found := [index for index, name in enumerate(names) if _fold(name) == wanted]):
-            return found
-    return []
+class Spool:
+    """Rows in a temporary file, to go through many times. It never uses the file's position, which a fork shares."""
+
+    def __init__(self, batches: Iterable[Rows] = ()) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._sizes: list[int] = []
+        self.rows = 0
+        for rows in batches:
+            self.add(rows)
+
+    def add(self, rows: Rows) -> None:
+        if len(rows):
+            self._sizes.append(self._file.write(pickle.dumps(rows, pickle.HIGHEST_PROTOCOL)))
+            self._file.flush()
+            self.rows += len(rows)
+
+    def __iter__(self) -> Iterator[Rows]:
+        start = 0
+        for size in self._sizes:
+            yield pickle.loads(os.pread(self._file.fileno(), size, start))
+            start += size
 
 
-def _fold(name: str) -> str:
-    return name.strip().casefold()
-
-
-def roles_of(source: Source, names: Sequence[str], line: int | None) -> dict[str, int]:
-    """The column of each role that has one."""
-    roles = {}
-    for role in [*source.roles.names, *_live_roles(source, names)]:
-        found = matches(names, role, source)
-        if len(found) > 1:
-            problem = f"{len(found)} columns are called {brief(names[found[0]])}; rename all but the {role}"
-            source.refuse(line, problem, "ambiguous")
-        if found:
-            roles[role], source.columns[role] = found[0], names[found[0]]
-    return roles
-
-
-def _live_roles(source: Source, names: Sequence[str]) -> Sequence[str]:
-    """In JSON Lines, the first line decides for all."""
-    exported = "unit" in source.columns if source.columns else all(matches(names, role, source) for role in LIVE)
-    return LIVE if exported else ()
-
-
-def require_columns(source: Source, names: Sequence[str], sample: shapes.Sample = ()) -> None:
-    """The `sample` of first rows is read only to explain a refusal."""
-    for role, usual in source.roles.names.items():
-        if matches(names, role, source):
-            continue
-        if source.named.get(role):
-            source.refuse(None, f"`{role}`: {unknown('column', source.named[role], names)}", "unknown-column")
-        if role in source.roles.needed:
-            listed = ", ".join(map(brief, names[:12])) + (", ..." if len(names) > 12 else "")
-            problem = f"no column is called {' or '.join(usual)}; give `{role}` with one of {listed}"
-            has_no_role = source.roles is DECISIONS and not any(
-                matches(names, each, source) for each in DECISIONS.needed
-            )
-            if has_no_role and shapes.has_column_per_arm(sample):
-                problem += f". {shapes.COLUMN_PER_ARM}"
-            source.refuse(None, problem, "unknown-column")
+def keeper(names: Sequence[str] | None) -> Callable[[str], bool]:
+    """Whether the option `context`, with these names, keeps a column."""
+    folded = set(map(fold, names or ()))
+    return lambda name: names is None or name in ALWAYS_KEPT or fold(name) in folded
 
 
 class Header:
     """The columns of a table, which are the same in every row."""
 
     def __init__(
-        self, source: Source, names: Sequence[str], line: int | None = None, sample: shapes.Sample = ()
+        self, source: Source, roles: Roles, names: Sequence[str], line: int | None, sample: shapes.Sample
     ) -> None:
-        require_columns(source, names, sample)
-        self.roles = roles_of(source, names, line)
-        self.names: list[str] = []
-        seen: set[str] = set()
-        for number, name in enumerate(map(str.strip, names), 1):
-            while not name or name in seen:
-                name = f"{name or 'column'}_{number}"
-            self.names.append(name)
-            seen.add(name)
-        self.others = sorted(set(range(len(names))) - set(self.roles.values()))
-        source.others = [self.names[index] for index in self.others]
+        picker = Picker(source, roles, names)
+        picker.require(sample)
+        self.places = picker.pick(line)
+        self._source, self._names = source, _distinct(names)
+        kept = keeper(source.settings.context) if "context" in roles.names else lambda name: False
+        self._kept = {place for place, name in enumerate(self._names) if kept(name)}
+        self._others = [place for place in picker.others(self.places) if place in self._kept]
+        source.others |= dict.fromkeys(self._names[place] for place in picker.others(self.places))
 
     def rows(self, lines: Array, columns: Sequence[Cells]) -> Rows:
-        cells = {role: columns[index] for role, index in self.roles.items()}
-        others = {self.names[index]: columns[index] for index in self.others}
+        cells = {role: columns[place] for role, place in self.places.items()}
+        others = {self._names[place]: columns[place] for place in self._others}
         # A column that merely has one of these names is context like any other.
         for role, read in (("context", context.object_text), ("excluded", context.names_text)):
             if (given := cells.get(role)) is not None:
-                cells[role] = each_distinct(as_text(given), read)
-                used = pc.is_valid(cells[role]).to_numpy(zero_copy_only=False)
-                rest = pa.array(np.arange(len(lines)), mask=used)
-                others[self.names[self.roles[role]]] = given.take(rest)
-        return Rows(lines, cells, others)
+                cells[role] = each_distinct(trimmed(as_text(given)), read)
+                rest = pa.array(np.arange(len(lines)), mask=np.asarray(cells[role].is_valid()))
+                if self.places[role] in self._kept:
+                    others[self._names[self.places[role]]] = given.take(rest)
+        if not others:
+            return Rows(lines, cells)
+        if self._source.delimiter:
+            return Rows(lines, cells, Grid.of(others).map(trimmed))
+        return Rows(lines, cells, context.typed_grid(others))
 
 
-def gathered(source: Source, records: Iterable[tuple[int, Record]], roles: Sequence[str]) -> Iterator[Rows]:
+def _distinct(names: Sequence[str]) -> list[str]:
+    """A name that is empty or taken gets its column's number."""
+    distinct: dict[str, None] = {}
+    for number, name in enumerate(map(str.strip, names), 1):
+        while not name or name in distinct:
+            name = f"{name or 'column'}_{number}"
+        distinct[name] = None
+    return list(distinct)
+
+
+def gathered(source: Source, records: Iterable[tuple[int, Record]]) -> Iterator[Rows]:
     """Rows from a reader that goes line by line."""
     lines: list[int] = []
-    rows: list[list[bytes | None]] = []
+    rows: list[dict[str, bytes]] = []
     size = 0
     for line, record in records:
         try:
-            row = [None if (value := record.get(role)) is None else _text(value) for role in roles]
+            row = {role: _text(value) for role, value in record.items() if value is not None}
         except (ValueError, RecursionError):
             source.refuse(line, "holds a number that is too large, a broken \\u escape or lists nested too deeply")
         lines.append(line)
         rows.append(row)
-        size += sum(map(len, filter(None, row))) + 50
+        size += sum(map(len, row.values())) + 100
         if size > 2 * BLOCK:
-            yield _rows(lines, rows, roles)
+            yield _rows(source, lines, rows)
             lines, rows, size = [], [], 0
-    if lines:
-        yield _rows(lines, rows, roles)
+    yield _rows(source, lines, rows)
 
 
 def _text(value: Any) -> bytes:
@@ -154,6 +141,8 @@ def _text(value: Any) -> bytes:
     return (value if isinstance(value, str) else context.encode(value)).encode()
 
 
-def _rows(lines: list[int], rows: list[list[bytes | None]], roles: Sequence[str]) -> Rows:
-    columns = (pa.array(column, pa.string()) for column in zip(*rows, strict=True))
-    return Rows(np.array(lines), dict(zip(roles, columns, strict=True)))
+def _rows(source: Source, lines: list[int], rows: list[dict[str, bytes]]) -> Rows:
+    roles = sorted(set().union(*rows))
+    if source.format in VOWPAL:
+        source.columns |= {role: role for role in roles}
+    return Rows(np.array(lines), {role: pa.array([row.get(role) for row in rows], pa.string()) for role in roles})

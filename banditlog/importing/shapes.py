@@ -1,4 +1,4 @@
-"""What the first rows of a table show about its shape: that it has no header, or a column for each arm."""
+"""What the names and the first rows of a table suggest about its shape."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,6 +9,25 @@ from banditlog.importing import numerals
 Sample = Iterable[Sequence[Any]]  # some rows of cells
 
 COLUMN_PER_ARM = "But this looks like a table with a column for each arm, which does not say what was chosen"
+KEY_NAME = r"(.*[\W_])?(id|key|uuid)|(event|decision|request|impression)id"
+# These match a column's name in lower case, without its spaces and punctuation.
+COUNTED = (
+    "impression|impr|imp|view|trial|visitor|visit|send|session|user|pull|play|exposure|display|recipient|sample"
+    "|observation|participant|assignment|attempt|request|decision|failure"
+)
+PREFIX = "(n|nb|no|num|number|count|total|sum|unique|daily|ad|page|emails?|times)(of)?"
+COUNT_NAME = re.compile(
+    rf"({PREFIX})*(({COUNTED})(s|s?(count|total))|impr|sent|shown|delivered|exposed|reach|traffic|samplesize)"
+    r"|n|nobs|count|cnt|total|freq|frequency"
+)
+
+
+def letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def is_count_name(name: str) -> bool:
+    return bool(COUNT_NAME.fullmatch(letters(name)))
 
 
 def is_number(cell: Any) -> bool:

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from banditlog.errors import brief
+from banditlog.importing.roles import Roles
 from banditlog.importing.rows import Record, Rows, gathered
 from banditlog.importing.source import Source
 from banditlog.spec import limits
@@ -15,7 +16,7 @@ NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 LABEL = re.compile(rf"(\d{{1,10}})(?::({NUMBER})(?::({NUMBER}))?)?", re.ASCII)
 NAMED_LABEL = re.compile(rf"([^:]+)(?::({NUMBER})(?::({NUMBER}))?)?", re.ASCII)
 WEIGHTED = re.compile(rf"(.+):({NUMBER})", re.ASCII)
-ROLES = ("arm", "reward", "propensity", "time", "key", "offered", "context")
+ROLES = ("arm", "reward", "propensity")
 
 
 class Observed(NamedTuple):
@@ -40,12 +41,12 @@ class Example(NamedTuple):
     features: str
 
 
-def read_cb(source: Source) -> Iterator[Rows]:
-    return gathered(source, _cb(source), ROLES)
+def read_cb(source: Source, roles: Roles) -> Iterator[Rows]:
+    return gathered(source, _cb(source))
 
 
-def read_adf(source: Source) -> Iterator[Rows]:
-    return gathered(source, _adf(source), ROLES)
+def read_adf(source: Source, roles: Roles) -> Iterator[Rows]:
+    return gathered(source, _adf(source))
 
 
 def labels(words: list[str], *, named: bool) -> Labels:
@@ -113,7 +114,7 @@ def _context(example: Example) -> dict[str, Any]:
 def _evaluates_a_policy(source: Source) -> bool:
     """In a file for evaluation, every line starts with a policy's action. It shows where a line has it twice."""
     repeated = False
-    for line, text in source.again().numbered():
+    for line, text in source.numbered():
         example = _example(source, line, text)
         if example.observed:
             if len(example.listed) == 1 or ":" in text.split(maxsplit=1)[0]:
@@ -139,7 +140,7 @@ def _cb(source: Source) -> Iterator[tuple[int, Record]]:
         listed, context = list(map(str, example.listed)), _context(example)
         if evaluates:
             context["policy_action"] = listed.pop(0)
-        yield line, record | {"offered": listed if len(listed) > 1 else None, "context": context or None}
+        yield line, record | {"_offered": listed if len(listed) > 1 else None, "context": context or None}
 
 
 def _adf(source: Source) -> Iterator[tuple[int, Record]]:
@@ -170,4 +171,4 @@ def _adf(source: Source) -> Iterator[tuple[int, Record]]:
         record: dict[str, Any] = dict(zip(ROLES, (position, *chosen.observed[1:]), strict=False))
         context = _context(shared) if shared else {}
         context |= {f"chosen_{key}" if key in context else key: value for key, value in _context(chosen).items()}
-        yield chosen.line, record | {"offered": list(map(str, range(count))), "context": context or None}
+        yield chosen.line, record | {"_offered": list(map(str, range(count))), "context": context or None}

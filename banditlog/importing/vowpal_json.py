@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from banditlog.errors import brief
-from banditlog.importing import jsonlines, vowpal
+from banditlog.importing import json_records, vowpal
+from banditlog.importing.roles import Roles
 from banditlog.importing.rows import Record, Rows, gathered
 from banditlog.importing.source import Source
 
@@ -24,12 +25,12 @@ class Label(NamedTuple):
         return self.cost is not None or self.probability is not None
 
 
-def read(source: Source) -> Iterator[Rows]:
-    return gathered(source, _records(source), vowpal.ROLES)
+def read(source: Source, roles: Roles) -> Iterator[Rows]:
+    return gathered(source, _records(source))
 
 
 def _records(source: Source) -> Iterator[tuple[int, Record]]:
-    for line, event in jsonlines.objects(source, _event_lines(source)):
+    for line, event in json_records.objects(source, _event_lines(source)):
         try:
             found = _decision(event)
         except (ValueError, OverflowError, RecursionError) as error:
@@ -99,7 +100,7 @@ def _record(event: dict[str, Any], label: Label, arm: str, offered: list[str] | 
         "propensity": probability,
         "time": event.get("Timestamp"),
         "key": event.get("EventId"),
-        "offered": offered,
+        "_offered": offered,
         "context": context or None,
     }
 

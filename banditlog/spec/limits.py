@@ -3,6 +3,7 @@
 ARMS = 65_000  # an action is hashed as 16 bits
 STEPS = 4_000_000_000  # a step is hashed as 32 bits
 RUNS = 1_000_000  # in one experiment
+IMPORTED_RUNS = 100_000  # from one import
 POLICIES = 10_000  # in one experiment, after grids are expanded
 ARMS_BY_POLICIES = 10_000_000  # each policy's spec lists the arms
 SPEC_BYTES = 16_000_000

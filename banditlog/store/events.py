@@ -221,6 +221,12 @@ def fewest_offered(store: Store, run: int, stop: int) -> int:
     return store.value(f"SELECT min({commas}) + 1 FROM details {IN_RANGE}", (run, 0, stop)) or 0
 
 
+def pulls_with_keys(store: Store, run: int, stop: int, keys: Sequence[str]) -> list[Row]:
+    """The key, action and reward of each pull that has one of these keys. An import has no index of them."""
+    sql = f"SELECT key, action, reward FROM events {IN_RANGE} AND key IN (SELECT value FROM json_each(?))"
+    return store.rows(sql, (run, 0, stop, json.dumps(keys)))
+
+
 def raw_rows(store: Store, run: int, start: int, stop: int) -> list[dict[str, Any]]:
     """The rows of table events as they are, but with any text blanked, since it may be private or long."""
     blanked = ", ".join(f"iif(typeof({name}) IN ('text', 'blob'), '', {name})" for name in EVENT_COLUMNS)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.imported_runs import append_file, write_import
 
-LISTS = ("excluded", "offered", "_probabilities")
+LISTS = ("excluded", "_offered", "_probabilities")
 
 
 @pytest.fixture(params=["csv", "jsonl", "parquet"])
@@ -46,9 +46,9 @@ def test_a_long_list_of_excluded_arms_gives_way_to_the_arms_on_offer(log, export
     notes = {"offered": [[12, 2], None, None], "excluded": [None, [5], None]}
     append_file(log, run, [2, 2, 2], 1, new_arms=[f"n{number}" for number in range(2, 100)], **notes)
     assert cells(exported(run), *LISTS) == [
-        {"offered": ["a", "b"]},
-        {"offered": ["b"]},
-        {"offered": ["n2", "n12"]},
+        {"_offered": ["a", "b"]},
+        {"_offered": ["b"]},
+        {"_offered": ["n2", "n12"]},
         {"excluded": ["n5"]},
         {},
     ]

@@ -81,12 +81,13 @@ def read(log):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make a file of some lines cross every boundary that one of millions does."""
-    from banditlog.importing import rows, source, spool
+    from banditlog.importing import rows, source, stage
 
     monkeypatch.setattr(source, "BLOCK", 120)
     monkeypatch.setattr(rows, "BLOCK", 120)
-    monkeypatch.setattr(spool, "RUN_BYTES", 600)
-    monkeypatch.setattr(spool, "PIECES", 4)
+    monkeypatch.setattr(source, "COLUMN_BLOCK", 1)
+    monkeypatch.setattr(stage, "BATCH", 16)
+    monkeypatch.setattr(stage, "LONG", 20)
 
 
 @pytest.fixture

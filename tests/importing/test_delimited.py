@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 import banditlog
 from banditlog.importing import delimited
+from banditlog.importing.options import settings_from
+from banditlog.importing.roles import DECISIONS
 from banditlog.importing.source import Source
 
 ROWS = [
@@ -74,7 +76,7 @@ def test_another_encoding_is_named_not_guessed(load, read, refusal, encoding):
         ('a,1,"open\nb,0,"swallowed"\n', "line 22: a quotation mark is out of place"),
         ("a,1\n", "line 22: has 2 field(s), but the header has 3"),
         ("a,0,5,note\n", "line 22: has 4 field(s)"),
-        ("arm,reward,note\n", "line 22: reward 'reward'"),
+        ("note,reward,arm\n", "line 22: reward 'reward'"),
     ],
 )
 def test_a_broken_row_is_refused_by_its_line_in_the_file(refusal, small_blocks, rows, message):
@@ -91,8 +93,8 @@ def test_rows_and_their_lines_are_those_that_were_written(small_blocks, tmp_path
         lines.append(text.getvalue().count("\n") + 1)
         writer.writerow(["a", 1, note])
     (path := tmp_path / "fuzz.csv").write_text(text.getvalue(), "utf-8")
-    batches = list(delimited.read(Source("fuzz", path, "csv", "utf-8", {})))
-    assert [cell or "" for rows in batches for cell in rows.others["note"].to_pylist()] == list(map(str.strip, notes))
+    batches = list(delimited.read(Source("fuzz", path, "csv", settings_from({})), DECISIONS))
+    assert [cell or "" for rows in batches for cell in rows.others.cells.to_pylist()] == list(map(str.strip, notes))
     assert [line for rows in batches for line in rows.lines] == lines
 
 

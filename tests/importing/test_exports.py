@@ -135,3 +135,15 @@ def test_arms_retired_or_not_yet_added_are_exported_as_excluded(log, read, tmp_p
     assert log.audit(back, policy="uniform").ok
     [before], [after] = log.rescore("x", "always:c"), log.rescore(back, "always:c")
     assert (after.scored, after.estimate) == (before.scored, before.estimate) == (400, 0)
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_counts_offers_and_probabilities_import_back(log, tmp_path, file):
+    columns = {"arm": ["a", "c"], "n": [10**10, 1], "reward": [7, 0], "pool": ["a|b", "b|c"]}
+    columns |= {"p_a": [0.25, 0], "p_b": [0.75, 0.5], "p_c": [0, 0.5]}
+    unused = [f"z{number}" for number in range(20)]
+    first = log.import_data(columns, count="n", offered=["pool"], probabilities="p_", arms=unused).run
+    log.export(first, tmp_path / file)
+    back = log.import_data(tmp_path / file, arms=unused).run
+    sql = "select action, reward, propensity, context, decisions, offered, probabilities from events join details"
+    assert log.sql(f"{sql} using (run, seq) where run = {back.run}") == log.sql(f"{sql} using (run, seq) where run = 1")

@@ -189,7 +189,8 @@ def test_typed_columns_keep_their_types(log, read, tmp_path):
         ({"arm": [[1, 2]], "reward": [1]}, "a slate of several arms"),
         ({"arm": [1], "reward": [np.inf]}, "data, row 1: reward 'inf' is not a finite number"),
         ({"arm": [], "reward": []}, "has no decisions"),
-        ([1, 2], "cannot import a list"),
+        ([1, 2], "cannot import a value of type int"),
+        ([], "the list of files is empty"),
     ],
 )
 def test_a_wrong_frame_is_refused(log, frame, message):
@@ -222,9 +223,12 @@ def test_a_wrong_frame_is_refused(log, frame, message):
         ('arm,reward,excluded\na,1,"[""a""]"\n', {}, "line 2: the chosen arm is among the excluded"),
         (CLEAN.encode() + b"caf\xe9,1,1\n", {}, "line 5: not UTF-8 text"),
         (gzip.compress(CLEAN.encode())[:-5], {}, "damaged or cut short"),
-        (b"PK\x03\x04", {}, "save the table as CSV"),
+        (b"PK\x03\x04", {}, "a damaged workbook, or a zip archive"),
         ('{"arm":1,"reward":1}\n{"arm":1,"rew', {"format": "jsonl"}, "line 2: not valid JSON"),
-        ('[{"arm":1,"reward":1}]', {"format": "jsonl"}, "line 1: not a JSON object"),
+        ('{"arm":1,"reward":1}\n[1]', {"format": "jsonl"}, "line 2: not a JSON object"),
+        ('[{"arm":1,"reward":1},\n7]', {"format": "json"}, "record 2: not a JSON object"),
+        ('[{"arm":1,"reward":1},{"arm":1,"rew', {"format": "json"}, "not one valid JSON array"),
+        ('[{"arm":1,"reward":1}]\n[{"arm":1,"reward":0}]', {"format": "json"}, "not one valid JSON array"),
         ('{"arm":1,"reward":1}\n{"reward":1}', {"format": "jsonl"}, "line 2: the arm is empty"),
         ('{"arm":"\\ud800","reward":1}', {"format": "jsonl"}, "line 1: holds"),
         ('{"arm":1,"click":1}', {"format": "jsonl"}, "give `reward` with one of 'arm', 'click'"),
@@ -252,8 +256,8 @@ def test_an_interrupted_import_leaves_nothing(load, log, small_blocks):
 
 def test_memory_does_not_grow_with_a_file_that_must_be_sorted(log, tmp_path, monkeypatch):
     monkeypatch.setattr("banditlog.importing.source.BLOCK", 50_000)
-    monkeypatch.setattr("banditlog.importing.spool.RUN_BYTES", 200_000)
-    monkeypatch.setattr("banditlog.importing.spool.PIECES", 32)
+    monkeypatch.setattr("banditlog.importing.stage.BATCH", 2_000)
+    monkeypatch.setattr("banditlog.importing.writing.PIECE_BYTES", 100_000)
     monkeypatch.setattr("banditlog.importing.writing.PIECE_BYTES", 100_000)
     log.import_data(COLUMNS)
 
@@ -301,19 +305,17 @@ def test_bins_and_periods_of_a_frame_become_text(log, read):
 @pytest.mark.parametrize("form", [None, "csv"])
 @pytest.mark.parametrize(
     ("file", "said"),
-    [("x.csv.bz2", "bzip2"), ("x.csv.xz", "with xz"), ("x.csv.zip", "unzip it"), ("x.xlsx", "save the sheet as CSV")],
+    [("x.csv.bz2", "bzip2"), ("x.csv.xz", "with xz"), ("x.csv.zip", "unzip it")],
 )
 def test_a_packed_file_is_called_what_it_is(refusal, tmp_path, file, said, form):
-    pd.DataFrame({"arm": ["a"], "reward": [1]}).to_csv(
-        tmp_path / file, compression="zip" if "xlsx" in file else "infer"
-    )
+    pd.DataFrame({"arm": ["a"], "reward": [1]}).to_csv(tmp_path / file)
     assert said in refusal((tmp_path / file).read_bytes(), file, format=form)
 
 
-@pytest.mark.parametrize("orient", [None, "index", "split", "table", "records", "values"])
+@pytest.mark.parametrize("orient", [None, "index", "split", "table", "values"])
 def test_a_frame_saved_as_one_json_value_is_told_how_to_be_saved(refusal, orient):
     text = pd.DataFrame({"arm": ["a", "b"], "reward": [1, 0]}).to_json(orient=orient)
-    assert 'orient="records", lines=True' in refusal(text, "x.json")
+    assert 'orient="records"' in refusal(text, "x.json")
 
 
 def test_a_context_may_reach_its_limit_but_not_pass_it(refusal, load, read):

@@ -71,7 +71,6 @@ def test_small_logs_shaped_like_real_ones_import(log, public_logs, read, file, o
     ("file", "options", "message"),
     [
         ("aggregated_daily.csv", {"reward": "clicks"}, "many decisions, counted in 'impressions'"),
-        ("event_rows.csv", {"default_reward": 0}, "line 4: looks like the reward of another row"),
         ("no_header.csv", {"arm": "2", "reward": "4"}, "no_header=True"),
         ("column_per_arm.csv", {}, "a column for each arm"),
     ],
@@ -79,3 +78,34 @@ def test_small_logs_shaped_like_real_ones_import(log, public_logs, read, file, o
 def test_small_tables_of_other_shapes_are_called_what_they_are(log, public_logs, file, options, message):
     with pytest.raises(BanditlogError, match=message):
         log.import_data(public_logs / "cases" / file, **options)
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "means"),
+    [
+        ("aggregated_daily.csv", {"reward": "clicks", "count": "impressions"}, {"narrow": 0.08, "wide": 0.01}),
+        ("part1.csv part2.csv", {}, {"up": 0.5, "down": 0}),
+        ("decisions.csv", {"rewards": "rewards.csv", "key": "id", "default_reward": 0}, {"up": 1, "down": 0.5}),
+        ("event_rows.csv", {"default_reward": 0}, {"up": 0.5, "down": 0}),
+        ("array.json", {}, {"up": 0.5, "down": 0}),
+        ("workbook.xlsx", {}, {"up": 0.5, "down": 0}),
+        ("nested.jsonl", {"arm": "decision.arm", "reward": "outcome.click"}, {"up": 0.5, "down": 0}),
+        ("gain_loss.csv", {"arm": "choice", "reward": "gain + loss"}, {"A": -110, "B": 30}),
+    ],
+)
+def test_small_tables_of_other_shapes_have_their_means(log, public_logs, monkeypatch, files, options, means):
+    monkeypatch.chdir(public_logs / "cases")
+    run = log.import_data(files.split(), **options).run
+    assert {arm.arm: arm.mean for arm in log.state(run)} == pytest.approx(means)
+
+
+@pytest.mark.parametrize(
+    ("file", "options", "ips"),
+    [
+        ("changing_pool.csv", {"offered": ["offer1", "offer2"]}, 0.2),
+        ("per_arm_probabilities.csv", {"probabilities": "p_"}, 0.583333),
+    ],
+)
+def test_offers_and_probabilities_give_their_estimates(log, public_logs, file, options, ips):
+    run = log.import_data(public_logs / "cases" / file, **options).run
+    assert log.rescore(run, "uniform")[0].ips == pytest.approx(ips, abs=1e-6)

@@ -12,7 +12,7 @@ ARMS = ["a", "b", "a", "b"]
 
 @pytest.mark.parametrize("name", ["impressions", "Views", "trials", "unique visitors", "n", "numSends", "user_count"])
 def test_a_table_of_totals_is_refused_by_its_count_column(table, name):
-    with pytest.raises(BanditlogError, match=f"each row stands for many decisions, counted in '{name}'.*`context="):
+    with pytest.raises(BanditlogError, match=f"each row stands for many decisions, counted in '{name}'.*`count="):
         table({"arm": ARMS, name: [1000, 50, 1200, 60], "reward": [10, 4, 11, 5]})
 
 
@@ -39,11 +39,12 @@ def test_a_column_that_is_only_named_like_a_count_is_context(table, counts, rewa
     assert table({"arm": ARMS, "n": counts, "reward": rewards}).run.pulls == 4
 
 
-def test_a_count_column_is_context_only_if_context_names_it(table, read):
+def test_a_count_column_is_context_only_if_an_option_says_so(table, read):
     columns = {"arm": ARMS, "views": [9, 5, 7, 20], "city": ["x"] * 4, "reward": [3, 0, 2, 5]}
     with pytest.raises(BanditlogError, match="stands for many decisions"):
         table(columns, context=["city"])
     assert read(table(columns, context=["Views"]), "context")[0] == {"views": 9}
+    assert read(table(columns, count=""), "context")[0] == {"views": 9, "city": "x"}
 
 
 def test_context_keeps_only_its_columns_and_the_weights(table, read):
@@ -56,25 +57,6 @@ def test_context_keeps_only_its_columns_and_the_weights(table, read):
 
 def test_context_also_picks_among_features(load, read):
     assert read(load("1:0:0.5 |u a=b c=d\n", format="vw", context=["u_c"]), "context") == [{"u_c": "d"}]
-
-
-@pytest.mark.parametrize("shown", [None, 0])
-@pytest.mark.parametrize("options", [{}, {"default_reward": 0}])
-def test_a_click_in_a_row_of_its_own_is_no_second_pull(table, shown, options):
-    columns = {"key": ["d1", "d2", "d1", "d3"], "arm": ARMS, "reward": [shown, shown, 1, shown]}
-    with pytest.raises(BanditlogError, match=r'looks like the reward of another row with its key.*`key=""`'):
-        table(columns, **options)
-    assert table(columns, key="", **options).run.pulls == 4
-
-
-def test_rows_of_events_are_found_among_many_and_beside_other_events(refusal, small_blocks):
-    rows = [f"d{n},{event},a,\n" for event in ("shown", "hover") for n in range(100)] + ["d7,click,a,1\n"]
-    assert "line 202: looks like the reward" in refusal("key,event,arm,reward\n" + "".join(rows))
-
-
-def test_visitors_who_come_again_are_not_rows_of_events(load, small_blocks):
-    rows = [f"u{n % 20},a,{int(n % 7 == 0)}\n" for n in range(100)]
-    assert load("key,arm,reward\n" + "".join(rows)).run.pulls == 100
 
 
 @pytest.mark.parametrize("text", ["x,a,0.5\ny,b,2\n", "\nx;a;0,5\ny;b;2\n", "x\ta\t0.5\ny\tb\t2"])
@@ -134,5 +116,5 @@ def test_the_command_takes_the_options(run_cli):
     flags = ["--no-header", "--arm", "1", "--reward", "2", "--exact-names", "--context", "3"]
     assert "2 pulls" in run_cli("import", "-", *flags, input="a,1,x,y\nA,0,x,y\n").stderr
     totals = "day,arm,views,reward\n1,a,90,3\n"
-    assert "--context day,views" in run_cli("import", "-", input=totals, status=1).stderr
+    assert "--count views" in run_cli("import", "-", input=totals, status=1).stderr
     assert "1 pulls" in run_cli("import", "-", "--context", "", input="arm,reward,x\na,1,2\n").stderr

@@ -1,6 +1,7 @@
-"""Settling how a column is spelled: one way must fit all of its cells, and two that both fit must agree."""
+"""Reading the column of one role. One spelling must fit all of its cells, and two that both fit must agree."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow.compute as pc
@@ -9,7 +10,6 @@ from banditlog.errors import brief
 from banditlog.events import Array
 from banditlog.importing import numerals, times
 from banditlog.importing.cells import NOTHING, Cells, as_text, flags, replaced
-from banditlog.importing.formats import Reader
 from banditlog.importing.numerals import Readings
 from banditlog.importing.rows import Rows
 from banditlog.importing.source import Source
@@ -20,80 +20,84 @@ TOTAL = re.compile(r"(grand |sub)?(total[es]?|all|totaal|sum|summe|gesamt\w*|ave
 UNFIT_NAME = r"[\x00-\x1f\x7f-\x9f]|^\s*$"
 
 
-class ColumnParser:
-    """The ways in which the column of a role may still be read: decimal marks, and for a time also date orders."""
+class Column:
+    """Numbers or times. Its `way` is a decimal mark or, for dates, an order of day, month and year."""
 
-    def __init__(self, source: Source, reader: Reader, role: str, decimal: str | None, dates: str | None) -> None:
-        self.source, self.reader, self.role = source, reader, role
-        self.readings = times.readings if role in ("time", "reward_time") else numerals.readings
+    def __init__(self, source: Source, batches: Iterable[Rows], role: str) -> None:
+        self._source, self._role = source, role
+        self._readings = times.readings if role in ("time", "reward_time") else numerals.readings
+        decimal, dates = source.settings.decimal, source.settings.dates
         marks, orders = [decimal] if decimal else list(numerals.MARKS), [dates] if dates else ["dmy", "mdy"]
-        self.ways = {"time": marks + orders, "reward_time": orders}.get(role, marks)
-        self.allowed = self.ways
+        self._allowed = {"time": marks + orders, "reward_time": orders}.get(role, marks)
+        self.way = self._settled(batches if role in source.columns else ())
 
-    def read(self, rows: Rows) -> Array:
-        """The values, NaN where they are missing. Only when these rows leave a doubt are the later ones looked at."""
-        readings = self._narrow(rows)
-        if self._first_disagreement(readings) is not None:
-            for others in self.reader(self.source.again()):
-                if len(self._narrow(others)) == 1:
-                    break
-        if (row := self._first_disagreement(readings)) is not None:
-            self.ways = [self._usual(rows, row)]
-        return readings[self.ways[0]]
+    def values(self, rows: Rows) -> Array:
+        """NaN where they are missing."""
+        if self._role not in rows.cells or rows[self._role].null_count == len(rows):
+            return np.full(len(rows), np.nan)
+        return self._fitting(rows, [self.way])[self.way]
 
-    def _narrow(self, rows: Rows) -> Readings:
-        readings = self.readings(rows.cells[self.role], self.ways)
+    def _settled(self, batches: Iterable[Rows]) -> str:
+        ways, doubt = self._allowed, None
+        for rows in batches if len(ways) > 1 else ():
+            readings = self._fitting(rows, ways)
+            ways, (first, *rest) = list(readings), readings.values()
+            if not rest:
+                return ways[0]
+            differ = np.any([first != other for other in rest], axis=0) & ~np.isnan(first)
+            if not doubt and differ.any():
+                doubt = rows.lines[differ.argmax()], self._cell(rows, int(differ.argmax()))
+        return self._usual(ways, *doubt) if doubt else ways[0]
+
+    def _fitting(self, rows: Rows, ways: list[str]) -> Readings:
+        readings = self._readings(rows[self._role], ways)
         fitting = {way: values for way, values in readings.items() if not np.isinf(values).any()}
         if not fitting:
             first_failures = [int(np.isinf(values).argmax()) for values in readings.values()]
             self._refuse(rows, max(first_failures, default=0))  # where the way that lasts longest fails
-        self.ways = list(fitting)
         return fitting
 
-    def _first_disagreement(self, readings: Readings) -> int | None:
-        """The first row on which the ways that are left disagree."""
-        first, *rest = (readings[way] for way in self.ways)
-        differences = ((first != other) & ~np.isnan(first) for other in rest)
-        return min((int(differ.argmax()) for differ in differences if differ.any()), default=None)
-
-    def _usual(self, rows: Rows, row: int) -> str:
+    def _usual(self, ways: list[str], line: int, cell: str) -> str:
         """The way that the file's other habits point to, where the column's own cells cannot tell."""
-        cell, line = self._cell(rows, row), rows.lines[row]
-        if "dmy" in self.ways:
+        if "dmy" in ways:
             if "." in cell[:3]:
                 return "dmy"
             problem = f"time {brief(cell)} may have the day or the month first"
-            self.source.refuse(line, f'{problem}; give `dates="dmy"` or `dates="mdy"`', "ambiguous")
-        usual_mark = "," if self.source.delimiter == ";" else "."
-        if not self.source.decimal and usual_mark not in cell:
-            problem = f"{self.role} {brief(cell)} may have decimals or thousands"
-            self.source.refuse(line, f'{problem}; give `decimal="."` or `decimal=","`', "ambiguous")
-        return self.source.decimal or usual_mark
+            self._source.refuse(line, f'{problem}; give `dates="dmy"` or `dates="mdy"`', "ambiguous")
+        usual_mark = "," if self._source.delimiter == ";" else "."
+        if not self._source.decimal and usual_mark not in cell:
+            problem = f"{self._label()} {brief(cell)} may have decimals or thousands"
+            self._source.refuse(line, f'{problem}; give `decimal="."` or `decimal=","`', "ambiguous")
+        return self._source.decimal or usual_mark
 
     def _refuse(self, rows: Rows, row: int) -> None:
-        alone = self.readings(rows.cells[self.role][row : row + 1], self.allowed)
+        alone = self._readings(rows[self._role][row : row + 1], self._allowed)
         if any(np.isfinite(values[0]) for values in alone.values()):
             problem = "is not written like those above it; use one way throughout the column"
         elif TOTAL.fullmatch(self._cell(rows, row)):
             problem = "looks like the label of a totals row; delete that row"
-        elif self.role == "time":
+        elif self._role == "time":
             problem = 'is not a date or a number; write it like 2024-01-31 09:30:00, or give `time=""` to use no times'
-        elif self.role == "reward_time":
+        elif self._role == "reward_time":
             problem = "is not a date; write it like 2024-01-31 09:30:00"
         else:
             problem = "is not a finite number; correct it, or leave it empty if it is not known"
-        self.source.refuse(rows.lines[row], f"{self.role} {brief(self._cell(rows, row))} {problem}")
+        self._source.refuse(rows.lines[row], f"{self._label()} {brief(self._cell(rows, row))} {problem}")
+
+    def _label(self) -> str:
+        """The role, or the name of a column that is wanted by its name."""
+        return self._source.columns[self._role] if " " in self._role else self._role
 
     def _cell(self, rows: Rows, row: int) -> str:
-        return str(as_text(rows.cells[self.role][row : row + 1])[0].as_py()).strip()
+        return str(as_text(rows[self._role][row : row + 1])[0].as_py()).strip()
 
 
 def truths(source: Source, rows: Rows, role: str) -> Array:
     """A column of true and false, in which an empty cell is false."""
-    values = numerals.readings(rows.cells[role], ["."])["."]
+    values = numerals.readings(rows[role], ["."])["."]
     wrong = ~np.isnan(values) & (values != 0) & (values != 1)
     if wrong.any():
-        cell = as_text(rows.cells[role])[wrong.argmax()].as_py()
+        cell = as_text(rows[role])[wrong.argmax()].as_py()
         problem = f"column {brief(source.columns[role])} must be true, false or empty, not {brief(cell)}"
         source.refuse(rows.lines[wrong.argmax()], problem)
     return np.asarray(values == 1)
@@ -114,7 +118,7 @@ def unfit(names: Cells) -> Array:
 
 
 def checked_names(source: Source, rows: Rows, role: str) -> Cells:
-    names = names_in(source, rows.cells[role])
+    names = names_in(source, rows[role])
     if (wrong := unfit(names)).any():
         name = f"{source.columns[role]} {brief(names[wrong.argmax()].as_py())}"
         source.refuse(rows.lines[wrong.argmax()], f"{name} must be 1 to {limits.NAME_LENGTH} printable characters")

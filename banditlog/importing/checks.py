@@ -1,0 +1,201 @@
+"""What only all the rows together show: refusing what is wrong with them, and remarking on what is doubtful."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from banditlog.errors import brief, unknown
+from banditlog.importing import context, numerals, times
+from banditlog.importing.arm_names import ArmNames
+from banditlog.importing.cells import Cells
+from banditlog.importing.columns import TOTAL
+from banditlog.importing.options import Settings
+from banditlog.importing.parsing import Shown
+from banditlog.importing.roles import fold
+from banditlog.importing.stage import Stage
+from banditlog.spec import limits
+
+RATE = re.compile(r".*(rate|ctr|cvr|mean|avg|average|ratio|share|percent|pct|%|\bper\b|_per_).*|cr", re.I)
+LOOKED_AT = 100  # rows and columns, in the search for dates
+
+
+def check_counts(stage: Stage, settings: Settings) -> None:
+    """A row of no decisions is left out. A rate would be taken for a sum, and so is refused."""
+    if "count" not in stage.columns:
+        return
+    stage.refuse_first("count = 0 AND reward != 0", "has a reward, but its count is 0; add it to its decisions' row")
+    stage.remove("count = 0", "with a count of 0")
+    columns = stage.sources[0].columns
+    if "reward" not in columns or not settings.named.get("count") or settings.reward_range:
+        return
+    fractions, others = (
+        stage.count("reward != floor(reward) AND count > 1"),
+        stage.count("reward NOT BETWEEN 0 AND 1"),
+    )
+    if fractions and (not others or RATE.fullmatch(columns["reward"])):
+        formula = f"{columns['reward']} * {settings.named['count']}"
+        remedy = f"give `reward={formula!r}` or, if it is a sum after all, give `reward_range`"
+        problem = f"{brief(columns['reward'])} looks like an average, but must be the sum of a row's rewards; {remedy}"
+        stage.sources[0].refuse(None, problem, "ambiguous")
+
+
+def check_size(stage: Stage) -> None:
+    if not (count := stage.count()):
+        skipped = [f"{lines:,} {what}" for what, lines in stage.account().items() if what not in ("pulls", "header")]
+        stage.sources[0].refuse(None, f"has no decisions ({', '.join(skipped)})" if skipped else "has no decisions")
+    if count > limits.STEPS:
+        stage.sources[0].refuse(None, f"a run may have at most {limits.STEPS:,} pulls", "too-large")
+
+
+def check_context_names(stage: Stage, settings: Settings) -> None:
+    """Refuse a name that no row had."""
+    known = sorted({name for source in stage.sources for name in (*source.others, *source.columns.values())})
+    folded = set(map(fold, known))
+    for name in settings.context or ():
+        if fold(name) not in folded:
+            stage.sources[0].refuse(None, f"`context`: {unknown('column', name, known)}", "unknown-column")
+
+
+def check_propensity_of(stage: Stage, settings: Settings, arm_names: ArmNames) -> None:
+    if (arm := settings.propensity_of) is None:
+        return
+    if arm_names.find(arm) is None:
+        stage.sources[0].refuse(None, f"`propensity_of`: {unknown('arm', arm, arm_names.names)}")
+    if len(arm_names.names) > 2 or not stage.count("propensity NOT NULL"):
+        stage.sources[0].refuse(None, "`propensity_of` needs two arms, and a column of probabilities in `propensity`")
+
+
+def check_last_row(stage: Stage, settings: Settings, arm_names: ArmNames) -> None:
+    """Refuse a file that ends in its totals: an arm that is new there, and named like a total or paid the sum."""
+    own = f"FROM pulls WHERE file = {len(stage.sources) - 1} AND arm NOT NULL"
+    for line, code, reward in stage.run(f"SELECT line, arm, ifnull(reward, 'nan') {own} ORDER BY line DESC LIMIT 1"):
+        [(rows, pulls, paid, total)] = stage.run(
+            f"SELECT count(*), count(*) FILTER (arm = {code}), count(*) FILTER (reward != 0), sum(reward) {own}"
+        )
+        if pulls > 1 or rows == 1 or code in map(arm_names.find, settings.arms):
+            return
+        source, name, rest = stage.sources[-1], arm_names.names[code], (total or 0) - reward
+        summed = bool(source.delimiter) and paid > 3 and math.isclose(reward, rest, rel_tol=1e-6)
+        # "All" is what pandas calls its margins, but may be an arm too: then it is paid like one.
+        ordinary = name.casefold() == "all" and reward in (0, 1) and reward != rest
+        if summed or (TOTAL.fullmatch(name) and not ordinary):
+            problem = f"{brief(name)} looks like a totals row; delete it or, if it is an arm, name it with `arms`"
+            source.refuse(line, problem, "ambiguous")
+
+
+def reward_range(stage: Stage, settings: Settings, remarks: list[str]) -> tuple[float, float] | None:
+    """The declared range, once every reward is seen to be in it; or else 0 to 1, if all rewards are 0 or 1."""
+    count = "ifnull(count, 1)" if "count" in stage.columns else "1"
+    low, high = settings.reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
+    outside = f"reward NOT BETWEEN {low!r}::DOUBLE * {count} AND {high!r}::DOUBLE * {count}"
+    if found := stage.first(outside, f"[reward, {count}]"):
+        source, line, (reward, decisions) = found
+        for_each = f" for each of {decisions:,.0f} decisions" if decisions > 1 else ""
+        source.refuse(line, f"reward {reward:.15g} is outside {low:g} to {high:g}{for_each}")
+    unknown_rewards, default = stage.count("reward IS NULL"), settings.default_reward
+    if unknown_rewards:
+        fate = "; if that means 0, give `default_reward=0`" if default is None else " and got the default"
+        remarks.append(f"{unknown_rewards:,} pull(s) have no reward{fate}.")
+    if settings.reward_range:
+        return settings.reward_range
+    is_rewarded = unknown_rewards < stage.count() or default is not None
+    has_others = stage.count(f"reward != floor(reward) OR reward NOT BETWEEN 0 AND {count}") > 0
+    if is_rewarded and not has_others and (default in (None, 0, 1) or not unknown_rewards):
+        if count != "1":
+            remarks.append("Each decision's reward is taken to be 0 or 1; if it could be more, give `reward_range`.")
+        return 0.0, 1.0
+    remarks.append("The rewards have no declared range, which intervals and some policies need; see `reward_range`.")
+    return None
+
+
+def is_in_order(stage: Stage, settings: Settings, shown: list[Shown], remarks: list[str]) -> bool:
+    """Whether the rows keep their order. Otherwise they are to be sorted by time."""
+    kinds = {each.is_dated: source for each, source in zip(shown, stage.sources, strict=False)}
+    if True in kinds and False in kinds:
+        kinds[False].refuse(None, f"its times are plain numbers, but those of {kinds[True].name} are dates")
+    is_live_export = len(shown) == 1 and shown[0].is_export and "unit" in stage.columns
+    if "time" not in stage.columns or (is_live_export and "time" not in settings.named):
+        return True  # a live run's steps are its order, even where its clock went back
+    window = "PARTITION BY run ORDER BY rowid" if "runs_by" in stage.sources[0].columns else ""
+    before = f"SELECT time, lag(time) OVER ({window}) AS before FROM pulls WHERE time NOT NULL"
+    in_order = not stage.run(f"FROM ({before}) WHERE time < before LIMIT 1")
+    if not in_order:
+        remedy = 'fill it in, or give `time=""` to keep the order'
+        stage.refuse_first("time IS NULL", f"has no time, and the other rows are not in order; {remedy}")
+        remarks.append(f"The rows were put in order of {brief(stage.sources[0].columns.get('time', 'time'))}.")
+    if False in kinds:
+        remarks.append("The times are plain numbers, not dates: they order the rows, and are kept as context.")
+    return in_order
+
+
+def repeats(stage: Stage, columns: str = "run, key") -> int:
+    """How many rows with a key equal an earlier one in these columns."""
+    if "key" not in stage.columns:
+        return 0
+    distinct = stage.value(f"SELECT count(*) FROM (SELECT DISTINCT {columns} FROM pulls WHERE key NOT NULL)")
+    return stage.count("key NOT NULL") - int(distinct)
+
+
+def repeats_remark(stage: Stage) -> str:
+    def first(columns: str) -> str:
+        numbered = f"SELECT file, line, row_number() OVER (PARTITION BY {columns} ORDER BY rowid) AS place FROM pulls"
+        [(file, line)] = stage.run(
+            f"SELECT file, line FROM ({numbered} WHERE key NOT NULL) WHERE place = 2 ORDER BY ALL LIMIT 1"
+        )
+        source = stage.sources[file]
+        return f"first at {source.unit} {line}" + (f" of {source.name}" if len(stage.sources) > 1 else "")
+
+    remark = f"{repeats(stage):,} row(s) repeat an earlier key, {first('run, key')}, so the keys are kept as context."
+    values = ", ".join(sorted(stage.columns - {"file", "line"}))
+    if count := repeats(stage, values):
+        remark += f" {count:,} of them are identical to an earlier row, {first(values)}; each counts as a pull."
+    return remark
+
+
+def propensity_remarks(stage: Stage) -> Iterator[str]:
+    if (absent := stage.count("propensity IS NULL")) == stage.count():
+        likely = [name for name in stage.sources[0].others if re.search("prob|propens|pscore", name, re.I)]
+        hint = f"; if {brief(likely[0])} holds them, give `propensity`" if likely else ""
+        yield f"There are no propensities{hint}."
+    elif absent:
+        yield f"{absent:,} pull(s) have no propensity."
+
+
+def date_remarks(stage: Stage, settings: Settings) -> Iterator[str]:
+    """Point to a column of dates, where none was found or named as the time."""
+    if "time" in stage.columns or "time" in settings.named or "context" not in stage.columns:
+        return
+    top = next(stage.batches(f"SELECT context FROM pulls LIMIT {LOOKED_AT}"))
+    for name in list(stage.sources[0].others)[:LOOKED_AT]:
+        sample = _texts_of(top["context"], name).drop_null()
+        if not len(sample) or re.fullmatch(r"\D*|\d+(\.\d\d?)*", sample[0].as_py()):  # 1.2.30 is more likely a version
+            continue
+        readings = times.readings(sample, ["dmy", "mdy"])
+        if ways := [way for way, values in readings.items() if not np.isinf(values).any()]:
+            if any(_ascends(stage, name, way) for way in ways):
+                yield f"Column {brief(name)} holds dates; if they are the times of the decisions, give it as `time`."
+            else:
+                yield (
+                    f"Column {brief(name)} holds dates that are not in order, and the rows keep the order they came "
+                    "in; to order them by it, give it as `time`."
+                )
+            return
+
+
+def _texts_of(contexts: Cells, name: str) -> Cells:
+    member = rf'[{{,]{re.escape(context.encode(name))}:"(?P<text>[^"]+)"'
+    return numerals.present(pc.extract_regex(contexts, member).flatten()[0])
+
+
+def _ascends(stage: Stage, name: str, way: str) -> bool:
+    known: Any = np.zeros(0)
+    for batch in stage.batches("SELECT context FROM pulls"):
+        moments = times.readings(_texts_of(batch["context"], name), [way])[way]
+        known = np.concatenate([known[-1:], moments[np.isfinite(moments)]])
+        if (known[1:] < known[:-1]).any():
+            return False
+    return True

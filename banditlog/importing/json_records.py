@@ -1,0 +1,125 @@
+"""Reading JSON Lines and JSON arrays. A key may be absent from some records, or change its type."""
+
+import json
+import shutil
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+from typing import Any
+
+import duckdb
+
+from banditlog.importing import context
+from banditlog.importing.roles import SUSPECT, TERM, Picker, Roles, leads_into
+from banditlog.importing.rows import Record, Rows, gathered
+from banditlog.importing.source import Source, scratch_file
+from banditlog.importing.stage import OFFLINE
+
+RECORDS = 'write an array of objects, one for each row (in pandas, to_json with orient="records")'
+
+
+def read_lines(source: Source, roles: Roles) -> Iterator[Rows]:
+    return gathered(source, _records(source, roles, source.numbered()))
+
+
+def read_array(source: Source, roles: Roles) -> Iterator[Rows]:
+    return gathered(source, _records(source, roles, _items(source)))
+
+
+def _items(source: Source) -> Iterator[tuple[int, str]]:
+    """The text of each item of an array, which may be larger than memory."""
+    with scratch_file() as utf8, duckdb.connect(config=OFFLINE) as engine:
+        with source.opened() as text, utf8.open("w", encoding="utf-8") as target:
+            shutil.copyfileobj(text, target)
+        try:
+            items = engine.execute("FROM read_json_objects(?, format = 'array')", [str(utf8)])
+            while some := items.fetchmany(100):
+                for (item,) in some:
+                    source.lines += 1
+                    yield source.lines, item or "null"
+        except duckdb.InvalidInputException as error:
+            cause = str(error).splitlines()[0].replace(f' in file "{utf8}"', "").partition(": ")[2].split(". ")[0]
+            source.refuse(None, f"not one valid JSON array ({cause[:200]})", "unreadable-file")
+
+
+def objects(source: Source, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, dict[str, Any]]]:
+    for line, text in lines:
+        if not text.strip():
+            source.account["empty"] += 1
+            continue
+        remedy = RECORDS if source.format == "json" else "each line must hold one whole object"
+        try:
+            value = context.decode(text.removeprefix("\ufeff"))
+        except (ValueError, RecursionError) as error:
+            cause = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else "too large"
+            source.refuse(line, f"not valid JSON ({cause}); {remedy}, or the file one array of objects")
+        if not isinstance(value, dict):
+            source.refuse(line, f"not a JSON object; {remedy}")
+        yield line, value
+
+
+def _records(source: Source, roles: Roles, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, Record]]:
+    @cache
+    def has_paths() -> bool:
+        settings = source.settings
+        return "." in str([settings.named, settings.offered, settings.probabilities, settings.context])
+
+    @lru_cache(maxsize=1024)
+    def is_opened(name: str) -> bool:
+        return leads_into(source, name)
+
+    def opened(members: Iterable[tuple[Any, Any]], prefix: str) -> Iterator[tuple[str, Any]]:
+        for name, value in members:
+            if isinstance(value, dict | list) and is_opened(f"{prefix}{name}"):
+                yield from opened(value.items() if isinstance(value, dict) else enumerate(value), f"{prefix}{name}.")
+            else:
+                yield f"{prefix}{name}", value
+
+    @lru_cache(maxsize=1024)
+    def keys_of(names: tuple[str, ...]) -> dict[str, str]:
+        picker = Picker(source, roles, names)
+        if not source.columns and not picker.has(roles.needed[0]):
+            _explain_first_record(source, line, members)
+            nested = [f"{name}.{inner}" for name in names if isinstance(members[name], dict) for inner in members[name]]
+            Picker(source, roles, [*names, *nested]).require([list(members.values())])
+        return {role: names[place] for role, place in picker.pick(line).items()}
+
+    for line, members in objects(source, lines):
+        if has_paths():
+            members = dict(opened(members.items(), ""))
+        if not source.columns and source.lines == 1 and _is_table(members):
+            source.refuse(line, f"this is a whole table in one object; {RECORDS}")
+        yield line, _record(source, line, members, keys_of(tuple(members)), "context" in roles.names)
+    if source.columns:
+        Picker(source, roles, list(dict.fromkeys([*source.columns.values(), *source.others]))).require()
+
+
+def _record(source: Source, line: int, members: dict[str, Any], keys: dict[str, str], has_context: bool) -> Record:
+    record = {role: members[key] for role, key in keys.items()}
+    # A member that merely has one of these names is context like any other.
+    if record.get("context") is not None and not isinstance(record["context"], dict):
+        del record["context"]
+    if record.get("excluded") is not None and not context.is_names(record["excluded"]):
+        del record["excluded"]
+    if isinstance(record.get("arm"), list | dict):
+        source.refuse(line, "the arm must be text or a number; a slate of several arms cannot be imported")
+    used = {keys[role] for role in record if not role.startswith((TERM, SUSPECT))}
+    if has_context and (rest := {key: value for key, value in members.items() if key not in used}):
+        record["context"] = (record.get("context") or {}) | rest
+    return record
+
+
+def _explain_first_record(source: Source, line: int, members: dict[str, Any]) -> None:
+    if any(name.startswith(("_label", "_multi")) for name in members):
+        source.refuse(line, 'this is a decision of Vowpal Wabbit; give `format="dsjson"`')
+    for name, value in members.items():
+        if source.lines == 1 and isinstance(value, list) and value and isinstance(value[0], dict):
+            source.refuse(line, f"its rows seem to be inside {name[:60]!r}; save that array alone")
+
+
+def _is_table(members: dict[str, Any]) -> bool:
+    """Whether it is laid out as pandas does it: by column, by index, or as "data" beside its description."""
+    if members.keys() in ({"columns", "data"}, {"columns", "index", "data"}, {"schema", "data"}):
+        return True
+    if not all(isinstance(each, dict) for each in members.values()):
+        return False
+    return len({tuple(each) for each in members.values()}) == 1

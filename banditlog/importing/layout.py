@@ -1,0 +1,127 @@
+"""Laying the rows of the stage out as the events of runs."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import attrs
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from banditlog.events import EVENT, Array, Events, Kind, Notes
+from banditlog.importing import context
+from banditlog.importing.cells import Cells, each_distinct
+from banditlog.importing.stage import LISTS, Stage
+
+Columns = dict[str, Cells]
+
+
+@attrs.frozen
+class Target:
+    """Where the next `rows` go: into a run with these arms, from this seq and step on."""
+
+    rows: int
+    codes: Sequence[int]  # of the run's arms, by action
+    seq: int = 0
+    step: int = 0
+
+
+@attrs.frozen
+class Layout:
+    stage: Stage
+    is_in_order: bool
+    is_dated: bool
+    is_keyed: bool  # whether the keys can be the events' own
+    key_name: str | None  # if not, their name in the context, if they are kept there
+    default_reward: float | None
+
+    def events(self, targets: Sequence[Target]) -> list[Iterator[Events]]:
+        """The events of each run, in the order of the runs' codes. They must be taken in that order."""
+        order = ["run"] if len(targets) > 1 else []
+        if not self.is_in_order:
+            order.append("time")
+        sort = f"ORDER BY {', '.join(order)}, rowid" if order else ""
+        batches = _by_run(self.stage.batches(f"SELECT * EXCLUDE (file, line) FROM pulls {sort}"))
+        return [self._events(target, batches) for target in targets]
+
+    def _events(self, target: Target, batches: Iterator[Columns]) -> Iterator[Events]:
+        actions = {code: action for action, code in enumerate(target.codes)}
+        by_code = np.zeros(max(target.codes) + 1, np.uint16)
+        by_code[list(actions)] = list(actions.values())
+        done = 0
+        while done < target.rows:
+            rows = next(batches)
+            numbers = self._numbers(rows, by_code, target.step + done)
+            notes = {name: _listed(cells) for name, cells in self._notes(rows, actions).items() if _has_any(cells)}
+            yield Events(target.seq + done, numbers, Notes(**notes))
+            done += len(numbers)
+
+    def _numbers(self, rows: Columns, actions: Array, step: int) -> Array:
+        rewards = _floats(rows["reward"])
+        if self.default_reward is not None:
+            counts = _floats(rows["count"].fill_null(1)) if "count" in rows else 1
+            rewards = np.where(np.isnan(rewards), self.default_reward * counts, rewards)
+        numbers = np.zeros(len(rewards), EVENT)
+        numbers["kind"] = np.where(np.isnan(rewards), Kind.DECISION.value, Kind.PULL.value)
+        numbers["action"], numbers["step"] = actions[rows["arm"]], np.arange(step, step + len(rewards))
+        for name, values in (("reward", rewards), ("propensity", _floats(rows["propensity"]))):
+            numbers[name] = np.where(np.isnan(values), np.nan, values + 0.0)  # the digest sees the sign of a zero
+        return numbers
+
+    def _notes(self, rows: Columns, actions: dict[int, int]) -> Columns:
+        notes = {name: rows.get(name) for name in ("context", "unit", "outcome")}
+        if self.is_dated:
+            notes["time"] = pc.round(rows["time"]).cast(pa.int64())
+        if self.is_keyed:
+            notes["key"] = rows["key"]
+        elif self.key_name is not None:
+            notes["context"] = context.objects(notes["context"], {self.key_name: context.quoted(rows["key"])})
+        if "count" in rows:
+            notes["decisions"] = pc.if_else(pc.equal(rows["count"], 1), None, rows["count"])
+        if any(name in rows for name in LISTS):
+            notes |= _offer_notes([rows.get(name) for name in LISTS], actions)
+        return notes
+
+
+def _by_run(batches: Iterable[Columns]) -> Iterator[Columns]:
+    """Cut wherever the run changes."""
+    for rows in batches:
+        starts = np.flatnonzero(np.diff(np.asarray(rows["run"]), prepend=-1)).tolist()
+        for start, stop in pairwise([*starts, len(rows["run"])]):
+            yield {name: cells[start:stop] for name, cells in rows.items()}
+
+
+def _offer_notes(lists: list[Cells | None], actions: dict[int, int]) -> Columns:
+    def notes(text: str) -> dict[str, str | None]:
+        offered, excluded, pairs = json.loads(text)
+        barred = {actions[code] for code in excluded or ()}
+        on_offer = None if offered is None else sorted({actions[code] for code in offered} - barred)
+        if on_offer is not None and 2 * len(on_offer) >= len(actions):  # then the others are the shorter list
+            barred = set(range(len(actions))).difference(on_offer)
+            on_offer = None
+        chances = {actions[code]: chance for code, chance in pairs or ()}
+        listed = range(max(chances, default=-1) + 1) if on_offer is None else on_offer
+        probabilities = [float(chances.get(action, 0)) for action in listed] if chances else None
+        found = {"offered": on_offer, "excluded": None if on_offer else sorted(barred), "probabilities": probabilities}
+        return {name: context.encode(value) if value else None for name, value in found.items()}
+
+    parts = ["null" if cells is None else cells.fill_null("null") for cells in lists]
+    texts = pc.binary_join_element_wise("[", pc.binary_join_element_wise(*parts, ","), "]", "")
+    kind = pa.struct(dict.fromkeys(LISTS, pa.string()))
+    return dict(zip(kind.names, each_distinct(texts, notes, kind).flatten(), strict=True))
+
+
+def _floats(cells: Cells) -> Array:
+    return np.asarray(cells.to_numpy(zero_copy_only=False), float)
+
+
+def _has_any(cells: Cells | None) -> bool:
+    return cells is not None and bool(cells.null_count < len(cells))
+
+
+def _listed(cells: Cells) -> list[Any]:
+    """NumPy makes Python's objects faster than Arrow does, but has no null for whole numbers."""
+    listed: list[Any] = cells.to_pylist() if cells.null_count else cells.to_numpy(zero_copy_only=False).tolist()
+    return listed

@@ -1,0 +1,144 @@
+"""Filling the stage from the files of one import, and checking it."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import attrs
+
+from banditlog.importing import checks, parquet, repeats
+from banditlog.importing.arm_names import ArmNames
+from banditlog.importing.files import sources_of
+from banditlog.importing.formats import VOWPAL, reader_of
+from banditlog.importing.joining import join_rewards
+from banditlog.importing.layout import Layout
+from banditlog.importing.missed_trials import without_missed_trials
+from banditlog.importing.options import settings_from
+from banditlog.importing.parsing import Parser, Shown
+from banditlog.importing.roles import DECISIONS, DECISIONS_APART, LIVE, REWARDS_APART, Roles
+from banditlog.importing.rows import Spool, keeper
+from banditlog.importing.source import Source
+from banditlog.importing.stage import Stage
+from banditlog.importing.totals import refuse_totals
+from banditlog.spec import limits
+
+
+class Loader:
+    """`known` are the files that the run has already, and `arms` its arms, whose codes are then their actions."""
+
+    def __init__(
+        self, stage: Stage, options: Mapping[str, Any], known: Sequence[repeats.Origin] = (), arms: Sequence[str] = ()
+    ) -> None:
+        self.stage, self.settings, self._options, self._known = stage, settings_from(options), options, list(known)
+        self.arm_names = ArmNames(bool(self.settings.exact_names), arms)
+        self.run_codes: dict[str, int] = {}  # of the values of `runs_by`
+        self.remarks: list[str] = []
+        self._shown: list[Shown] = []  # by each file of decisions
+        self._rows = 0
+
+    def load(self, data: Any) -> None:
+        """Read, pick and parse each file that is new, and then any files of rewards."""
+        rewards = self._options.get("rewards")
+        # Another sheet of a known workbook may be new.
+        contents = [repeats.content_of(file) for file in self._known if file.get("format") != "workbook"]
+        with closing(sources_of(data, self.settings)) as sources:
+            for source in sources:
+                if repeats.content_of(source.origin) in contents:
+                    self.remarks.append(f"{source.name} was left out, because the run has that file already.")
+                    continue
+                if "partition" not in source.origin:  # two small parts of one table may well be alike
+                    contents.append(repeats.content_of(source.origin))
+                self._load_decisions(source, DECISIONS if rewards is None else DECISIONS_APART)
+        if rewards is not None and self.stage.sources:
+            with closing(sources_of(rewards, attrs.evolve(self.settings, format=None, sheet=None))) as sources:
+                for source in sources:
+                    self._stage(source, self._read(source, REWARDS_APART))
+
+    def _load_decisions(self, source: Source, roles: Roles) -> None:
+        if source.format == "parquet" and not self.stage.sources and not self._known:
+            given = {name: value for name, value in self._options.items() if value is not None}
+            self.settings = settings_from(parquet.declared(source) | given)
+            self.arm_names = ArmNames(bool(self.settings.exact_names), ())
+        source.settings = self.settings
+        batches = self._read(source, roles)
+        known_lines = repeats.last_known_line(source, batches, self._known)
+        if source.format not in VOWPAL:
+            batches = without_missed_trials(source, batches, self.remarks)
+        shown = self._stage(source, batches)
+        self._shown.append(shown)
+        if not shown.is_export:
+            checks.check_last_row(self.stage, self.settings, self.arm_names)
+        refuse_totals(source, batches)
+        if known_lines:
+            self.stage.remove(f"file = {len(self._shown) - 1} AND line <= {known_lines}", repeats.KNOWN)
+
+    def _read(self, source: Source, roles: Roles) -> Spool:
+        batches = Spool()
+        for rows in reader_of(source.format)(source, roles):
+            batches.add(rows)
+            self._rows += len(rows)
+            self.settings.progress(self._rows, 0)
+        return batches
+
+    def _stage(self, source: Source, batches: Spool) -> Shown:
+        self.stage.sources.append(source)
+        parser = Parser(source, batches, self.arm_names, self.run_codes)
+        for table in parser.tables():
+            self.stage.add(table)
+        return parser.shown()
+
+    def join(self) -> bool:
+        """Make every row one pull. Returns whether their keys can be the events' own."""
+        stage, settings = self.stage, self.settings
+        repeats_keys = checks.repeats(stage) > 0
+        if repeats_keys:
+            repeats.remove_overlaps(stage)
+        join_rewards(stage, settings, repeats_keys, self.remarks)
+        checks.check_counts(stage, settings)
+        if not all(shown.has_valid_keys for shown in self._shown):
+            limit = limits.NAME_LENGTH
+            self.remarks.append(f"Not all keys are 1 to {limit} printable characters, so they are kept as context.")
+            return False
+        if repeats_keys and checks.repeats(stage):
+            self.remarks.append(checks.repeats_remark(stage))
+            return False
+        return "key" in stage.columns
+
+    def check(self, is_keyed: bool) -> tuple[Layout, tuple[float, float] | None]:
+        """Refuse what is wrong with the rows as a whole. Returns their layout, and the range of their rewards."""
+        stage, settings, first = self.stage, self.settings, self.stage.sources[0]
+        remarks: list[str] = []
+        checks.check_size(stage)
+        checks.check_context_names(stage, settings)
+        declared = list(settings.arms)
+        if first.format == "vw":  # its actions are numbered from 1, so all below the highest exist
+            declared += map(str, range(1, max(int(name) for name in self.arm_names.names if name.isdecimal())))
+        for name in declared:
+            self.arm_names.code(first, name, None)
+        checks.check_propensity_of(stage, settings, self.arm_names)
+        is_in_order = checks.is_in_order(stage, settings, self._shown, remarks)
+        reward_range = checks.reward_range(stage, settings, remarks)
+        remarks += [*checks.propensity_remarks(stage), *checks.date_remarks(stage, settings)]
+        self.remarks = list(dict.fromkeys([*remarks, *self.remarks, *self.arm_names.remarks()]))
+        key_name = first.columns.get("key", "key")
+        keeps_keys = "key" in stage.columns and keeper(settings.context)(key_name)
+        is_dated = any(shown.is_dated for shown in self._shown)
+        layout = Layout(
+            stage, is_in_order, is_dated, is_keyed, key_name if keeps_keys else None, settings.default_reward
+        )
+        return layout, reward_range
+
+    def origin(self) -> dict[str, Any]:
+        """What a run records of its files, and of how they were read."""
+        decisions, rewards = self.stage.sources[: len(self._shown)], self.stage.sources[len(self._shown) :]
+        first, files = decisions[0], [source.origin for source in decisions]
+        roles = () if first.format in VOWPAL else (*DECISIONS.names, *LIVE)
+        found = {role: name for role, name in first.columns.items() if role in roles}
+        origin = dict(first.origin) if len(files) == 1 else {"files": files, "format": first.format}
+        if rewards:
+            origin["rewards"] = [source.origin for source in rewards]
+        return (
+            origin
+            | {"account": self.stage.account(), "columns": self.settings.named | found}
+            | self.settings.recorded()
+        )

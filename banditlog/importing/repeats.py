@@ -1,0 +1,151 @@
+"""Telling what an import has already: a whole file, the unchanged start of one that has grown, or rows by key."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+import attrs
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from banditlog.errors import brief
+from banditlog.events import EVENT, Events
+from banditlog.importing import context
+from banditlog.importing.cells import as_text, end_to_end
+from banditlog.importing.rows import Rows, Spool
+from banditlog.importing.source import Source
+from banditlog.importing.stage import Stage
+from banditlog.store import events
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+
+KNOWN = "already imported"  # in the account
+OPENING = 100  # rows at most, by which a file is known again even if later ones were changed
+KEYS = 500_000  # that are looked for at a time, each time in the whole run
+Origin = Mapping[str, Any]
+
+
+def files_in(origins: Iterable[Origin]) -> list[Origin]:
+    """The origin of an import of one file is that file's."""
+    return [file for origin in origins for file in origin.get("files", [origin])]
+
+
+def content_of(file: Origin) -> tuple[Any, ...]:
+    return file.get("unpacked_sha256", file.get("sha256")), file.get("partition") or None
+
+
+def last_known_line(source: Source, batches: Spool, known: list[Origin]) -> int:
+    """The line up to which a file is one of the `known`, or 0. Its own digests are recorded for later files."""
+    known = [file for file in known if (file.get("partition") or None) == (source.origin.get("partition") or None)]
+    rows = batches.rows
+    marks = {rows, _opening(rows)} | {count for file in known for count in file.get("digests", {})}
+    digests = _digests(batches, sorted(map(int, marks)))
+    source.origin["digests"] = {str(count): digests[count][0] for count in (_opening(rows), rows) if count}
+    last = 0
+    for file in known:
+        if "digests" not in file:
+            last = max(last, _unchanged_lines(source, file))
+            continue
+        counts = sorted(map(int, file["digests"]))
+        same = [count for count in counts if count in digests and digests[count][0] == file["digests"][str(count)]]
+        if counts and counts[-1] in same:
+            last = max(last, digests[counts[-1]][1])
+        elif same and "file" in file and file["file"] == source.origin.get("file") and "key" not in source.columns:
+            problem = f"it begins like the {brief(file['file'])} that the run has, but some of those rows have changed"
+            source.refuse(None, f"{problem}; import it as a new run or, if all its rows are new, rename it", "conflict")
+    return last
+
+
+def _opening(rows: int) -> int:
+    return min(OPENING, rows // 2)
+
+
+def _digests(batches: Spool, counts: list[int]) -> dict[int, tuple[str, int]]:
+    """For each count, a digest of so many first rows as they are written, and the line of the last of them."""
+    digest, done, found = hashlib.sha256(), 0, {}
+    for rows in batches:
+        texts, start = _texts(rows), 0
+        for stop in [count - done for count in counts if done < count <= done + len(rows)]:
+            digest.update(end_to_end(texts[start:stop]))
+            found[done + stop], start = (digest.hexdigest()[:32], int(rows.lines[stop - 1])), stop
+        digest.update(end_to_end(texts[start:]))
+        done += len(rows)
+    return found
+
+
+def _texts(rows: Rows) -> Any:
+    """Empty cells add nothing, so a row's text does not depend on which roles the other rows of its batch have."""
+    parts = [pc.binary_join_element_wise(role[:1], as_text(rows[role]), "") for role in sorted(rows.cells)]
+    if rows.others:
+        parts.append(rows.others.by_row("\t"))
+    return pc.binary_join_element_wise(*parts, "\n", "", null_handling="replace")
+
+
+def _unchanged_lines(source: Source, file: Origin) -> int:
+    """Release 0.1.0 recorded only a file's hash and the account of its lines."""
+    count, digest, line = sum(file.get("account", {}).values()), hashlib.sha256(), b""
+    with source.path.open("rb") as opened:
+        for next_line in islice(opened, count):
+            digest.update(line)
+            line = next_line
+    unended = digest.copy()
+    digest.update(line)
+    unended.update(line.rstrip(b"\r\n"))
+    return count if content_of(file)[0] in (digest.hexdigest(), unended.hexdigest()) else 0
+
+
+def remove_overlaps(stage: Stage) -> None:
+    """Where files overlap, a row is in each of them. If keys repeat among files for any other reason, all rows stay."""
+    if len(stage.sources) < 2:
+        return
+    values = ", ".join(sorted(stage.columns - {"file", "line", "context"}))
+    keyed = "FROM pulls WHERE key NOT NULL AND arm NOT NULL"
+    shared = f"SELECT run, key, min(file) AS first {keyed} GROUP BY run, key HAVING max(file) > first"
+    differing = f"SELECT 1 FROM pulls JOIN ({shared}) USING (run, key) WHERE arm NOT NULL GROUP BY run, key"
+    if not stage.run(f"{differing} HAVING count(DISTINCT row({values})) > 1 LIMIT 1"):
+        again = f"SELECT pulls.rowid FROM pulls JOIN ({shared}) USING (run, key) WHERE arm NOT NULL AND file > first"
+        stage.remove(f"rowid IN ({again})", KNOWN)
+
+
+def remove_known_keys(stage: Stage, store: Store, run: Run, default_reward: float | None) -> None:
+    """Leave out the rows whose keys a run has. Its arms must have their actions for codes."""
+    stage.run("CREATE TABLE known (key VARCHAR, action INTEGER, logged DOUBLE)")
+    for batch in stage.batches("SELECT key FROM pulls WHERE key NOT NULL", KEYS):
+        if found := events.pulls_with_keys(store, run.run, run.events, batch["key"].to_pylist()):
+            keys, actions, rewards = zip(*found, strict=True)
+            stage.insert("known", pa.table({"key": keys, "action": actions, "logged": pa.array(rewards, pa.float64())}))
+    reward = "reward" if default_reward is None else f"ifnull(reward, {default_reward!r}::DOUBLE)"
+    changed = f"SELECT key FROM pulls JOIN known USING (key) WHERE arm != action OR {reward} IS DISTINCT FROM logged"
+    remedy = 'import all rows as a new run or, if keys start again in each file, give `key=""`'
+    problem = f"run {run.run} has this key with another arm or reward, and a logged pull never changes; {remedy}"
+    stage.refuse_first(f"key IN ({changed})", problem, "conflict")
+    stage.remove("key IN (SELECT key FROM known)", KNOWN)
+
+
+def has_events(store: Store, run: Run, batch: Events, arms: int) -> bool:
+    """Whether a run has just these events."""
+    for stored in events.pieces(store, run.run, batch.start, batch.stop):
+        own = batch.between(stored.start, stored.stop)
+        if own.notes.offered and not stored.notes.offered:
+            own = _as_format_1(own, arms)
+        if _comparable(own) != _comparable(stored):
+            return False
+    return True
+
+
+def _as_format_1(batch: Events, arms: int) -> Events:
+    """That format lists the excluded arms, even where the offered ones are fewer."""
+    excluded = list(batch.notes.excluded or [None] * len(batch))
+    for row, offered in enumerate(batch.notes.offered or ()):
+        if offered:
+            excluded[row] = context.encode(sorted(set(range(arms)).difference(json.loads(offered))))
+    return attrs.evolve(batch, notes=batch.notes._replace(offered=None, excluded=excluded))
+
+
+def _comparable(batch: Events) -> list[Any]:
+    numbers = [np.nan_to_num(batch.numbers[name], nan=-np.inf).tobytes() for name in EVENT.names or ()]
+    notes = [[None] * len(batch) if values is None else list(values) for values in batch.notes]
+    return [numbers, notes]

@@ -1,0 +1,133 @@
+"""The parsed rows of all files in one temporary DuckDB table, which spills to disk and so keeps memory flat."""
+
+import os
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from banditlog.errors import BanditlogError
+from banditlog.importing.cells import Cells, flags
+from banditlog.importing.source import Source
+
+# DuckDB must download nothing. It gets no threads of its own either, which a forked child would wait for in vain.
+OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
+MEMORY = "128MB"
+BATCH = 32_768  # rows that are fetched at a time
+BATCH_BYTES = 8_000_000
+# DuckDB handles 2,048 rows at a time, however long they are. So a longer text waits in a file, the shelf.
+LONG = 2_000
+LISTS = ("offered", "excluded", "probabilities")  # the columns that list arms; see `Offers`
+SHELVED = ("context", "outcome", *LISTS)
+
+# `file` is a place in `sources`, `run` and `arm` are codes, and a row without an arm is the reward of another.
+# `time` is in microseconds, if it is a moment. Further columns are added when a file has them.
+PULLS = "file INTEGER, line BIGINT, run INTEGER, arm INTEGER, reward DOUBLE, propensity DOUBLE"
+
+
+class Stage:
+    """The table is called pulls. Its order is that of the files and their lines, and its rowid follows that."""
+
+    def __init__(self, engine: duckdb.DuckDBPyConnection, shelf: BinaryIO) -> None:
+        self._engine, self._shelf = engine, shelf
+        self.sources: list[Source] = []
+        self.removed: Counter[str] = Counter()  # the rows that make no pull, by what the account calls them
+        self._widest = 0  # the most bytes in a row
+        engine.execute(f"SET enable_progress_bar = false; CREATE TABLE pulls ({PULLS})")
+        self.columns = {column.split()[0] for column in PULLS.split(",")}
+
+    def add(self, columns: dict[str, Any]) -> None:
+        """Rows of the last source, in which NaN is null."""
+        arrays = {name: pa.array(values, from_pandas=True) for name, values in columns.items()}
+        texts = [cells for cells in arrays.values() if pa.types.is_string(cells.type)]
+        self._widest = max(self._widest, sum(pc.max(pc.binary_length(cells)).as_py() or 0 for cells in texts))
+        table = pa.table({name: self._shelved(cells) if name in SHELVED else cells for name, cells in arrays.items()})
+        for name in arrays.keys() - self.columns:
+            kind = {"time": "DOUBLE", "count": "BIGINT"}.get(name, "VARCHAR")
+            self.run(f"ALTER TABLE pulls ADD {name} {kind}")
+            self.columns.add(name)
+        run = "" if "run" in arrays or "arm" not in arrays else ", 0 AS run"
+        self.insert("pulls", table, f"*, {len(self.sources) - 1} AS file {run}")
+
+    def insert(self, name: str, table: Any, columns: str = "*") -> None:
+        self._engine.register("incoming", table.to_reader())
+        self.run(f"INSERT INTO {name} BY NAME SELECT {columns} FROM incoming")
+
+    def _shelved(self, cells: Cells) -> Cells:
+        is_long = flags(pc.greater(pc.binary_length(cells), LONG))
+        if not is_long.any():
+            return cells
+        places = [
+            f"@{self._shelf.tell()} {self._shelf.write(text.encode())}" for text in cells.filter(is_long).tolist()
+        ]
+        self._shelf.flush()
+        return pc.replace_with_mask(cells, is_long, pa.array(places))
+
+    def _unshelved(self, cells: Cells) -> Cells:
+        is_place = flags(pc.starts_with(cells, "@"))
+        if not is_place.any():
+            return cells
+        places = [map(int, place[1:].split()) for place in cells.filter(is_place).tolist()]
+        texts = [os.pread(self._shelf.fileno(), size, start) for start, size in places]
+        return pc.replace_with_mask(cells, is_place, pa.array(texts, pa.string()))
+
+    def run(self, sql: str, *parameters: Any) -> list[Any]:
+        return self._engine.execute(sql, parameters).fetchall()
+
+    def value(self, sql: str, *parameters: Any) -> Any:
+        return self.run(sql, *parameters)[0][0]
+
+    def count(self, condition: str = "true") -> int:
+        return int(self.value(f"SELECT count(*) FROM pulls WHERE {condition}"))
+
+    def first(self, condition: str, shown: str = "NULL") -> tuple[Source, int, Any] | None:
+        """The source and the line of the first row that meets a condition, and a value of it."""
+        found = self.run(f"SELECT file, line, {shown} FROM pulls WHERE {condition} ORDER BY file, line LIMIT 1")
+        return (self.sources[found[0][0]], found[0][1], found[0][2]) if found else None
+
+    def refuse_first(self, condition: str, problem: str, code: str | None = None) -> None:
+        if found := self.first(condition):
+            source, line, _ = found
+            source.refuse(line, problem, code)
+
+    def remove(self, condition: str, what: str) -> None:
+        self.removed[what] += self.value(f"DELETE FROM pulls WHERE {condition}")
+
+    def account(self) -> dict[str, int]:
+        """What became of the lines of all sources."""
+        others = sum((source.account for source in self.sources), Counter[str]()) + self.removed
+        return {"pulls": self.count(), **others}
+
+    def batches(self, sql: str, rows: int | None = None) -> Iterator[dict[str, Cells]]:
+        """The result of a query as columns, some megabytes or else so many `rows` at a time."""
+        size = rows or int(np.clip(BATCH_BYTES // (self._widest + 1), 1, BATCH))
+        with self._engine.cursor() as cursor:
+            for batch in cursor.sql(sql).to_arrow_reader(size):
+                columns = zip(batch.schema.names, batch.columns, strict=True)
+                yield {name: self._unshelved(cells) if name in SHELVED else cells for name, cells in columns}
+
+
+@contextmanager
+def temporary_stage() -> Iterator[Stage]:
+    folder, process = Path(tempfile.mkdtemp(prefix="banditlog-")), os.getpid()
+    config = OFFLINE | {"memory_limit": MEMORY, "temp_directory": str(folder)}
+    try:
+        with duckdb.connect(config=config) as engine, tempfile.TemporaryFile() as shelf:
+            yield Stage(engine, shelf)
+    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        raise BanditlogError(f"{folder.parent}: no room for the import's rows ({str(error).splitlines()[0]})") from None
+    except (RuntimeError, duckdb.InterruptException) as error:
+        if "interrupted" in str(error).lower():  # which is how DuckDB reports Ctrl-C
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        if os.getpid() == process:  # and not a forked child
+            shutil.rmtree(folder, ignore_errors=True)

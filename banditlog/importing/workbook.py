@@ -1,0 +1,73 @@
+"""Reading a sheet of a workbook, by way of a CSV copy that has a line for each of its rows."""
+
+import csv
+import warnings
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import attrs
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum
+
+from banditlog.errors import brief, unknown
+from banditlog.importing import delimited
+from banditlog.importing.roles import Picker, Roles, fold
+from banditlog.importing.rows import Rows
+from banditlog.importing.source import Source, scratch_file
+
+
+def read(source: Source, roles: Roles) -> Iterator[Rows]:
+    with scratch_file() as text:
+        try:
+            with source.path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+                book = CalamineWorkbook.from_filelike(file)
+            sheet = _sheet_name(source, roles, book)
+            with text.open("w", encoding="utf-8", newline="") as target:
+                csv.writer(target, lineterminator="\n").writerows(_rows(book, sheet))
+        except (CalamineError, ValueError, OverflowError) as error:
+            source.refuse(None, f"the workbook cannot be read ({str(error)[:200]})", "unreadable-file")
+        source.path, source.delimiter = text, ","
+        source.settings = attrs.evolve(source.settings, encoding=None)
+        yield from delimited.read(source, roles)
+
+
+def _sheet_name(source: Source, roles: Roles, book: CalamineWorkbook) -> str:
+    """The sheet that is named, or else the only one with a header, or else the only one that is not empty."""
+    names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    if (wanted := source.settings.sheet) is not None:
+        for name in names:
+            if fold(name) == fold(wanted):
+                return name
+        source.refuse(None, f"`sheet`: {unknown('sheet', wanted, names)}")
+    if len(names) == 1:
+        return names[0]
+    filled, headed = [], []
+    for name in names:
+        top = list(islice(_rows(book, name), delimited.TOP))
+        if any(map(any, top)):
+            filled.append(name)
+        if any(not Picker(source, roles, row).missing() for row in top):
+            headed.append(name)
+    likely = headed or filled
+    if not likely:
+        source.refuse(None, "the workbook is empty")
+    if len(likely) > 1:
+        source.refuse(None, f"give `sheet` with one of {', '.join(map(brief, likely[:12]))}", "ambiguous")
+    return likely[0]
+
+
+def _rows(book: CalamineWorkbook, name: str) -> Iterator[list[str]]:
+    sheet = book.get_sheet_by_name(name)
+    if sheet.start is None:
+        return
+    empty_columns = [""] * sheet.start[1]  # on the left, which count where columns are named by position
+    for row in sheet.iter_rows(preserve_errors=True):
+        yield [*empty_columns, *map(_text, row)]
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return " ".join(cell.splitlines())
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0")
+    return cell.value if isinstance(cell, CellError) else str(cell)

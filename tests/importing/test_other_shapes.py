@@ -1,0 +1,212 @@
+"""Totals, formulas, nested data, workbooks, arms on offer and all arms' probabilities."""
+
+import datetime
+import io
+import json
+
+import openpyxl
+import pytest
+
+from banditlog import BanditlogError
+
+DAYS = {"arm": ["wide", "narrow", "wide", "narrow"], "views": [10**10, 500, 0, 1], "clicks": [100, 40, None, 1]}
+
+
+def counts(log, run):
+    return [
+        row["decisions"] or 1
+        for row in log.sql(f"select decisions from events left join details using (run, seq) where run = {run.run}")
+    ]
+
+
+def test_a_row_of_totals_stays_one_row(table, log, read):
+    imported = table(DAYS, count="views", reward="clicks")
+    assert read(imported, "arm", "reward", "context") == [
+        ("wide", 100, None),
+        ("narrow", 40, None),
+        ("narrow", 1, None),
+    ]
+    assert counts(log, imported.run) == [10**10, 500, 1]
+    assert (log.spec(imported.run).reward_range, imported.account["with a count of 0"]) == ((0, 1), 1)
+
+
+def test_a_count_may_be_a_formula_and_a_default_is_that_of_each_decision(load, log, read):
+    imported = load("arm,wins,losses\na,3,7\n", count="wins + losses", reward="wins")
+    assert (counts(log, imported.run), read(imported, "reward")) == ([10], [3])
+    assert read(load("arm,n,reward\na,4,\n", count="n", default_reward=0.5), "reward") == [2]
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "message"),
+    [
+        ("a,,1", {}, "line 3: the count is empty"),
+        ("a,2.5,1", {}, "line 3: count 2.5 is not a whole number"),
+        ("a,-1,0", {}, "line 3: count -1 is not a whole number"),
+        ("a,0,1", {}, "line 3: has a reward, but its count is 0"),
+        ("a,5,6", {"reward_range": (0, 1)}, "line 3: reward 6 is outside 0 to 1 for each of 5 decisions"),
+        ("a,100,2.5%", {}, "looks like an average, but must be the sum of a row's rewards; give `reward='reward * n'`"),
+    ],
+)
+def test_wrong_totals_are_refused(refusal, row, options, message):
+    assert message in refusal(f"arm,n,reward\nb,9,0\n{row}\n", count="n", **options)
+
+
+def test_a_reward_may_be_a_formula_whose_columns_stay_context(table, read):
+    imported = table({"arm": list("abb"), "Gain": [90, 40, None], "loss": [-400, 0, None]}, reward="gain + loss")
+    assert read(imported, "reward") == [-310, 40, None]
+    assert read(imported, "context")[0] == {"Gain": 90, "loss": -400}
+
+
+def test_a_column_wins_over_a_formula_of_its_name(load, read):
+    assert read(load("arm,a-b,a,b\nx,7,3,1\n", reward="a-b"), "reward") == [7]
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("gain + los", "`reward`: unknown column 'los'; did you mean 'loss'"),
+        ("gain + loss", "line 3: only some columns of 'gain + loss' are empty"),
+        ("1 / (gain - 9)", "line 2: the reward comes to inf"),
+        ("open(gain)", "`reward`: unknown function 'open'"),
+        ("4", "`reward`: unknown column '4'"),
+    ],
+)
+def test_a_wrong_formula_is_refused(refusal, formula, message):
+    assert message in refusal("arm,gain,loss\na,9,1\na,9,\n", reward=formula)
+
+
+NESTED = [{"id": 0, "decision": {"arm": "up", "p": 0.5}, "outcome": {"click": 1, "cost": 0.25}, "user": {"age": 30}}]
+
+
+@pytest.mark.parametrize("form", ["lines", "array", "frame"])
+def test_a_path_names_a_nested_value(load, log, read, form):
+    options = {"arm": "decision.arm", "reward": "outcome.click - outcome.cost", "context": ["decision.p", "user"]}
+    if form == "frame":
+        imported = log.import_data({name: [value] for name, value in NESTED[0].items()}, **options)
+    else:
+        imported = load(json.dumps(NESTED, indent=2) if form == "array" else json.dumps(NESTED[0]), "x.json", **options)
+    assert read(imported, "arm", "reward", "context") == [("up", 0.75, {"decision.p": 0.5, "user": {"age": 30}})]
+
+
+def test_nested_names_are_offered_where_no_arm_is_found(refusal):
+    assert "'decision.arm'" in refusal(json.dumps(NESTED[0]), "x.jsonl")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_json_array_is_read_like_json_lines(load, read, encoding):
+    text = '[\n{"arm": "é", "reward": NaN, "big": 12345678901234567890123},\n {"arm": 7, "reward": true}]\n'
+    imported = load(text.encode(encoding), "x.json", encoding="utf-16" if "16" in encoding else None)
+    assert read(imported, "arm", "reward", "context") == [("é", None, {"big": 12345678901234567890123}), ("7", 1, None)]
+
+
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+SHEET = [
+    [],
+    [None, "A title"],
+    [None, "Time", "Arm", "Reward", "note"],
+    [None, datetime.datetime(2024, 1, 2), 7, True, "a\nb"],
+]
+
+
+def test_a_sheet_is_read_like_a_csv_file(load, read):
+    rows = [*SHEET, [], [None, datetime.datetime(2024, 1, 1, 9, 30), "007", 1.234]]
+    imported = load(workbook(notes=[["Read me"]], data=rows), "x.xlsx")
+    assert read(imported, "time", "arm", "reward", "context") == [
+        (1704101400_000000, "007", 1.234, None),
+        (1704153600_000000, "7", 1, {"note": "a b"}),
+    ]
+
+
+def test_a_sheet_must_be_named_if_several_have_a_header(load, refusal, read):
+    book = workbook(March=SHEET, April=[["arm", "reward"], ["b", 0]], empty=[])
+    assert "give `sheet` with one of 'March', 'April'" in refusal(book, "x.xlsx")
+    assert "did you mean 'April'" in refusal(book, "x.xlsx", sheet="Apirl")
+    run = load(book, "x.xlsx", sheet="april").run
+    assert not load(book, "x.xlsx", sheet="March", append=run, reward_range=(0, 1)).already
+    assert read(run, "arm") == ["b", "7"]
+
+
+def test_an_error_in_a_cell_is_refused_by_its_row(refusal):
+    book = workbook(data=[*SHEET, [None, datetime.date(2024, 1, 3), 7, "#DIV/0!"]])
+    assert "x.xlsx, row 5: reward '#DIV/0!' is not a finite number" in refusal(book, "x.xlsx")
+    assert "damaged workbook" in refusal(book[:-200], "x.xlsx")
+
+
+@pytest.mark.parametrize(
+    "offers",
+    [
+        {"o1": ["a", "c"], "o2": ["b", None], "o3": [None, "d"]},
+        {"o1": ["a|b", "c; d"]},
+        {"o1": ['["a", "b"]', "['c', 'd']"]},
+    ],
+)
+def test_the_arms_on_offer_are_in_several_columns_or_in_one(table, log, offers):
+    run = table(
+        {"arm": ["a", "d"], "reward": [1, 0], "propensity": [0.5, 0.5]} | offers, offered=list(offers), arms=["e"]
+    ).run
+    assert log.sql("select offered from details") == [{"offered": "[0,1]"}, {"offered": "[2,3]"}]
+    assert log.rescore(run, "uniform")[0].ips == 0.5
+
+
+def test_a_chosen_arm_that_was_not_on_offer_is_refused(refusal):
+    assert "line 2: the chosen arm, 'c', is not among" in refusal("arm,reward,x,y\nc,1,a,b\n", offered=["x", "y"])
+
+
+def test_all_arms_probabilities_give_the_propensity(table, log, read):
+    imported = table(
+        {"arm": ["b", "a"], "reward": [1, 0], "P_c": [0.2, None], "p_b": [0.3, 0.75], "p_a": [0.5, 0.25]},
+        probabilities="p_",
+    )
+    assert read(imported, "propensity", "context") == [(0.3, None), (0.25, None)]
+    assert [json.loads(row["probabilities"]) for row in log.sql("select * from details")] == [
+        [0.5, 0.3, 0.2],
+        [0.25, 0.75],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("a,1,,0.5,0.4", "line 2: the probabilities of the arms add up to 0.9"),
+        ("a,1,,0,1", "line 2: the probabilities give the chosen arm no chance"),
+        ("c,1,,0.5,0.5", "line 2: the probabilities give the chosen arm no chance"),
+        ("a,1,0.2,0.8,0.2", "line 2: propensity 0.2 is not the chosen arm's probability"),
+        ("a,1,,1.5,-0.5", "line 2: the probability of each arm must be from 0 to 1"),
+        ("a,1,,x,0.5", "line 2: p_a 'x' is not a finite number"),
+    ],
+)
+def test_wrong_probabilities_are_refused(refusal, row, message):
+    assert message in refusal(f"arm,reward,propensity,p_a,p_b\n{row}\n", probabilities="p_")
+
+
+def test_a_prefix_that_no_column_has_is_refused(table):
+    with pytest.raises(BanditlogError, match="no column's name starts with 'q_'"):
+        table({"arm": ["a"], "reward": [1]}, probabilities="q_")
+
+
+def test_a_rotating_catalogue_costs_only_its_offers(load, log):
+    def size(decisions):
+        events = (
+            {
+                "_label_cost": 0,
+                "_label_probability": 0.125,
+                "_labelIndex": 0,
+                "c": {"_multi": [{"_tag": f"i{n + at}"} for at in range(8)]},
+            }
+            for n in range(decisions)
+        )
+        run = load("\n".join(map(json.dumps, events)), format="dsjson").run
+        sql = "select sum(ifnull(length(offered), 0) + ifnull(length(excluded), 0)) as size from events left join details using (run, seq)"
+        return log.sql(f"{sql} where run = {run.run}")[0]["size"]
+
+    assert size(1000) < 15 * size(100)

@@ -1,0 +1,170 @@
+"""Several files in one run, runs that grow, and several runs from one file."""
+
+import gzip
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from banditlog import BanditlogError
+
+MONDAY, TUESDAY = "arm,reward\nup,1\ndown,0\n", "arm,reward\nup,0\ndown,0\n"
+BOTH = [("up", 1), ("down", 0), ("up", 0), ("down", 0)]
+
+
+@pytest.fixture
+def files(tmp_path):
+    def written(*texts):
+        paths = [tmp_path / f"day{number}.csv" for number in range(1, len(texts) + 1)]
+        for path, text in zip(paths, texts, strict=True):
+            path.write_text(text)
+        return paths
+
+    return written
+
+
+def test_several_files_are_one_run_whatever_their_columns_and_spellings(log, read, files):
+    paths = files("arm,reward,city\nup,0.5,Oslo\n", "Title\nReward;Arm\n1,234;down\n")
+    imported = log.import_data([*paths, paths[0], {"arm": ["up"], "reward": [2]}])
+    assert read(imported, "arm", "reward", "context") == [
+        ("up", 0.5, {"city": "Oslo"}),
+        ("down", 1.234, None),
+        ("up", 2, None),
+    ]
+    assert (imported.lines, imported.account) == (6, {"pulls": 3, "header": 2, "above the header": 1})
+    assert "day1.csv was left out" in " ".join(imported.remarks)
+
+
+def test_an_error_names_its_own_file_and_nothing_is_imported(log, files):
+    with pytest.raises(BanditlogError, match=r"day2.csv, line 4: 'Total' looks like a totals row"):
+        log.import_data(files(MONDAY, TUESDAY + "Total,0\n", MONDAY + "up,1\n"))
+    assert not log.path.exists()
+
+
+def test_rows_are_sorted_by_time_across_files(log, read, files):
+    paths = files("time,arm,reward\n2024-01-03,c,1\n2024-01-01,a,1\n", "time,arm,reward\n1704153600,b,1\n")
+    assert read(log.import_data(paths), "arm") == ["a", "b", "c"]
+
+
+def test_rows_that_overlapping_files_share_count_once(log, read, files):
+    imported = log.import_data(files("key,arm,reward\n1,a,1\n2,b,0\n", "key,arm,reward\n2,b,0\n3,a,0\n"))
+    assert read(imported, "key") == ["1", "2", "3"] and imported.account["already imported"] == 1
+    numbered_anew = files("key,arm,reward\n1,a,1\n2,b,0\n", "key,arm,reward\n1,b,0\n2,b,0\n")
+    assert log.import_data(numbered_anew).run.pulls == 4
+
+
+@pytest.mark.parametrize("second", [TUESDAY, "\ufeff" + TUESDAY, '\ufeff"Arm","Reward"\nup,0\ndown,0\n'])
+def test_headers_that_repeat_in_joined_files_are_counted(load, read, second):
+    imported = load(MONDAY + second)
+    assert read(imported, "arm", "reward") == BOTH and imported.account == {"pulls": 4, "header": 2}
+
+
+def test_a_parquet_folder_is_one_run_with_the_columns_that_its_folders_name(log, read, tmp_path):
+    table = pa.table({"day": ["2024-01-02", "2024-01-01", "2024-01-01"], "arm": list("aab"), "reward": [1, 1, 0]})
+    pq.write_to_dataset(table, tmp_path / "shop", partition_cols=["day", "arm"])
+    (tmp_path / "shop" / "_SUCCESS").touch()
+    imported = log.import_data(tmp_path / "shop", time="day")
+    assert (imported.run.name, read(imported, "arm", "reward")) == ("shop", [("a", 1), ("b", 0), ("a", 1)])
+    assert log.import_data(tmp_path / "shop", append="shop").already
+    (tmp_path / "shop" / "_delta_log").mkdir()
+    with pytest.raises(BanditlogError, match="out of date"):
+        log.import_data(tmp_path / "shop")
+
+
+def test_an_append_adds_once_and_old_anchors_hold(load, log, read):
+    run = load(MONDAY).run
+    anchor = log.anchor()
+    assert not load(TUESDAY, append=run).already
+    again = [load(TUESDAY, append=run), load(gzip.compress(MONDAY.encode()), "x.csv.gz", append=run), load(MONDAY)]
+    assert all(each.already for each in again)
+    assert read(run, "arm", "reward") == BOTH and read(run, "step") == [0, 1, 2, 3]
+    assert log.audit(anchor=anchor).ok and len(log.runs()) == 1
+
+
+def test_a_table_that_has_grown_adds_its_new_rows(table, read, small_blocks):
+    def first(rows):
+        return {"arm": list("ab" * 50)[:rows], "reward": [n % 3 // 2 for n in range(rows)], "n2": list(range(rows))}
+
+    run = table(first(20)).run
+    for rows, known in [(45, 20), (46, 45)]:
+        assert table(first(rows), append=run).account["already imported"] == known
+    assert read(run, "context") == [{"n2": n} for n in range(46)]
+
+
+def test_a_file_whose_old_rows_have_changed_is_refused(load):
+    run = load(MONDAY + "up,0\n" * 10).run
+    with pytest.raises(BanditlogError, match="some of those rows have changed"):
+        load(MONDAY + "up,0\n" * 9 + "up,1\nup,0\n", append=run)
+
+
+def test_keys_tell_the_new_rows_and_a_changed_one_is_refused(load, read):
+    run = load("key,arm,reward\n1,a,1\n2,b,\n", default_reward=0).run
+    assert load("key,arm,reward\n3,a,0\n2,b,\n", append=run).account["already imported"] == 1
+    assert load("key,arm,reward\n3,a,0\n", append=run).already
+    with pytest.raises(BanditlogError, match="line 3: run 1 has this key with another arm or reward"):
+        load("key,arm,reward\n4,a,0\n2,b,1\n", append=run)
+    assert read(run, "key") == ["1", "2", "3"]
+
+
+def test_an_append_is_read_like_the_first_file_and_new_arms_take_the_next_numbers(load, log, read):
+    run = load(
+        "day,item,click\n02/01/2024,m,\n", arm="item", reward="click", time="day", dates="dmy", default_reward=0
+    ).run
+    imported = load("day,item,click\n03/01/2024,z,\n01/01/2024,a,1\n03/01/2024,m ,1\n", append=run)
+    assert read(run, "arm", "action", "reward") == [("m", 0, 0), ("a", 1, 1), ("z", 2, 0), ("m", 0, 1)]
+    assert "1 row(s) are earlier than the run's last pull" in " ".join(imported.remarks)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (TUESDAY + "up,2\n", {}, "line 4: reward 2 is outside 0 to 1"),
+        (TUESDAY + "Up,1\n", {}, "differ only in letter case"),
+        (TUESDAY, {"reward_range": (0, 5)}, "keeps the `reward_range`"),
+        (TUESDAY, {"name": "x"}, "leave out `name`"),
+    ],
+)
+def test_a_wrong_append_changes_nothing(load, log, text, options, message):
+    run = load(MONDAY).run
+    with pytest.raises(BanditlogError, match=message):
+        load(text, append=run, **options)
+    assert log.find(run) == run
+
+
+def test_only_an_import_can_grow(load, log):
+    with pytest.raises(BanditlogError, match="only an imported run"):
+        load(MONDAY, append=log.start("shop", policy="uniform", arms=2, wait=None))
+
+
+def test_each_participant_gets_a_run_with_its_own_arms_keys_and_order(table, log, read, small_blocks):
+    columns = {
+        "who": ["p2", "p1"] * 20,
+        "key": [n // 2 for n in range(40)],
+        "arm": list("axby" * 10),
+        "reward": [1, 0] * 20,
+    }
+    columns["time"] = list(range(40, 0, -1))
+    imported = table(columns, runs_by="who", name="lab", arms=["z"])
+    assert [(run.name, log.spec(run).arms) for run in imported.runs] == [
+        ("lab-p2", tuple("abz")),
+        ("lab-p1", tuple("xyz")),
+    ]
+    assert read(imported.runs[1], "key", "reward") == [(str(n), 0) for n in range(19, -1, -1)]
+    again = table(columns, runs_by="who", arms=["z"])
+    assert again.already and again.runs == imported.runs
+    more = table({"who": ["p2", "p1"], "key": [77, 77], "arm": ["a", "x"], "reward": [1, 1]}, append="lab-p1")
+    assert (more.run.pulls, more.account["of other runs"]) == (21, 1)
+
+
+def test_a_row_of_no_participant_is_refused(refusal):
+    assert "line 3: 'who' is empty" in refusal("who,arm,reward\np1,a,1\n,a,1\n", runs_by="who")
+
+
+def test_the_command_takes_many_files_and_appends(run_cli, files):
+    monday, tuesday, wednesday = files(MONDAY, TUESDAY, "arm,reward\nup,1\n")
+    assert json.loads(run_cli("import", monday, tuesday, "--name", "week", "--json").stdout)[0]["pulls"] == 4
+    assert (
+        json.loads(run_cli("import", monday, tuesday, wednesday, "--append", "week", "--json").stdout)[0]["pulls"] == 5
+    )
+    assert "Nothing was added" in run_cli("import", wednesday, "--append", "week").stderr
