@@ -1,13 +1,13 @@
 """Reading a sheet of a workbook, by way of a CSV copy that has a line for each of its rows."""
 
 import csv
-import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import attrs
-from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum
+from python_calamine import CalamineError, CalamineWorkbook, CellError, MergedCellsNotSupported, SheetTypeEnum
 
 from banditlog.errors import brief, unknown
 from banditlog.importing import delimited
@@ -19,8 +19,8 @@ from banditlog.importing.source import Source, scratch_file
 def read(source: Source, roles: Roles) -> Iterator[Rows]:
     with scratch_file() as text:
         try:
-            with source.path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-                book = CalamineWorkbook.from_filelike(file)
+            with source.path.open("rb") as file:
+                book = CalamineWorkbook.from_filelike(file, load_merged_cells=True)
             sheet = _sheet_name(source, roles, book)
             with text.open("w", encoding="utf-8", newline="") as target:
                 csv.writer(target, lineterminator="\n").writerows(_rows(book, sheet))
@@ -60,9 +60,18 @@ def _rows(book: CalamineWorkbook, name: str) -> Iterator[list[str]]:
     sheet = book.get_sheet_by_name(name)
     if sheet.start is None:
         return
-    empty_columns = [""] * sheet.start[1]  # on the left, which count where columns are named by position
-    for row in sheet.iter_rows(preserve_errors=True):
-        yield [*empty_columns, *map(_text, row)]
+    merged: dict[int, list[tuple[int, int]]] = {}  # by first row: the column and the last row
+    with suppress(MergedCellsNotSupported):
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+            merged.setdefault(top, []).append((left, bottom))
+    labels: list[tuple[int, int, Any]] = []  # merged cells hold for all their rows, unless they hold a number
+    for number, cells in enumerate(sheet.iter_rows(preserve_errors=True)):
+        row = [*[""] * sheet.start[1], *cells]  # empty columns on the left count where columns are named by position
+        labels += [(left, bottom, row[left]) for left, bottom in merged.get(number, ()) if left < len(row)]
+        labels = [(left, bottom, cell) for left, bottom, cell in labels if bottom >= number]
+        for left, _, cell in labels:
+            row[left] = row[left] if isinstance(cell, int | float) else cell
+        yield list(map(_text, row))
 
 
 def _text(cell: Any) -> str:

@@ -136,6 +136,16 @@ def test_a_sheet_must_be_named_if_several_have_a_header(load, refusal, read):
     assert read(run, "arm") == ["b", "7"]
 
 
+def test_a_name_in_merged_cells_holds_for_all_their_rows(load, read):
+    book, file = (
+        openpyxl.load_workbook(io.BytesIO(workbook(data=[["arm", "reward"], ["a", 1], [None, 0], ["b", 0]]))),
+        io.BytesIO(),
+    )
+    book["data"].merge_cells("A2:A3")
+    book.save(file)
+    assert read(load(file.getvalue(), "x.xlsx"), "arm") == ["a", "a", "b"]
+
+
 def test_an_error_in_a_cell_is_refused_by_its_row(refusal):
     book = workbook(data=[*SHEET, [None, datetime.date(2024, 1, 3), 7, "#DIV/0!"]])
     assert "x.xlsx, row 5: reward '#DIV/0!' is not a finite number" in refusal(book, "x.xlsx")
@@ -206,7 +216,8 @@ def test_a_rotating_catalogue_costs_only_its_offers(load, log):
             for n in range(decisions)
         )
         run = load("\n".join(map(json.dumps, events)), format="dsjson").run
-        sql = "select sum(ifnull(length(offered), 0) + ifnull(length(excluded), 0)) as size from events left join details using (run, seq)"
+        size = "sum(ifnull(length(offered), 0) + ifnull(length(excluded), 0))"
+        sql = f"select {size} as size from events left join details using (run, seq)"
         return log.sql(f"{sql} where run = {run.run}")[0]["size"]
 
     assert size(1000) < 15 * size(100)
