@@ -16,7 +16,7 @@ from banditlog.importing.missed_trials import without_missed_trials
 from banditlog.importing.options import settings_from
 from banditlog.importing.parsing import Parser, Shown
 from banditlog.importing.roles import DECISIONS, DECISIONS_APART, LIVE, REWARDS_APART, Roles
-from banditlog.importing.rows import Spool, keeper
+from banditlog.importing.rows import Spool, ahead, keeper
 from banditlog.importing.source import Source
 from banditlog.importing.stage import Stage
 from banditlog.importing.totals import refuse_totals
@@ -74,7 +74,7 @@ class Loader:
 
     def _read(self, source: Source, roles: Roles) -> Spool:
         batches = Spool()
-        for rows in reader_of(source.format)(source, roles):
+        for rows in ahead(reader_of(source.format)(source, roles)):
             batches.add(rows)
             self._rows += len(rows)
             self.settings.progress(self._rows, 0)
@@ -83,7 +83,7 @@ class Loader:
     def _stage(self, source: Source, batches: Spool) -> Shown:
         self.stage.sources.append(source)
         parser = Parser(source, batches, self.arm_names, self.run_codes)
-        for table in parser.tables():
+        for table in ahead(parser.tables()):
             self.stage.add(table)
         return parser.shown()
 

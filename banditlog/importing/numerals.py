@@ -46,7 +46,7 @@ def plain(cells: Cells, mark: str) -> Cells:
 def decimal_mark(sample: Iterable[str]) -> str | None:
     """The mark of those cells that can be read in one way only, if they agree."""
     shown = set()
-    for cell in sample:
+    for cell in set(sample):
         if len(cell) >= 40:
             continue
         fitting = [mark for mark in MARKS if re.match(SHAPES[mark], cell.strip())]

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import attrs
@@ -14,8 +15,8 @@ import pyarrow.compute as pc
 from banditlog.errors import brief
 from banditlog.events import EVENT, Events
 from banditlog.importing import context
-from banditlog.importing.cells import as_text, end_to_end
-from banditlog.importing.rows import Rows, Spool
+from banditlog.importing.cells import Cells, as_text, end_to_end
+from banditlog.importing.rows import Spool
 from banditlog.importing.source import Source
 from banditlog.importing.stage import Stage
 from banditlog.store import events
@@ -42,7 +43,7 @@ def last_known_line(source: Source, batches: Spool, known: list[Origin]) -> int:
     known = [file for file in known if (file.get("partition") or None) == (source.origin.get("partition") or None)]
     rows = batches.rows
     marks = {rows, _opening(rows)} | {count for file in known for count in file.get("digests", {})}
-    digests = _digests(batches, sorted(map(int, marks)))
+    digests = _digests(source, batches, sorted(set(map(int, marks))))
     source.origin["digests"] = {str(count): digests[count][0] for count in (_opening(rows), rows) if count}
     last = 0
     for file in known:
@@ -63,25 +64,38 @@ def _opening(rows: int) -> int:
     return min(OPENING, rows // 2)
 
 
-def _digests(batches: Spool, counts: list[int]) -> dict[int, tuple[str, int]]:
+def _digests(source: Source, batches: Spool, counts: list[int]) -> dict[int, tuple[str, int]]:
     """For each count, a digest of so many first rows as they are written, and the line of the last of them."""
-    digest, done, found = hashlib.sha256(), 0, {}
+    hashes: dict[str, _ColumnHash] = defaultdict(_ColumnHash)
+    done, found = 0, {}
     for rows in batches:
-        texts, start = _texts(rows), 0
-        for stop in [count - done for count in counts if done < count <= done + len(rows)]:
-            digest.update(end_to_end(texts[start:stop]))
-            found[done + stop], start = (digest.hexdigest()[:32], int(rows.lines[stop - 1])), stop
-        digest.update(end_to_end(texts[start:]))
+        columns = {role: as_text(rows[role]) for role in {*source.columns, "context"}}
+        if rows.others:
+            columns["others"] = rows.others.by_row("\t")
+        marks = [count - done for count in counts if done < count <= done + len(rows)]
+        for start, stop in pairwise([0, *marks, len(rows)]):
+            for role, cells in columns.items():
+                hashes[role].add(cells[start:stop])
+            if stop in marks:
+                whole = b"".join(hashes[role].digest() for role in sorted(hashes))
+                found[done + stop] = hashlib.sha256(whole).hexdigest()[:32], int(rows.lines[stop - 1])
         done += len(rows)
     return found
 
 
-def _texts(rows: Rows) -> Any:
-    """Empty cells add nothing, so a row's text does not depend on which roles the other rows of its batch have."""
-    parts = [pc.binary_join_element_wise(role[:1], as_text(rows[role]), "") for role in sorted(rows.cells)]
-    if rows.others:
-        parts.append(rows.others.by_row("\t"))
-    return pc.binary_join_element_wise(*parts, "\n", "", null_handling="replace")
+class _ColumnHash:
+    def __init__(self) -> None:
+        self._texts, self._lengths, self._is_empty = hashlib.sha256(), hashlib.sha256(), True
+
+    def add(self, cells: Cells) -> None:
+        texts = cells.fill_null("")
+        self._texts.update(whole := end_to_end(texts))
+        self._lengths.update(np.asarray(pc.binary_length(texts)))
+        self._is_empty &= not whole
+
+    def digest(self) -> bytes:
+        """Nothing while it is empty, because in JSON a column may appear only in later rows."""
+        return b"" if self._is_empty else self._texts.digest() + self._lengths.digest()
 
 
 def _unchanged_lines(source: Source, file: Origin) -> int:

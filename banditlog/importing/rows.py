@@ -5,7 +5,8 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
@@ -18,6 +19,7 @@ from banditlog.importing.formats import VOWPAL
 from banditlog.importing.roles import Picker, Roles, fold
 from banditlog.importing.source import BLOCK, Source
 
+Item = TypeVar("Item")
 Record = Mapping[str, Any]  # one row, by role
 ALWAYS_KEPT = ("_weight", "_override")  # without these, estimates would change
 
@@ -72,6 +74,15 @@ def keeper(names: Sequence[str] | None) -> Callable[[str], bool]:
     """Whether the option `context`, with these names, keeps a column."""
     folded = set(map(fold, names or ()))
     return lambda name: names is None or name in ALWAYS_KEPT or fold(name) in folded
+
+
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Make each item on another thread while the one before it is used. Arrow and DuckDB both let go of the GIL."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(lambda: next(items, None))
+        while (item := coming.result()) is not None:
+            coming = thread.submit(lambda: next(items, None))
+            yield item
 
 
 class Header:

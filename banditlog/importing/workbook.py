@@ -2,7 +2,6 @@
 
 import csv
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -20,7 +19,7 @@ def read(source: Source, roles: Roles) -> Iterator[Rows]:
     with scratch_file() as text:
         try:
             with source.path.open("rb") as file:
-                book = CalamineWorkbook.from_filelike(file, load_merged_cells=True)
+                book = CalamineWorkbook.from_filelike(file)
             sheet = _sheet_name(source, roles, book)
             with text.open("w", encoding="utf-8", newline="") as target:
                 csv.writer(target, lineterminator="\n").writerows(_rows(book, sheet))
@@ -57,16 +56,20 @@ def _sheet_name(source: Source, roles: Roles, book: CalamineWorkbook) -> str:
 
 
 def _rows(book: CalamineWorkbook, name: str) -> Iterator[list[str]]:
-    sheet = book.get_sheet_by_name(name)
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        ranges = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:
+        sheet, ranges = book.get_sheet_by_name(name, load_merged_cells=False), []
     if sheet.start is None:
         return
     merged: dict[int, list[tuple[int, int]]] = {}  # by first row: the column and the last row
-    with suppress(MergedCellsNotSupported):
-        for (top, left), (bottom, _) in sheet.merged_cell_ranges:
-            merged.setdefault(top, []).append((left, bottom))
+    for (top, left), (bottom, _) in ranges:
+        merged.setdefault(top, []).append((left, bottom))
     labels: list[tuple[int, int, Any]] = []  # merged cells hold for all their rows, unless they hold a number
     for number, cells in enumerate(sheet.iter_rows(preserve_errors=True)):
-        row = [*[""] * sheet.start[1], *cells]  # empty columns on the left count where columns are named by position
+        row: list[Any] = [""] * sheet.start[1]  # empty columns on the left count where columns are named by position
+        row += cells
         labels += [(left, bottom, row[left]) for left, bottom in merged.get(number, ()) if left < len(row)]
         labels = [(left, bottom, cell) for left, bottom, cell in labels if bottom >= number]
         for left, _, cell in labels:
