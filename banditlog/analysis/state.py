@@ -292,4 +292,4 @@ def _pending_cautions(spec: RunSpec, pending: int) -> list[str]:
 
 def _may_confound(notes: Notes, spec: RunSpec) -> bool:
     """Our own policies never read a context, but another system's may have."""
-    return any(notes.excluded or ()) or (spec.policy is None and any(notes.context or ()))
+    return any(notes.excluded or ()) or any(notes.offered or ()) or (spec.policy is None and any(notes.context or ()))

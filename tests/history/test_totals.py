@@ -120,3 +120,9 @@ def test_an_unknown_spread_is_inherited_as_the_greatest_or_not_at_all(log):
     write_import(log, "ab", [0, 1], [200, 300], decisions=[100, 100], reward_range=None, name="unbounded")
     with pytest.raises(BanditlogError, match="do not tell how its rewards spread"):
         log.start("other", history="unbounded", **options)
+
+
+def test_state_warns_alike_of_offers_and_exclusions(log):
+    listed = write_import(log, "abc", [0, 1], 1, offered=[[0, 1]] * 2)
+    excluding = write_import(log, "abc", [0, 1], 1, excluded=[[2]] * 2, name="excluding")
+    assert all("where the arm was offered" in log.state(run)[0].caution for run in (listed, excluding))
