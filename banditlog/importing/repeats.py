@@ -90,7 +90,7 @@ class _ColumnHash:
     def add(self, cells: Cells) -> None:
         texts = cells.fill_null("")
         self._texts.update(whole := end_to_end(texts))
-        self._lengths.update(np.asarray(pc.binary_length(texts)))
+        self._lengths.update(np.asarray(pc.binary_length(texts)).tobytes())
         self._is_empty &= not whole
 
     def digest(self) -> bytes:

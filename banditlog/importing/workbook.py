@@ -67,7 +67,8 @@ def _rows(book: CalamineWorkbook, name: str) -> Iterator[list[str]]:
     for (top, left), (bottom, _) in ranges:
         merged.setdefault(top, []).append((left, bottom))
     labels: list[tuple[int, int, Any]] = []  # merged cells hold for all their rows, unless they hold a number
-    for number, cells in enumerate(sheet.iter_rows(preserve_errors=True)):
+    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
+    for number, cells in enumerate(rows):
         row: list[Any] = [""] * sheet.start[1]  # empty columns on the left count where columns are named by position
         row += cells
         labels += [(left, bottom, row[left]) for left, bottom in merged.get(number, ()) if left < len(row)]
