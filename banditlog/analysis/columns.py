@@ -23,6 +23,7 @@ from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
 WINDOWS = 8  # of SAMPLED rows each, which are spread over a longer run
+THOROUGH = 4  # a thorough look reads at least one row in so many
 MOST_TOTALS = 100_000  # rows of totals that are read
 PROPENSITY_SLACK = 0.2  # by which the mean of one over a propensity may miss the number of arms, relatively
 LEAST_FAILURES = 0.2  # of the decisions, if they alone are to show that a column follows from the arm
@@ -68,15 +69,16 @@ class Excerpt(NamedTuple):
         return Excerpt._make(column[positions] for column in self)
 
 
-def columns_of(store: Store, run: Run, arms: int, by: str | None) -> dict[str | None, Columns]:
+def columns_of(store: Store, run: Run, arms: int, by: str | None, thorough: bool = False) -> dict[str | None, Columns]:
     """By group, from a sample of the rows. A group that the sample lacks has no findings."""
     grouping, is_totals = Grouping(by, arms), has_totals(store, run)
     checks: dict[str | None, ColumnCheck] = defaultdict(lambda: ColumnCheck(arms))
+    windows = max(WINDOWS, run.pulls // (THOROUGH * SAMPLED)) if thorough and not is_totals else WINDOWS
     excerpts = defaultdict(list)
-    for excerpt, contexts in _excerpts(store, run, is_totals):
+    for excerpt, contexts in _excerpts(store, run, is_totals, windows):
         for label, rows in grouping.split(contexts):
             own = excerpt.rows(rows)
-            excerpts[label].append(own)
+            excerpts[label].append(own.rows(np.arange(0, len(rows), windows // WINDOWS)))  # so memory stays flat
             if is_totals:
                 continue
             # The better arm goes with whatever follows from a success, so successes and failures are tested apart.
@@ -93,10 +95,10 @@ def columns_of(store: Store, run: Run, arms: int, by: str | None) -> dict[str | 
     return found
 
 
-def _excerpts(store: Store, run: Run, is_totals: bool) -> Iterator[tuple[Excerpt, Contexts]]:
+def _excerpts(store: Store, run: Run, is_totals: bool, windows: int) -> Iterator[tuple[Excerpt, Contexts]]:
     """None at all if the run begins without contexts."""
     length = MOST_TOTALS if is_totals else SAMPLED
-    starts = [0] if is_totals else range(0, run.pulls, max(SAMPLED, -(-run.pulls // WINDOWS)))
+    starts = [0] if is_totals else range(0, run.pulls, max(SAMPLED, -(-run.pulls // windows)))
     for start in starts:
         for found in read_decisions(store, run, start, start + length):
             texts, known = found.note("context"), np.flatnonzero(~np.isnan(found.reward))

@@ -21,7 +21,9 @@ SORTED = (
     "the rows are sorted and have no times, so it is not known which of them are of the same moment "
     "(import them with their times, or in the order of their decisions)"
 )
-CONFOUNDED = "the arms' rewards go with their propensities, so the logger read a context or the rows are out of order"
+CONFOUNDED = (
+    "the propensities show that the logger read a context or that the rows are out of order, and cannot make up for it"
+)
 
 
 class GroupSigns:
@@ -73,7 +75,7 @@ class Doubts:
             self.unpaired = "the rows are not in the order of their decisions"
         misfit = None if self.unpaired else self._fit.misfit()
         in_blocks = {label for label, each in comparisons.items() if self.unpaired or not each.pairs}
-        columns = columns_of(self._store, self._run, len(self._arms), self._by) if in_blocks else {}
+        columns = columns_of(self._store, self._run, len(self._arms), self._by, thorough=True) if in_blocks else {}
         is_jumbled = is_sorted and not times.has_times(self._store, self._run.run)
         for label, comparison in comparisons.items():
             signs = self._signs[label]

@@ -1,9 +1,13 @@
-"""Do an arm's rewards go with its propensities, even among neighbouring rows?
+"""Do the propensities show that neighbouring rows are no fair comparison?
 
-They do if the logger read a context that matters, or if rows from times with other shares and base rates were
-shuffled. From one pull of an arm to its next, the change in the log of its propensity is known before the reward, so
-the sum of those changes times the rewards' surprises has a mean of 0. A base rate that moves adds little to it, since
-the changes within a stretch cancel.
+They are none if the logger read a context, or if rows from times with other shares were shuffled. There are two signs.
+
+An arm's rewards go with its propensities. From one pull of an arm to its next, the change in the log of its propensity
+is known before the reward, so the sum of those changes times the rewards' surprises has a mean of 0. A base rate that
+moves adds little to it, since the changes within a stretch cancel.
+
+Or the probabilities leap from row to row. If two rows have the same, the chance that they have the same arm is the
+mean of the chosen arm's propensity, and otherwise it is less. This shows even a logger that hardly explores.
 """
 
 import math
@@ -13,6 +17,7 @@ import numpy as np
 from banditlog.events import Array
 from banditlog.stats.alarms import FALSE_ALARMS
 
+LEAPS = 0.03  # of the rows; so many fewer repeats than the propensities promise may come of a logger that learns
 MOVED = 1.1  # an arm's greatest propensity over its least, from which its share counts as having moved
 
 
@@ -32,12 +37,16 @@ class ShareRange:
 class ConfoundingTest:
     def __init__(self, arms: int) -> None:
         self._sums, self._variances, self._largest = np.zeros((3, arms))
+        self._neighbours = self._missed_repeats = 0.0
 
     def add(self, action: Array, reward: Array, propensity: Array, count: Array) -> None:
         """A surprise is a reward less its arm's mean among these rows. Totals lie far apart, and are skipped."""
         known = np.flatnonzero((propensity > 0) & ~np.isnan(reward) & (count == 1))
         if len(known) < 2 or np.ptp(propensity[known]) == 0:
             return
+        drawn = known[1:][propensity[known[1:]] < 1]
+        self._neighbours += len(drawn)
+        self._missed_repeats += propensity[drawn].sum() - np.count_nonzero(action[drawn] == action[drawn - 1])
         by_arm = known[np.argsort(action[known], kind="stable")]
         action, reward, arms = action[by_arm], reward[by_arm], len(self._sums)
         counts = np.maximum(np.bincount(action, minlength=arms), 1)
@@ -49,6 +58,9 @@ class ConfoundingTest:
 
     @property
     def found(self) -> bool:
-        """By Bernstein's bound, so that a few rare rewards raise no alarm."""
+        """By Hoeffding's bound for the repeats. By Bernstein's for the rewards, so that a few rare ones do no harm."""
+        noise = math.sqrt(2 * self._neighbours * math.log(1 / FALSE_ALARMS))
+        if self._missed_repeats > max(noise, LEAPS * self._neighbours):
+            return True
         level = math.log(2 * len(self._sums) / FALSE_ALARMS)
         return bool((abs(self._sums) > np.sqrt(2 * self._variances * level) + self._largest * level).any())

@@ -142,6 +142,23 @@ def false_daily_winners(case, runs):
     return np.mean([daily_winner(*daily_revenue(luck, case)) for luck in map(np.random.default_rng, range(runs))])
 
 
+def read_a_context(luck, rows=10_000, lift=0.0, explore=0.4):
+    """Phones pay more and mostly get the third arm, and other devices the first. With propensities and devices."""
+    phone = luck.random(rows) < 0.5
+    action = np.where(luck.random(rows) < 1 - explore, 2 * phone, luck.integers(3, size=rows))
+    reward = luck.random(rows) < np.where(phone, 0.3, 0.1) + lift * (action == 1)
+    return action, reward, explore / 3 + (1 - explore) * (action == 2 * phone), np.where(phone, "phone", "desk")
+
+
+def false_weighted_winners(log, explore, runs):
+    """Of imports that lack the context that their logger read: the shares with a winner, and with no answer."""
+    found = []
+    for luck in map(np.random.default_rng, range(runs)):
+        action, reward, propensity, _ = read_a_context(luck, explore=explore)
+        found.append(log.conclude(log.import_data({"arm": action, "reward": reward, "propensity": propensity}).run))
+    return np.mean([each.winner is not None for each in found]), np.mean([not each.decisions for each in found])
+
+
 def four_against_five(log, policy, runs):
     return simulate(log, f"{policy} 4 and 5", policy, runs, 60_000, probabilities=[0.04, 0.05])[1]
 
@@ -159,6 +176,9 @@ def main(runs):
         for case in DAILY_REVENUES:
             print(f"| daily totals: {case} | {false_daily_winners(case, 5 * runs):.1%} |", flush=True)
         with banditlog.Log(Path(folder, "power.db")) as log:
+            for explore in (0.4, 0.06):
+                wrong, withheld = false_weighted_winners(log, explore, 5 * runs)
+                print(f"| context, explore {explore} | {wrong:.1%} | {withheld:.1%} |", flush=True)
             for policy in ("uniform", "top-two-thompson", "thompson:explore=0.1"):
                 found = four_against_five(log, policy, 3 * runs)
                 print(f"| `{policy}` | {found.concluded:.0%} | {found.median_step:,} |", flush=True)

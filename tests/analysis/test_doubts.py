@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.analysis.false_winners import read_a_context
 from tests.analysis.test_conclude import imported
 
 ROWS = 10_000
@@ -141,14 +142,6 @@ def test_a_logger_that_learns_is_not_taken_for_one_that_read_a_context(log, poli
         assert all(arm.p_best is not None for arm in log.state(theirs))
 
 
-def read_a_context(luck, rows=ROWS, lift=0.0):
-    """Phones pay more, and mostly get arm c."""
-    phone = luck.random(rows) < 0.5
-    action = np.where(luck.random(rows) < 0.6, 2 * phone, luck.integers(3, size=rows))
-    reward = luck.random(rows) < np.where(phone, 0.3, 0.1) + lift * (action == 1)
-    return action, reward, 0.4 / 3 + 0.6 * (action == 2 * phone), np.where(phone, "phone", "desk")
-
-
 @pytest.mark.parametrize("lift", [0, 0.1])
 @pytest.mark.parametrize("is_logged", [True, False])
 def test_propensities_make_up_for_a_context_whether_or_not_it_is_logged(log, luck, lift, is_logged):
@@ -160,6 +153,14 @@ def test_propensities_make_up_for_a_context_whether_or_not_it_is_logged(log, luc
     assert [arm.difference for arm in found.arms] == pytest.approx(np.subtract(means, means[0]))
     assert found.arms[2].low < 0 < found.arms[2].high
     assert log.plot(run, kind="difference").axes[0].lines[0].get_ydata()[-1] == pytest.approx(found.arms[1].difference)
+
+
+@pytest.mark.parametrize("explore", [0.06, 0.003])
+def test_a_logger_that_read_a_context_and_hardly_explored_gives_no_winner(log, luck, explore):
+    for copy in range(8):
+        action, reward, propensity, _ = read_a_context(luck, explore=explore)
+        run = imported(log, action, reward, f"copy {copy}", propensity=propensity)
+        assert log.conclude(run).winner is None and log.state(run)[2].p_best is None
 
 
 def test_propensities_do_not_make_up_for_an_arm_that_some_rows_could_not_get(log, luck):
@@ -194,6 +195,13 @@ def test_a_column_that_follows_from_the_arm_or_the_outcome_is_no_confounder(log,
     run = imported(log, action, reward, **{column: values[column]})
     assert log.conclude(run).winner == "c"
     assert log.state(run)[2].p_best > 0.999
+
+
+def test_conclude_looks_at_more_of_a_longer_run_for_a_context(log, luck, monkeypatch):
+    monkeypatch.setattr("banditlog.analysis.columns.SAMPLED", 16)
+    action, reward, _, device = read_a_context(luck)
+    monkeypatch.setattr("banditlog.analysis.columns.WINDOWS", 1)
+    assert_no_answer(log.conclude(imported(log, action, reward, device=device)), "'device'")
 
 
 def test_a_logger_that_chose_by_a_column_for_certain_has_no_answer(log, luck):
