@@ -53,9 +53,11 @@ def check_size(stage: Stage) -> None:
 
 def check_context_names(stage: Stage, settings: Settings) -> None:
     """Refuse a name that no row had."""
+    if not settings.context:
+        return
     known = sorted({name for source in stage.sources for name in (*source.others, *source.columns.values())})
     folded = set(map(fold, known))
-    for name in settings.context or ():
+    for name in settings.context:
         if fold(name) not in folded:
             stage.sources[0].refuse(None, f"`context`: {unknown('column', name, known)}", "unknown-column")
 
@@ -71,20 +73,24 @@ def check_propensity_of(stage: Stage, settings: Settings, arm_names: ArmNames) -
 
 def check_last_row(stage: Stage, settings: Settings, arm_names: ArmNames) -> None:
     """Refuse a file that ends in its totals: an arm that is new there, and named like a total or paid the sum."""
-    own = f"FROM pulls WHERE file = {len(stage.sources) - 1} AND arm NOT NULL"
-    for line, code, reward in stage.run(f"SELECT line, arm, ifnull(reward, 'nan') {own} ORDER BY line DESC LIMIT 1"):
-        [(rows, pulls, paid, total)] = stage.run(
-            f"SELECT count(*), count(*) FILTER (arm = {code}), count(*) FILTER (reward != 0), sum(reward) {own}"
-        )
-        if pulls > 1 or rows == 1 or code in map(arm_names.find, settings.arms):
-            return
-        source, name, rest = stage.sources[-1], arm_names.names[code], (total or 0) - reward
-        summed = bool(source.delimiter) and paid > 3 and math.isclose(reward, rest, rel_tol=1e-6)
-        # "All" is what pandas calls its margins, but may be an arm too: then it is paid like one.
-        ordinary = name.casefold() == "all" and reward in (0, 1) and reward != rest
-        if summed or (TOTAL.fullmatch(name) and not ordinary):
-            problem = f"{brief(name)} looks like a totals row; delete it or, if it is an arm, name it with `arms`"
-            source.refuse(line, problem, "ambiguous")
+    own = f"FROM pulls WHERE id > {stage.id_of(0)} AND arm NOT NULL"
+    if (last := stage.value(f"SELECT max(id) {own}")) is None:
+        return
+    [(code, reward)] = stage.run(f"SELECT arm, ifnull(reward, 'nan') FROM pulls WHERE id = {last}")
+    if stage.run(f"SELECT 1 {own} AND arm = {code} AND id < {last} LIMIT 1"):
+        return
+    [(rows, paid, rest)] = stage.run(
+        f"SELECT count(*), count(*) FILTER (reward != 0), ifnull(sum(reward), 0) {own} AND id < {last}"
+    )
+    if not rows or code in map(arm_names.find, settings.arms):
+        return
+    (source, line), name = stage.place_of(last), arm_names.names[code]
+    summed = bool(source.delimiter) and paid > 2 and reward != 0 and math.isclose(reward, rest, rel_tol=1e-6)
+    # "All" is what pandas calls its margins, but may be an arm too: then it is paid like one.
+    ordinary = name.casefold() == "all" and reward in (0, 1) and reward != rest
+    if summed or (TOTAL.fullmatch(name) and not ordinary):
+        problem = f"{brief(name)} looks like a totals row; delete it or, if it is an arm, name it with `arms`"
+        source.refuse(line, problem, "ambiguous")
 
 
 def reward_range(stage: Stage, settings: Settings, remarks: list[str]) -> tuple[float, float] | None:
@@ -92,8 +98,8 @@ def reward_range(stage: Stage, settings: Settings, remarks: list[str]) -> tuple[
     count = "ifnull(count, 1)" if "count" in stage.columns else "1"
     low, high = settings.reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
     outside = f"reward NOT BETWEEN {low!r}::DOUBLE * {count} AND {high!r}::DOUBLE * {count}"
-    if found := stage.first(outside, f"[reward, {count}]"):
-        source, line, (reward, decisions) = found
+    for row, reward, decisions in stage.run(f"SELECT id, reward, {count} FROM pulls WHERE {outside} LIMIT 1"):
+        source, line = stage.place_of(row)
         for_each = f" for each of {decisions:,.0f} decisions" if decisions > 1 else ""
         source.refuse(line, f"reward {reward:.15g} is outside {low:g} to {high:g}{for_each}")
     unknown_rewards, default = stage.count("reward IS NULL"), settings.default_reward
@@ -120,7 +126,7 @@ def is_in_order(stage: Stage, settings: Settings, shown: list[Shown], remarks: l
     is_live_export = len(shown) == 1 and shown[0].is_export and "unit" in stage.columns
     if "time" not in stage.columns or (is_live_export and "time" not in settings.named):
         return True  # a live run's steps are its order, even where its clock went back
-    window = "PARTITION BY run ORDER BY rowid" if "runs_by" in stage.sources[0].columns else ""
+    window = "PARTITION BY run ORDER BY id" if "runs_by" in stage.sources[0].columns else ""
     before = f"SELECT time, lag(time) OVER ({window}) AS before FROM pulls WHERE time NOT NULL"
     in_order = not stage.run(f"FROM ({before}) WHERE time < before LIMIT 1")
     if not in_order:
@@ -133,24 +139,23 @@ def is_in_order(stage: Stage, settings: Settings, shown: list[Shown], remarks: l
 
 
 def repeats(stage: Stage, columns: str = "run, key") -> int:
-    """How many rows with a key equal an earlier one in these columns."""
+    """How many rows with a key and an arm equal an earlier one in these columns."""
     if "key" not in stage.columns:
         return 0
-    distinct = stage.value(f"SELECT count(*) FROM (SELECT DISTINCT {columns} FROM pulls WHERE key NOT NULL)")
-    return stage.count("key NOT NULL") - int(distinct)
+    keyed = "key NOT NULL AND arm NOT NULL"
+    distinct = stage.value(f"SELECT count(*) FROM (SELECT DISTINCT {columns} FROM pulls WHERE {keyed})")
+    return stage.count(keyed) - int(distinct)
 
 
 def repeats_remark(stage: Stage) -> str:
     def first(columns: str) -> str:
-        numbered = f"SELECT file, line, row_number() OVER (PARTITION BY {columns} ORDER BY rowid) AS place FROM pulls"
-        [(file, line)] = stage.run(
-            f"SELECT file, line FROM ({numbered} WHERE key NOT NULL) WHERE place = 2 ORDER BY ALL LIMIT 1"
-        )
-        source = stage.sources[file]
+        place = f"row_number() OVER (PARTITION BY {columns} ORDER BY id)"
+        seconds = f"SELECT id FROM pulls WHERE key NOT NULL QUALIFY {place} = 2"
+        source, line = stage.place_of(stage.value(f"SELECT min(id) FROM ({seconds})"))
         return f"first at {source.unit} {line}" + (f" of {source.name}" if len(stage.sources) > 1 else "")
 
     remark = f"{repeats(stage):,} row(s) repeat an earlier key, {first('run, key')}, so the keys are kept as context."
-    values = ", ".join(sorted(stage.columns - {"file", "line"}))
+    values = ", ".join(sorted(stage.columns - {"id"}))
     if count := repeats(stage, values):
         remark += f" {count:,} of them are identical to an earlier row, {first(values)}; each counts as a pull."
     return remark
@@ -170,8 +175,9 @@ def date_remarks(stage: Stage, settings: Settings) -> Iterator[str]:
     if "time" in stage.columns or "time" in settings.named or "context" not in stage.columns:
         return
     top = next(stage.batches(f"SELECT context FROM pulls LIMIT {LOOKED_AT}"))
+    starts = pc.utf8_slice_codeunits(top["context"], 0, 50 * LOOKED_AT)
     for name in list(stage.sources[0].others)[:LOOKED_AT]:
-        sample = _texts_of(top["context"], name).drop_null()
+        sample = _texts_of(starts, name).drop_null()
         if not len(sample) or re.fullmatch(r"\D*|\d+(\.\d\d?)*", sample[0].as_py()):  # 1.2.30 is more likely a version
             continue
         readings = times.readings(sample, ["dmy", "mdy"])

@@ -45,12 +45,12 @@ SUFFIXES = {suffix: name for name, each in FORMATS.items() for suffix in each.su
 EXPORTED = [name for name, each in FORMATS.items() if each.exported]
 VOWPAL = [name for name, each in FORMATS.items() if each.vowpal]
 TABLES = [name for name in FORMATS if name not in VOWPAL]
-# The choices of `combine`: how several rewards of one decision become one, in SQL.
+# The choices of `combine`: how several rewards of one decision become one, in SQL. A first reward of 0 is passed over.
 COMBINATIONS = {
-    "sum": "fsum(reward ORDER BY id)",
+    "sum": "fsum(reward)",
     "max": "max(reward)",
-    "first": "first(reward ORDER BY reward = 0, time NULLS FIRST, id)",
-    "last": "last(reward ORDER BY time NULLS FIRST, id)",
+    "first": "arg_min(nullif(reward, 0), {order})",
+    "last": "arg_max(reward, {order})",
 }
 
 

@@ -26,17 +26,10 @@ def join_rewards(stage: Stage, settings: Settings, keys_repeat: bool, remarks: l
         return
     is_vowpal = stage.sources[0].format in VOWPAL
     are_events = keys_repeat and not settings.combine and not is_vowpal and _are_events(stage, paid)
-    merges = are_events or settings.combine is not None  # rows with the same key and arm are then one decision
-    if not merges and not stage.count("arm IS NULL"):
-        return
-    decides = f"arm IS NOT NULL AND NOT {paid}" if are_events else "arm IS NOT NULL"
-    time = "time" if "time" in stage.columns else "0 AS time"
-    stage.run(
-        f"""CREATE TABLE keyed AS
-        SELECT rowid AS id, run, key, arm, reward, {time}, {decides} AS decides FROM pulls WHERE key NOT NULL"""
-    )
-    _find_decisions(stage, merges, paid)
-    _combine(stage, settings, paid)
+    if are_events or settings.combine:
+        _merge_events(stage, settings, paid, decides=f"NOT {paid}" if are_events else "true")
+    if stage.count("arm IS NULL"):
+        _merge_bare_rewards(stage, settings, paid)
     if dangling := stage.removed[DANGLING]:
         remarks.append(f"{dangling:,} reward(s) have a key that no decision has, and were left out.")
     if are_events:
@@ -44,13 +37,13 @@ def join_rewards(stage: Stage, settings: Settings, keys_repeat: bool, remarks: l
 
 
 def _paired_rows(stage: Stage, paid: str, key: str) -> tuple[int, bool, bool] | None:
-    """If nearly all rewards stand beside a row without one: the rowid of the first, whether that is why keys repeat,
+    """If nearly all rewards stand beside a row without one: the id of the first, whether that is why keys repeat,
     and whether the rows beside them have no reward at all."""
     [(rewards, beside_unpaid, repeated, one_decision, first, are_blank)] = stage.run(
         f"""SELECT sum(paid), sum(paid) FILTER (unpaid > 0), count(*) FILTER (paid + unpaid > 1),
             count(*) FILTER (paid > 0 AND unpaid = 1), min(first) FILTER (unpaid > 0), sum(zeros) = 0
         FROM (SELECT count(*) FILTER ({paid}) AS paid, count(*) FILTER (NOT {paid}) AS unpaid,
-                count(reward) FILTER (NOT {paid}) AS zeros, min(rowid) FILTER ({paid}) AS first
+                count(reward) FILTER (NOT {paid}) AS zeros, min(id) FILTER ({paid}) AS first
             FROM pulls WHERE {key} NOT NULL AND arm NOT NULL GROUP BY run, {key}, arm)"""
     )
     if first is None or beside_unpaid < NEARLY_ALL * rewards:
@@ -71,9 +64,7 @@ def _are_events(stage: Stage, paid: str) -> bool:
         return True
     if explains_repeats:
         remedy = 'to join such rows give `combine="sum"` or, if every row is a decision, give `key=""`'
-        stage.refuse_first(
-            f"rowid = {first}", f"looks like the reward of another row with its key; {remedy}", "ambiguous"
-        )
+        stage.refuse_first(f"id = {first}", f"looks like the reward of another row with its key; {remedy}", "ambiguous")
     return False
 
 
@@ -87,7 +78,7 @@ def _refuse_events_without_key(stage: Stage, paid: str) -> None:
         if paired and (paired[1] or _names_events(stage)):
             remedy = f'to join such rows give `key={name!r}` or, if every row is a decision, give `key=""`'
             problem = f"looks like the reward of another row with its {brief(name)}; {remedy}"
-            stage.refuse_first(f"rowid = {paired[0]}", problem, "ambiguous")
+            stage.refuse_first(f"id = {paired[0]}", problem, "ambiguous")
 
 
 def _member(name: str) -> str:
@@ -97,53 +88,56 @@ def _member(name: str) -> str:
     return f"json_extract_string(if(starts_with(context, '{{'), context, NULL), {path})"
 
 
-def _find_decisions(stage: Stage, merges: bool, paid: str) -> None:
-    """Make table reports, in which each row that bears on a joined reward has the rowid of its decision."""
-    stage.run(
-        f"""CREATE TABLE decisions AS SELECT min(id) AS decision, run, key, arm FROM keyed WHERE decides
-        GROUP BY run, key, arm {"" if merges else ", id"}"""
-    )
-    has_rewards_file = stage.count("run IS NULL") > 0  # whose rows do not say which run they are in
-    scope = "key" if has_rewards_file else "run, key"
-    stage.run(
-        f"""CREATE TABLE reports AS
-        SELECT id, reward, time, decision, decisions FROM keyed
-        LEFT JOIN (SELECT {scope}, min(decision) AS decision, count(*) AS decisions FROM decisions GROUP BY ALL)
-        USING ({scope}) WHERE arm IS NULL"""
-    )
+def _merge_events(stage: Stage, settings: Settings, paid: str, decides: str) -> None:
+    """Rows with the same key and arm become one: the first that `decides`."""
+    members = "key NOT NULL AND arm NOT NULL"
+    _group(stage, settings, paid, decides, f"WHERE {members} GROUP BY run, key, arm")
+    _merge(stage, settings, absorbed=members)
+
+
+def _merge_bare_rewards(stage: Stage, settings: Settings, paid: str) -> None:
+    """Rows without an arm go into the one decision that has their key. Those from a file of rewards have no run."""
+    has_file = stage.count("run IS NULL") > 0
+    no_key = "has no key; if it is a total or a note, delete it"
+    stage.refuse_first("arm IS NULL AND key IS NULL", no_key if has_file else EMPTY_ARM)
+    scope = "key" if has_file else "run, key"
+    _group(stage, settings, paid, "arm NOT NULL", f"WHERE key NOT NULL GROUP BY {scope} HAVING other NOT NULL")
     problem = "several decisions have this key, so the reward fits none; name a column in `key` that tells them apart"
-    stage.refuse_first("rowid IN (SELECT id FROM reports WHERE decisions > 1)", problem, "ambiguous")
-    if merges:
-        rest = "keyed LEFT JOIN decisions USING (run, key, arm) WHERE arm NOT NULL"
-    else:
-        rest = "keyed JOIN (SELECT DISTINCT decision FROM reports) ON decision = id"
-    stage.run(f"INSERT INTO reports SELECT id, reward, time, decision, 1 FROM {rest}")
-    unmatched = "rowid IN (SELECT id FROM reports WHERE decision IS NULL)"
-    stage.remove(f"arm IS NULL AND run NOT NULL AND NOT {paid} AND (key IS NULL OR {unmatched})", MISSED)
-    stage.refuse_first(
-        "arm IS NULL AND run IS NULL AND key IS NULL", "has no key; if it is a total or a note, delete it"
-    )
-    stage.refuse_first("arm IS NULL AND key IS NULL", EMPTY_ARM)
-    if not stage.value("SELECT count(*) FROM reports WHERE id != decision"):
+    stage.refuse_row("SELECT min(other) FROM groups WHERE decisions > 1", problem, "ambiguous")
+    if not stage.run("FROM groups WHERE decisions = 1 LIMIT 1"):
         no_match = "no decision has this key, nor that of any other reward; are the keys written alike in both files?"
-        stage.refuse_first("arm IS NULL", no_match if has_rewards_file else EMPTY_ARM)
-    stage.remove(unmatched, DANGLING)
+        stage.refuse_first(
+            "arm IS NULL" if has_file else f"arm IS NULL AND {paid}", no_match if has_file else EMPTY_ARM
+        )
+    _merge(stage, settings, absorbed="arm IS NULL", unpaid=DANGLING if has_file else MISSED)
 
 
-def _combine(stage: Stage, settings: Settings, paid: str) -> None:
-    """Without `combine`, a decision may have only one reward, but a second click counts once."""
-    if not settings.combine and stage.value("SELECT count(*) FROM reports WHERE reward NOT IN (0, 1)"):
-        second = f"""SELECT max(id) FROM reports WHERE decision NOT NULL AND {paid} GROUP BY decision
-            HAVING count(*) > 1"""
-        problem = f"is not the only reward for its key; give `combine` with one of {', '.join(COMBINATIONS)}"
-        stage.refuse_first(f"rowid IN ({second})", problem, "ambiguous")
-    combined = (
-        COMBINATIONS[settings.combine] if settings.combine else f"ifnull(max(reward) FILTER ({paid}), max(reward))"
-    )
+def _group(stage: Stage, settings: Settings, paid: str, decides: str, grouping: str) -> None:
+    """Make table groups. `other` is the first row of one that is no decision."""
+    order = "(ifnull(time, 0), id)" if "time" in stage.columns else "id"
+    combined = COMBINATIONS[settings.combine or "max"].format(order=order)
     stage.run(
-        f"""UPDATE pulls SET reward = combined
-        FROM (SELECT decision, {combined} AS combined FROM reports WHERE reward NOT NULL GROUP BY decision)
-        WHERE pulls.rowid = decision"""
+        f"""CREATE OR REPLACE TABLE groups AS SELECT
+            min(id) FILTER ({decides}) AS decision, count(*) FILTER ({decides}) AS decisions,
+            min(id) FILTER (NOT ({decides})) AS other, count(*) AS size,
+            max(id) FILTER ({paid}) AS last_paid, count(*) FILTER ({paid}) AS payments,
+            ifnull({combined} FILTER ({"true" if settings.combine else paid}), max(reward)) AS combined
+        FROM pulls {grouping}"""
     )
-    stage.remove("rowid IN (SELECT id FROM reports WHERE id != decision)", JOINED)
-    stage.run("DROP TABLE keyed; DROP TABLE decisions; DROP TABLE reports")
+
+
+def _merge(stage: Stage, settings: Settings, absorbed: str, unpaid: str = DANGLING) -> None:
+    """Give each group's decision its reward, and drop the other rows that are `absorbed`.
+
+    Without `combine`, a decision may have only one reward, but a second click counts once.
+    """
+    if not settings.combine and stage.count("reward NOT IN (0, 1)"):
+        problem = f"is not the only reward for its key; give `combine` with one of {', '.join(COMBINATIONS)}"
+        stage.refuse_row("SELECT min(last_paid) FROM groups WHERE payments > 1 AND decisions > 0", problem, "ambiguous")
+    fate = f"CASE WHEN decisions > 0 THEN '{JOINED}' WHEN payments > 0 THEN '{DANGLING}' ELSE '{unpaid}' END"
+    stage.removed.update(dict(stage.run(f"SELECT {fate}, sum(size - least(decisions, 1)) FROM groups GROUP BY 1")))
+    stage.run(
+        f"""CREATE OR REPLACE TABLE pulls AS SELECT pulls.* REPLACE (ifnull(combined, reward) AS reward)
+        FROM pulls LEFT JOIN (SELECT decision, combined FROM groups) ON decision = id
+        WHERE decision NOT NULL OR NOT ({absorbed}) ORDER BY id"""
+    )

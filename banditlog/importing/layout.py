@@ -42,8 +42,8 @@ class Layout:
         order = ["run"] if len(targets) > 1 else []
         if not self.is_in_order:
             order.append("time")
-        sort = f"ORDER BY {', '.join(order)}, rowid" if order else ""
-        batches = _by_run(self.stage.batches(f"SELECT * EXCLUDE (file, line) FROM pulls {sort}"))
+        sort = f"ORDER BY {', '.join(order)}, id" if order else ""
+        batches = _by_run(self.stage.batches(f"SELECT * EXCLUDE id FROM pulls {sort}"))
         return [self._events(target, batches) for target in targets]
 
     def _events(self, target: Target, batches: Iterator[Columns]) -> Iterator[Events]:

@@ -70,7 +70,7 @@ class Loader:
             checks.check_last_row(self.stage, self.settings, self.arm_names)
         refuse_totals(source, batches)
         if known_lines:
-            self.stage.remove(f"file = {len(self._shown) - 1} AND line <= {known_lines}", repeats.KNOWN)
+            self.stage.remove(f"id BETWEEN {self.stage.id_of(0)} AND {self.stage.id_of(known_lines)}", repeats.KNOWN)
 
     def _read(self, source: Source, roles: Roles) -> Spool:
         batches = Spool()
@@ -83,8 +83,8 @@ class Loader:
     def _stage(self, source: Source, batches: Spool) -> Shown:
         self.stage.sources.append(source)
         parser = Parser(source, batches, self.arm_names, self.run_codes)
-        for table in ahead(parser.tables()):
-            self.stage.add(table)
+        for lines, table in ahead(parser.tables()):
+            self.stage.add(lines, table)
         return parser.shown()
 
     def join(self) -> bool:

@@ -21,7 +21,7 @@ from banditlog.importing.rows import Rows, Spool
 from banditlog.importing.source import Source
 
 ROUNDING = 0.0051  # of a probability that is written with two decimals
-SUM_ROUNDING = 0.05  # of all arms' probabilities together, at most
+SUM_ROUNDING = 0.025  # of all arms' probabilities together
 
 
 class Offers:
@@ -94,9 +94,14 @@ class Offers:
         pairs = {code: value for code, value in pairs.items() if value == value}
         if not all(0 <= value <= 1 for value in pairs.values()):
             self._source.refuse(line, "the probability of each arm must be from 0 to 1")
-        if pairs and abs((total := math.fsum(pairs.values())) - 1) > min(ROUNDING * len(pairs), SUM_ROUNDING):
+        if pairs and abs((total := math.fsum(pairs.values())) - 1) > SUM_ROUNDING + _roughness(pairs):
             self._source.refuse(line, f"the probabilities of the arms add up to {total:.6g}, not to 1")
         return pairs
+
+
+def _roughness(pairs: dict[int, float]) -> float:
+    """What rounding to two decimals can do to the sum."""
+    return 0.005 * sum(value > 0 and round(value, 2) == value for value in pairs.values())
 
 
 def _names_in(cell: str) -> list[str]:

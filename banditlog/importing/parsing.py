@@ -56,10 +56,11 @@ class Parser:
         """Once `tables` is through."""
         return Shown(self._scale is not None if self._is_timed else None, self._is_export, self._has_valid_keys)
 
-    def tables(self) -> Iterator[dict[str, Any]]:
+    def tables(self) -> Iterator[tuple[Array, dict[str, Any]]]:
+        """Lines, and their columns."""
         source = self._source
         for rows in self._batches:
-            table: dict[str, Any] = {"line": rows.lines, "reward": self._rewards(rows)}
+            table: dict[str, Any] = {"reward": self._rewards(rows)}
             if "time" in source.columns:
                 table["time"] = self._times.values(rows) * (self._scale or 1)
                 self._is_timed |= not np.isnan(table["time"]).all()
@@ -68,7 +69,7 @@ class Parser:
                 self._has_valid_keys &= not unfit(table["key"]).any()
             if "arm" in source.columns:
                 table |= self._decisions(rows)
-            yield table
+            yield rows.lines, table
 
     def _decisions(self, rows: Rows) -> dict[str, Any]:
         source, codes = self._source, self._arm_names.codes(self._source, rows.lines, rows["arm"])

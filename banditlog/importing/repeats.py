@@ -18,7 +18,7 @@ from banditlog.importing import context
 from banditlog.importing.cells import Cells, as_text, end_to_end
 from banditlog.importing.rows import Spool
 from banditlog.importing.source import Source
-from banditlog.importing.stage import Stage
+from banditlog.importing.stage import LINES, Stage
 from banditlog.store import events
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
@@ -115,13 +115,15 @@ def remove_overlaps(stage: Stage) -> None:
     """Where files overlap, a row is in each of them. If keys repeat among files for any other reason, all rows stay."""
     if len(stage.sources) < 2:
         return
-    values = ", ".join(sorted(stage.columns - {"file", "line", "context"}))
-    keyed = "FROM pulls WHERE key NOT NULL AND arm NOT NULL"
-    shared = f"SELECT run, key, min(file) AS first {keyed} GROUP BY run, key HAVING max(file) > first"
-    differing = f"SELECT 1 FROM pulls JOIN ({shared}) USING (run, key) WHERE arm NOT NULL GROUP BY run, key"
-    if not stage.run(f"{differing} HAVING count(DISTINCT row({values})) > 1 LIMIT 1"):
-        again = f"SELECT pulls.rowid FROM pulls JOIN ({shared}) USING (run, key) WHERE arm NOT NULL AND file > first"
-        stage.remove(f"rowid IN ({again})", KNOWN)
+    values = f"hash({', '.join(sorted(stage.columns - {'id', 'context'}))})"
+    stage.run(
+        f"""CREATE TABLE shared AS
+        SELECT run, key, min(id // {LINES}) AS first_file, min({values}) = max({values}) AS agrees
+        FROM pulls WHERE key NOT NULL AND arm NOT NULL GROUP BY run, key HAVING max(id // {LINES}) > first_file"""
+    )
+    if stage.value("SELECT bool_and(agrees) FROM shared"):
+        again = f"pulls.run = other.run AND pulls.key = other.key AND arm NOT NULL AND id // {LINES} > first_file"
+        stage.remove(again, KNOWN, using="shared")
 
 
 def remove_known_keys(stage: Stage, store: Store, run: Run, default_reward: float | None) -> None:
@@ -132,11 +134,13 @@ def remove_known_keys(stage: Stage, store: Store, run: Run, default_reward: floa
             keys, actions, rewards = zip(*found, strict=True)
             stage.insert("known", pa.table({"key": keys, "action": actions, "logged": pa.array(rewards, pa.float64())}))
     reward = "reward" if default_reward is None else f"ifnull(reward, {default_reward!r}::DOUBLE)"
-    changed = f"SELECT key FROM pulls JOIN known USING (key) WHERE arm != action OR {reward} IS DISTINCT FROM logged"
+    changed = (
+        f"SELECT min(id) FROM pulls JOIN known USING (key) WHERE arm != action OR {reward} IS DISTINCT FROM logged"
+    )
     remedy = 'import all rows as a new run or, if keys start again in each file, give `key=""`'
     problem = f"run {run.run} has this key with another arm or reward, and a logged pull never changes; {remedy}"
-    stage.refuse_first(f"key IN ({changed})", problem, "conflict")
-    stage.remove("key IN (SELECT key FROM known)", KNOWN)
+    stage.refuse_row(changed, problem, "conflict")
+    stage.remove("pulls.key = other.key", KNOWN, using="known")
 
 
 def has_events(store: Store, run: Run, batch: Events, arms: int) -> bool:

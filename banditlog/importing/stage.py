@@ -15,12 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditlog.errors import BanditlogError
+from banditlog.events import Array
 from banditlog.importing.cells import Cells, flags
 from banditlog.importing.source import Source
 
 # DuckDB must download nothing. It gets no threads of its own either, which a forked child would wait for in vain.
 OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
-MEMORY = "128MB"
+MEMORY = "192MB"
 BATCH = 32_768  # rows that are fetched at a time
 BATCH_BYTES = 8_000_000
 # DuckDB handles 2,048 rows at a time, however long they are. So a longer text waits in a file, the shelf.
@@ -28,13 +29,17 @@ LONG = 2_000
 LISTS = ("offered", "excluded", "probabilities")  # the columns that list arms; see `Offers`
 SHELVED = ("context", "outcome", *LISTS)
 
-# `file` is a place in `sources`, `run` and `arm` are codes, and a row without an arm is the reward of another.
-# `time` is in microseconds, if it is a moment. Further columns are added when a file has them.
-PULLS = "file INTEGER, line BIGINT, run INTEGER, arm INTEGER, reward DOUBLE, propensity DOUBLE"
+# `id` tells a row's place in `sources` and its line. `run` and `arm` are codes, and a row without an arm is the reward
+# of another. `time` is in microseconds, if it is a moment. That and further columns are added when a file has them.
+PULLS = "id BIGINT, run INTEGER, arm INTEGER, reward DOUBLE, propensity DOUBLE"
+LINES = 2**40  # ids for each source
 
 
 class Stage:
-    """The table is called pulls. Its order is that of the files and their lines, and its rowid follows that."""
+    """The table is called pulls, and is in the order of its ids.
+
+    Queries on it use joins, groups and windows, which spill, and never UPDATE or IN with a subquery, which do not.
+    """
 
     def __init__(self, engine: duckdb.DuckDBPyConnection, shelf: BinaryIO) -> None:
         self._engine, self._shelf = engine, shelf
@@ -44,8 +49,17 @@ class Stage:
         engine.execute(f"SET enable_progress_bar = false; CREATE TABLE pulls ({PULLS})")
         self.columns = {column.split()[0] for column in PULLS.split(",")}
 
-    def add(self, columns: dict[str, Any]) -> None:
+    def id_of(self, line: Any) -> Any:
+        """Of lines of the last source."""
+        return (len(self.sources) - 1) * LINES + line
+
+    def place_of(self, row: int) -> tuple[Source, int]:
+        """The source and the line that an id stands for."""
+        return self.sources[row // LINES], row % LINES
+
+    def add(self, lines: Array, columns: dict[str, Any]) -> None:
         """Rows of the last source, in which NaN is null."""
+        columns = columns | {"id": self.id_of(lines)}
         arrays = {name: pa.array(values, from_pandas=True) for name, values in columns.items()}
         texts = [cells for cells in arrays.values() if pa.types.is_string(cells.type)]
         self._widest = max(self._widest, sum(pc.max(pc.binary_length(cells)).as_py() or 0 for cells in texts))
@@ -54,8 +68,7 @@ class Stage:
             kind = {"time": "DOUBLE", "count": "BIGINT"}.get(name, "VARCHAR")
             self.run(f"ALTER TABLE pulls ADD {name} {kind}")
             self.columns.add(name)
-        run = "" if "run" in arrays or "arm" not in arrays else ", 0 AS run"
-        self.insert("pulls", table, f"*, {len(self.sources) - 1} AS file {run}")
+        self.insert("pulls", table, "*" if "run" in arrays or "arm" not in arrays else "*, 0 AS run")
 
     def insert(self, name: str, table: Any, columns: str = "*") -> None:
         self._engine.register("incoming", table.to_reader())
@@ -88,18 +101,17 @@ class Stage:
     def count(self, condition: str = "true") -> int:
         return int(self.value(f"SELECT count(*) FROM pulls WHERE {condition}"))
 
-    def first(self, condition: str, shown: str = "NULL") -> tuple[Source, int, Any] | None:
-        """The source and the line of the first row that meets a condition, and a value of it."""
-        found = self.run(f"SELECT file, line, {shown} FROM pulls WHERE {condition} ORDER BY file, line LIMIT 1")
-        return (self.sources[found[0][0]], found[0][1], found[0][2]) if found else None
-
     def refuse_first(self, condition: str, problem: str, code: str | None = None) -> None:
-        if found := self.first(condition):
-            source, line, _ = found
+        self.refuse_row(f"SELECT min(id) FROM pulls WHERE {condition}", problem, code)
+
+    def refuse_row(self, query: str, problem: str, code: str | None = None) -> None:
+        """Refuse the row whose id a query gives, unless that is null."""
+        if (row := self.value(query)) is not None:
+            source, line = self.place_of(row)
             source.refuse(line, problem, code)
 
-    def remove(self, condition: str, what: str) -> None:
-        self.removed[what] += self.value(f"DELETE FROM pulls WHERE {condition}")
+    def remove(self, condition: str, what: str, using: str = "(SELECT 1)") -> None:
+        self.removed[what] += self.value(f"DELETE FROM pulls USING {using} AS other WHERE {condition}")
 
     def account(self) -> dict[str, int]:
         """What became of the lines of all sources."""
