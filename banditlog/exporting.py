@@ -155,7 +155,8 @@ def _by_lineup(store: Store, run: Run, places: dict[str, int]) -> Iterator[tuple
     arms, fewest = pulls.arms, len(spec.arms)
     if pulls.offered is not None:
         fewest = min(fewest, events.fewest_offered(store, run.run, run.events))
-    lists = spec.is_imported and _is_long(len(arms) - fewest, fewest)
+    is_live_export = pulls.defaulted is not None  # whose import must export to the same bytes
+    lists = spec.is_imported and not is_live_export and _is_long(len(arms) - fewest, fewest)
     yield pulls, _Offers(arms, spec.lineup, places, lists)
     periods = chain(changes.lineups(store, run, spec), [changes.Period(run.pulls, spec.lineup)])
     for (start, lineup), (stop, _) in pairwise(periods):

@@ -64,6 +64,11 @@ def flags(cells: Cells) -> Array:
     return np.asarray(cells.fill_null(False))
 
 
+def listed(cells: Cells, starts: Array) -> Cells:
+    """The cells from each of `starts` to the next, with commas between them, or null where there are none."""
+    return pc.binary_join(pa.ListArray.from_arrays(starts, cells, mask=pa.array(np.diff(starts) == 0)), ",")
+
+
 def end_to_end(cells: Cells) -> bytes:
     """All the texts as one."""
     whole = pa.ListArray.from_arrays([0, len(cells)], cells)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from banditlog.events import EVENT, Array, Events, Kind, Notes
 from banditlog.importing import context
-from banditlog.importing.cells import Cells, each_distinct
+from banditlog.importing.cells import Cells, each_distinct, joined, listed
 from banditlog.importing.stage import LISTS, Stage
 
 Columns = dict[str, Cells]
@@ -54,7 +54,7 @@ class Layout:
         while done < target.rows:
             rows = next(batches)
             numbers = self._numbers(rows, by_code, target.step + done)
-            notes = {name: _listed(cells) for name, cells in self._notes(rows, actions).items() if _has_any(cells)}
+            notes = {name: _as_list(cells) for name, cells in self._notes(rows, actions).items() if _has_any(cells)}
             yield Events(target.seq + done, numbers, Notes(**notes))
             done += len(numbers)
 
@@ -81,7 +81,7 @@ class Layout:
         if "count" in rows:
             notes["decisions"] = pc.if_else(pc.equal(rows["count"], 1), None, rows["count"])
         if any(name in rows for name in LISTS):
-            notes |= _offer_notes([rows.get(name) for name in LISTS], actions)
+            notes |= _offer_notes(rows, actions)
         return notes
 
 
@@ -93,24 +93,32 @@ def _by_run(batches: Iterable[Columns]) -> Iterator[Columns]:
             yield {name: cells[start:stop] for name, cells in rows.items()}
 
 
-def _offer_notes(lists: list[Cells | None], actions: dict[int, int]) -> Columns:
-    def notes(text: str) -> dict[str, str | None]:
-        offered, excluded, pairs = json.loads(text)
-        barred = {actions[code] for code in excluded or ()}
-        on_offer = None if offered is None else sorted({actions[code] for code in offered} - barred)
-        if on_offer is not None and 2 * len(on_offer) >= len(actions):  # then the others are the shorter list
-            barred = set(range(len(actions))).difference(on_offer)
-            on_offer = None
-        chances = {actions[code]: chance for code, chance in pairs or ()}
-        listed = range(max(chances, default=-1) + 1) if on_offer is None else on_offer
-        probabilities = [float(chances.get(action, 0)) for action in listed] if chances else None
-        found = {"offered": on_offer, "excluded": None if on_offer else sorted(barred), "probabilities": probabilities}
-        return {name: context.encode(value) if value else None for name, value in found.items()}
+def _offer_notes(rows: Columns, actions: dict[int, int]) -> Columns:
+    """The shorter of the lists "offered" and "excluded", and "probabilities" in the order that goes with it."""
 
-    parts = ["null" if cells is None else cells.fill_null("null") for cells in lists]
-    texts = pc.binary_join_element_wise("[", pc.binary_join_element_wise(*parts, ","), "]", "")
-    kind = pa.struct(dict.fromkeys(LISTS, pa.string()))
-    return dict(zip(kind.names, each_distinct(texts, notes, kind).flatten(), strict=True))
+    def laid_out(text: str) -> dict[str, Any]:
+        offered, excluded, possible = ([actions[code] for code in codes] for codes in json.loads(text))
+        on_offer = sorted(set(offered).difference(excluded))
+        if 2 * len(on_offer) >= len(actions):
+            on_offer, excluded = [], list(set(range(len(actions))).difference(on_offer))
+        places = {action: place for place, action in enumerate(possible)}
+        order = (on_offer or range(max(possible) + 1)) if possible else ()
+        return {
+            "offered": context.encode(on_offer) if on_offer else None,
+            "excluded": context.encode(sorted(excluded)) if excluded and not on_offer else None,
+            "places": [places.get(action) for action in order],  # among the row's probabilities
+        }
+
+    lists = [rows[name].fill_null("[]") if name in rows else "[]" for name in LISTS]
+    kind = pa.struct({"offered": pa.string(), "excluded": pa.string(), "places": pa.list_(pa.int32())})
+    texts = joined("[", pc.binary_join_element_wise(*lists, ","), "]")
+    offered, excluded, places = each_distinct(texts, laid_out, kind).flatten()
+    notes = {"offered": offered, "excluded": excluded}
+    if "probabilities" in rows:
+        given = pc.split_pattern(rows["probabilities"], ",")
+        picked = given.values.take(pc.add(given.offsets.take(pc.list_parent_indices(places)), places.flatten()))
+        notes["probabilities"] = joined("[", listed(picked.fill_null("0"), np.asarray(places.offsets)), "]")
+    return notes
 
 
 def _floats(cells: Cells) -> Array:
@@ -121,7 +129,7 @@ def _has_any(cells: Cells | None) -> bool:
     return cells is not None and bool(cells.null_count < len(cells))
 
 
-def _listed(cells: Cells) -> list[Any]:
+def _as_list(cells: Cells) -> list[Any]:
     """NumPy makes Python's objects faster than Arrow does, but has no null for whole numbers."""
-    listed: list[Any] = cells.to_pylist() if cells.null_count else cells.to_numpy(zero_copy_only=False).tolist()
-    return listed
+    values: list[Any] = cells.to_pylist() if cells.null_count else cells.to_numpy(zero_copy_only=False).tolist()
+    return values

@@ -1,6 +1,7 @@
 """Filling the stage from the files of one import, and checking it."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
@@ -61,15 +62,16 @@ class Loader:
             self.arm_names = ArmNames(bool(self.settings.exact_names), ())
         source.settings = self.settings
         batches = self._read(source, roles)
-        known_lines = repeats.last_known_line(source, batches, self._known)
-        if source.format not in VOWPAL:
-            batches = without_missed_trials(source, batches, self.remarks)
-        shown = self._stage(source, batches)
+        with ThreadPoolExecutor(1) as thread:
+            comparing = thread.submit(repeats.last_known_line, source, batches, self._known)
+            if source.format not in VOWPAL:
+                batches = without_missed_trials(source, batches, self.remarks)
+            shown = self._stage(source, batches)
         self._shown.append(shown)
         if not shown.is_export:
             checks.check_last_row(self.stage, self.settings, self.arm_names)
         refuse_totals(source, batches)
-        if known_lines:
+        if known_lines := comparing.result():
             self.stage.remove(f"id BETWEEN {self.stage.id_of(0)} AND {self.stage.id_of(known_lines)}", repeats.KNOWN)
 
     def _read(self, source: Source, roles: Roles) -> Spool:

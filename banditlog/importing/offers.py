@@ -1,7 +1,6 @@
 """What a row says of other arms than the chosen one: which were on offer or excluded, and their probabilities."""
 
 import json
-import math
 import re
 from functools import lru_cache
 from typing import Any
@@ -13,20 +12,22 @@ from banditlog.errors import brief
 from banditlog.events import Array
 from banditlog.importing import context
 from banditlog.importing.arm_names import ArmNames
-from banditlog.importing.cells import Cells, as_text, trimmed
+from banditlog.importing.cells import Cells, as_text, joined, listed, trimmed
 from banditlog.importing.columns import Column
 from banditlog.importing.missed_trials import MARKS
 from banditlog.importing.roles import CHANCE, OFFER
 from banditlog.importing.rows import Rows, Spool
 from banditlog.importing.source import Source
 
-ROUNDING = 0.0051  # of a probability that is written with two decimals
+ROUNDING = 0.005  # of a probability that is written with two decimals
 SUM_ROUNDING = 0.025  # of all arms' probabilities together
 
 
 class Offers:
-    """Gives the stage's columns "offered" and "excluded", as JSON lists of codes, and "probabilities", as JSON
-    lists of pairs of a code and its probability."""
+    """Gives columns of the stage. "offered", "excluded" and "possible" are JSON lists of codes.
+
+    The last has the arms whose probability is above 0, and "probabilities" has those, with commas between them.
+    """
 
     def __init__(self, source: Source, batches: Spool, arm_names: ArmNames) -> None:
         self._source, self._arm_names = source, arm_names
@@ -51,10 +52,10 @@ class Offers:
         lists: list[str | None] = []
         cells = zip(*(trimmed(as_text(rows[role])).to_pylist() for role in roles), strict=True)
         for self._line, code, texts in zip(rows.lines.tolist(), codes.tolist(), cells, strict=True):
-            listed, text = self._codes_in(texts)
-            if roles == ["excluded"] and code in listed:
+            arms, text = self._codes_in(texts)
+            if roles == ["excluded"] and code in arms:
                 self._source.refuse(self._line, "the chosen arm is among the excluded ones")
-            if roles != ["excluded"] and listed and code >= 0 and code not in listed:
+            if roles != ["excluded"] and arms and code >= 0 and code not in arms:
                 chosen = brief(self._arm_names.names[code])
                 self._source.refuse(self._line, f"the chosen arm, {chosen}, is not among those on offer")
             lists.append(text)
@@ -72,36 +73,47 @@ class Offers:
         return self._arm_names.find(name) is not None
 
     def _probabilities(self, rows: Rows, codes: Array, given: Array) -> dict[str, Any]:
-        if self._chances:
-            values = np.array([column.values(rows) for column in self._chances.values()]).T.tolist()
-            tables = [dict(zip(self._chances, row, strict=True)) for row in values]
-        else:
-            texts = trimmed(as_text(rows["_probabilities"])).to_pylist()
-            tables = [context.parsed(text or "{}")[0] for text in texts]
-        pairs = list(map(self._pairs, rows.lines.tolist(), tables))
-        chosen = np.array([each.get(code, 0.0) if each else np.nan for each, code in zip(pairs, codes, strict=True)])
-        refuse = self._source.refuse_first
-        refuse(rows.lines, (chosen == 0) & (codes >= 0), "the probabilities give the chosen arm no chance")
-        refuse(rows.lines, abs(chosen - given) > ROUNDING, "propensity {} is not the chosen arm's probability", given)
-        texts = [context.encode(list(each.items())) if each else None for each in pairs]
-        return {"probabilities": pa.array(texts, pa.string()), "propensity": np.where(np.isnan(chosen), given, chosen)}
+        row, code, chance = self._chances_in_columns(rows) if self._chances else self._chances_in_objects(rows)
 
-    def _pairs(self, line: int, table: Any) -> dict[int, float]:
-        """Each arm's probability by its code. An empty cell beside others is 0."""
-        if not isinstance(table, dict) or not all(type(value) in (int, float) for value in table.values()):
-            self._source.refuse(line, "_probabilities must be a JSON object with a number for each arm")
-        pairs = {self._arm_names.code(self._source, name, line): value for name, value in table.items()}
-        pairs = {code: value for code, value in pairs.items() if value == value}
-        if not all(0 <= value <= 1 for value in pairs.values()):
-            self._source.refuse(line, "the probability of each arm must be from 0 to 1")
-        if pairs and abs((total := math.fsum(pairs.values())) - 1) > SUM_ROUNDING + _roughness(pairs):
-            self._source.refuse(line, f"the probabilities of the arms add up to {total:.6g}, not to 1")
-        return pairs
+        def by_row(values: Array) -> Array:
+            return np.bincount(row, values, len(rows))
 
+        refuse, is_given = self._source.refuse_first, by_row(~np.isnan(chance)) > 0
+        chance = np.nan_to_num(chance)  # an empty cell beside others is 0
+        refuse(rows.lines, by_row((chance < 0) | (chance > 1)) > 0, "the probability of each arm must be from 0 to 1")
+        total, rounded = by_row(chance), by_row((chance > 0) & (chance.round(2) == chance))
+        is_off = is_given & (abs(total - 1) > SUM_ROUNDING + ROUNDING * rounded)
+        refuse(rows.lines, is_off, "the probabilities of the arms add up to {}, not to 1", total.round(6))
+        chosen = np.where(is_given, by_row(chance * (code == codes[row])), given)
+        refuse(rows.lines, is_given & (chosen == 0) & (codes >= 0), "the probabilities give the chosen arm no chance")
+        differs = abs(chosen - given) > ROUNDING * 1.01
+        refuse(rows.lines, differs, "propensity {} is not the chosen arm's probability", given)
+        possible = chance > 0
+        starts = np.searchsorted(row[possible], np.arange(len(rows) + 1))
+        possible_arms = joined("[", listed(as_text(pa.array(code[possible])), starts), "]")
+        chances = listed(as_text(pa.array(chance[possible])), starts)
+        return {"possible": possible_arms, "probabilities": chances, "propensity": chosen}
 
-def _roughness(pairs: dict[int, float]) -> float:
-    """What rounding to two decimals can do to the sum."""
-    return 0.005 * sum(value > 0 and round(value, 2) == value for value in pairs.values())
+    def _chances_in_columns(self, rows: Rows) -> tuple[Array, Array, Array]:
+        """The row, the arm's code and the value of each cell, row by row."""
+        codes = [self._arm_names.code(self._source, name, None) for name in self._chances]
+        if len(set(codes)) < len(codes):
+            self._source.refuse(None, "two columns hold the probability of one arm; rename one", "ambiguous")
+        values = np.array([column.values(rows) for column in self._chances.values()]).T
+        return np.repeat(np.arange(len(rows)), len(codes)), np.tile(codes, len(rows)), values.ravel()
+
+    def _chances_in_objects(self, rows: Rows) -> tuple[Array, Array, Array]:
+        cells, texts = [], trimmed(as_text(rows["_probabilities"])).to_pylist()
+        for row, (line, text) in enumerate(zip(rows.lines.tolist(), texts, strict=True)):
+            table = context.parsed(text or "{}")[0]
+            if not isinstance(table, dict) or not all(
+                type(each) in (int, float) and abs(each) < 2 for each in table.values()
+            ):
+                self._source.refuse(line, "_probabilities must be a JSON object with a probability for each arm")
+            by_code = {self._arm_names.code(self._source, name, line): value for name, value in table.items()}
+            cells += [(row, code, value) for code, value in by_code.items()]
+        row_of, code_of, values = np.array(cells, float).reshape(-1, 3).T
+        return row_of.astype(int), code_of.astype(int), values
 
 
 def _names_in(cell: str) -> list[str]:

@@ -127,7 +127,7 @@ def _targets(loader: Loader) -> dict[int, Target]:
     for column in stage.columns.intersection(LISTS):
         for batch in stage.batches(f"SELECT DISTINCT run, {column} FROM pulls WHERE {column} NOT NULL"):
             for run, listed in zip(batch["run"].to_pylist(), map(json.loads, batch[column].to_pylist()), strict=True):
-                arms[run].update(dict(listed) if column == "probabilities" else listed)
+                arms[run].update(listed)
     return {run: Target(rows, sorted(arms[run], key=ranks.__getitem__)) for run, rows, _ in found}
 
 

@@ -26,8 +26,8 @@ BATCH = 32_768  # rows that are fetched at a time
 BATCH_BYTES = 8_000_000
 # DuckDB handles 2,048 rows at a time, however long they are. So a longer text waits in a file, the shelf.
 LONG = 2_000
-LISTS = ("offered", "excluded", "probabilities")  # the columns that list arms; see `Offers`
-SHELVED = ("context", "outcome", *LISTS)
+LISTS = ("offered", "excluded", "possible")  # the columns that list arms; see `Offers`
+SHELVED = ("context", "outcome", "probabilities", *LISTS)
 
 # `id` tells a row's place in `sources` and its line. `run` and `arm` are codes, and a row without an arm is the reward
 # of another. `time` is in microseconds, if it is a moment. That and further columns are added when a file has them.

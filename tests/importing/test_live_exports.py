@@ -115,3 +115,12 @@ def test_the_table_of_events_shows_units_only_if_there_are_any(run_cli, sales):
     assert "unit" not in run_cli("events", "sales", "--tail", 1).stdout
     first, *_ = json.loads(run_cli("events", "sales", "--json").stdout)
     assert first["reward_time"] == "2027-01-15T08:00:01.000001+00:00"
+
+
+def test_long_lists_of_excluded_arms_export_to_the_same_bytes_again(log, tmp_path):
+    live = log.start("wide", policy="uniform", arms=30, wait=None, seed=1)
+    live.decide_many(5, exclude=list(map(str, range(25))))
+    live.decide(exclude=list(map(str, range(25, 30))))
+    log.export("wide", tmp_path / "first.csv")
+    log.export(log.import_data(tmp_path / "first.csv").run, tmp_path / "second.csv")
+    assert (tmp_path / "second.csv").read_bytes() == (tmp_path / "first.csv").read_bytes()
