@@ -1,5 +1,6 @@
 """Tables specs and arms, and adding the runs of a spec."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 
 from banditlog.errors import TamperedError
@@ -50,9 +51,8 @@ def arm_names(store: Store, run: Run) -> tuple[str, ...]:
 
 
 def add_arms(store: Store, spec: int, arms: Sequence[str], start: int = 0) -> None:
-    store.many(
-        "INSERT INTO arms VALUES (?, ?, ?)", ((spec, action, arms[action]) for action in range(start, len(arms)))
-    )
+    sql = "INSERT OR FAIL INTO arms SELECT ?, ? + key, value FROM json_each(?)"
+    store.one(sql, (spec, start, json.dumps(arms[start:], ensure_ascii=False)))
 
 
 def register(store: Store, spec: RunSpec, repetitions: int = 1, keep: str = "pulls") -> int:
