@@ -151,6 +151,11 @@ def test_sums_of_money_without_a_range_have_no_likely_range(log, constant_means)
     assert log.rescore(run, "always:c", reward_range=(0, 10))[0].estimate == pytest.approx(score.snips)
 
 
+def test_two_rows_of_totals_can_show_that_the_propensities_are_wrong(log):
+    run = write_import(log, "ab", [0, 1], [800, 200], 0.5, decisions=[8000, 2000])
+    assert "arm 'a' was chosen 3,000 more times" in log.rescore(run, "uniform")[0].verdict
+
+
 def test_a_total_without_a_reward_counts_as_all_its_decisions(log):
     run = write_import(log, "ab", [0, 1, 0], [50, 50, np.nan], 0.5, decisions=[500, 1000, 500])
     assert "500 of 2,000 decisions have no reward" in log.rescore(run, "uniform")[0].verdict
