@@ -19,6 +19,7 @@ from banditlog.engine.loops import VERDICT, Derivation, derive_events, fold_even
 from banditlog.engine.moments import add_to_each, variances
 from banditlog.engine.policy import compile_policy
 from banditlog.engine.quadrature import Quadrature, quadrature_for
+from banditlog.engine.running_quadrature import running_quadrature_for
 from banditlog.engine.state import (
     StateArrays,
     carried_over,
@@ -54,8 +55,9 @@ def _for_one_event(loop: Callable[..., int], has_pending: bool) -> SameTypes:
 
 
 def precompile(policy: Policy) -> None:
-    """Compile a policy's formulas now, so that no cursor has to while it holds up other work."""
+    """Compile a policy's formulas and quadrature now, so that no cursor has to while it holds up other work."""
     compile_policy(policy, None)
+    quadrature_for(1 if policy.posterior else 0)
 
 
 class RunCursor:
@@ -206,7 +208,8 @@ class RunCursor:
         )
         event = np.array([(DECISION, 0, self.step, np.nan, np.nan)], EVENT)
         # With a quadrature of its own too, any number of threads can ask one cursor at once.
-        quadrature, times = self._new_quadrature(), np.array(self._pending.ages["time"]) if self._pending else NO_TIMES
+        quadrature = self._new_quadrature(reading=self.spec.is_simulated or seed is not None)
+        times = np.array(self._pending.ages["time"]) if self._pending else NO_TIMES
         streams = self._streams(1)
         done = derive_events(
             self._policy, buffers, self._state, self._pending, quadrature, event, times, NO_TOTALS, streams, asked
@@ -221,7 +224,7 @@ class RunCursor:
         twin._state = StateArrays(*map(np.copy, self._state))
         twin._pending = pending.copied(self._pending)
         twin._buffers = ChoiceBuffers(*map(np.copy, self._buffers))
-        twin._quadrature = Quadrature(*map(np.copy, self._quadrature))
+        twin._quadratures = {}
         if stand_in:
             twin._stand_in = stand_in
             twin._move_to(self.lineup)
@@ -312,8 +315,12 @@ class RunCursor:
     def _derive(self, events: Array, times: Array, totals: Array, asked: Derivation) -> int:
         loop = self._entry(derive_events, events) if asked is self._deciding else derive_events
         state, streams = self._state, self._streams(len(events))
+        reading = not asked.adopt
+        if reading not in self._quadratures:
+            self._quadratures[reading] = self._new_quadrature(reading)
+        quadrature = self._quadratures[reading]
         done = loop(
-            self._policy, self._buffers, state, self._pending, self._quadrature, events, times, totals, streams, asked
+            self._policy, self._buffers, state, self._pending, quadrature, events, times, totals, streams, asked
         )
         if done == FAILED:
             assert self.lineup.policy
@@ -357,7 +364,9 @@ class RunCursor:
         self._policy = compile_policy(policy, self.spec.reward_range)
         self.lineup, self._forgets = lineup, forgets(policy)
         self._buffers = buffers_for(policy, lineup.arms, self.spec.horizon)
-        self._quadrature = self._new_quadrature()
+        self._quadratures: dict[bool, Quadrature] = {}  # for reading and for deciding, each made when first needed
+        if self.spec.source == "live":  # now, since a decision is made under the writer's lock
+            self._quadratures[False] = self._new_quadrature(reading=False)
         self._active = np.array([arm not in lineup.retired for arm in lineup.arms])
         self._on_offer = None, None
         self._offer(self._buffers, ())
@@ -366,6 +375,9 @@ class RunCursor:
         arms_per_fold = arms if touches_every_arm else 1
         self._folds_per_call = calls.events_per_call(arms_per_fold * calls.UPDATE_TIME)
 
-    def _new_quadrature(self) -> Quadrature:
+    def _new_quadrature(self, reading: bool) -> Quadrature:
+        """The running one is quicker, but what goes into a log or moves a choice must keep the other's last digits."""
         policy = self.lineup.policy
+        if reading and policy and policy.select == "sample":
+            return running_quadrature_for(len(self.lineup.arms))
         return quadrature_for(len(self.lineup.arms) if policy and policy.posterior else 0)

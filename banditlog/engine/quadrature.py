@@ -7,17 +7,22 @@ an arm, and under 1e-6 up to a hundred million. It gives the same bits on every 
 """
 
 import math
-from typing import Literal, NamedTuple
+from functools import cache
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from banditlog.compiling.decorators import compiled, inlined
+from banditlog.compiling import strips
+from banditlog.compiling.decorators import Record, compiled, inlined
+from banditlog.compiling.routines import call_routine, routine_address
+from banditlog.compiling.strips import Strip, added_to, filled, larger, load, store
 from banditlog.engine.arithmetic import exp, log
 from banditlog.engine.special import angle_of, gauss_legendre, log_gamma, sin_and_cos
 from banditlog.events import Array
 from banditlog.spec.policy import Policy
 
-NODES = 24
+NODES = strips.LENGTH  # of a panel
+MOST_PANELS = 1023
 REACH = 5
 LEAST = 1e-12  # no arm that could be drawn gets less
 
@@ -26,161 +31,234 @@ POSTERIOR = np.dtype(
     [
         ("first", "f8"),
         ("second", "f8"),  # 0 for an arm that is not scored
+        ("changed", "?"),  # since the last question
         ("centre", "f8"),
-        ("scale", "f8"),  # next to none of the mass is further than REACH scales from the centre
+        ("scale", "f8"),  # half the width of the widest panel that it allows
+        ("low", "f8"),  # next to none of the mass is below this, or above `high`
+        ("high", "f8"),
         ("constant", "f8"),  # the logarithm of the density's normalising factor
         ("above", "f8"),  # the mass beyond the panel that is being integrated
+        ("panels", "i8"),  # how many it reaches, of those that the running quadrature has room for
         ("best", "f8"),  # the answer
-    ]
+    ],
+    align=True,
 )
+SETUP = np.dtype(
+    [
+        ("routine", np.uintp),  # the address of the function that integrates, which holds in this process only
+        ("beta", "?"),  # whether the posteriors are Beta, and not normal
+        ("origin", "f8"),  # normal posteriors are measured from near the highest mean, to keep their digits
+        ("panels", "i8"),
+    ],
+    align=True,
+)
+# The rows of `nodes`. WIDTH is that of the node's panel, and PRODUCT that of all arms' distribution functions.
+PLACE, LOG_SIN, LOG_COS, WIDTH, PRODUCT = range(5)
 
 
 class Quadrature(NamedTuple):
     """Scratch space. `posteriors` keeps the last question and its answer, so that asking it again costs nothing."""
 
+    setup: Array  # one record
     posteriors: Array
     edges: Array  # of the panels
-    density: Array  # of each arm at each node of a panel
-    below: Array  # each arm's distribution function at those nodes
-    nodes: Array
+    nodes: Array  # a column for each node of the panels that there is room for
+    density: Array  # of each arm at those nodes
+    below: Array  # each arm's distribution function there
 
 
 def quadrature_for(arms: int) -> Quadrature:
+    """One that works out every answer afresh. With no arms, it compiles nothing and must not be asked."""
+    return quadrature_with(_integrate, arms, panels=1)
+
+
+def quadrature_with(routine: Any, arms: int, panels: int) -> Quadrature:
+    work = _blank(arms, panels)
+    if arms:
+        work.setup["routine"] = _address(routine)
+    return work
+
+
+def _blank(arms: int, panels: int) -> Quadrature:
     return Quadrature(
+        setup=np.zeros(1, SETUP),
         posteriors=np.zeros(arms, POSTERIOR),
-        edges=np.zeros(1024),
-        density=np.zeros((arms, NODES)),
-        below=np.zeros((arms, NODES)),
-        nodes=np.zeros((3, NODES)),
+        edges=np.zeros(MOST_PANELS + 1),
+        nodes=np.zeros((PRODUCT + 1, panels * NODES)),
+        density=np.zeros((arms, panels * NODES)),
+        below=np.zeros((arms, panels * NODES)),
     )
 
 
+@cache
+def _address(routine: Any) -> int:
+    return routine_address(routine, _blank(arms=1, panels=1))
+
+
 def quadrature_if_read(policy: Policy, arms: int) -> Quadrature | None:
-    """For a loop that needs no propensities. Given None, numba compiles no quadrature into it."""
+    """For a loop that needs no propensities."""
     return quadrature_for(arms) if policy.weighs_posterior else None
 
 
 def chances_of_best(family: Literal["beta", "normal"], first: Array, second: Array) -> Array:
     """Each arm's probability of the highest mean, under Beta(first, second) or Normal(first, second) posteriors."""
-    work, scored = quadrature_for(len(first)), np.ones(len(first))
-    _find_chances(work, family == "beta", scored, np.array(first, float), np.array(second, float))
+    work = _blank(len(first), panels=1)
+    work.setup["beta"] = family == "beta"
+    work.posteriors["first"], work.posteriors["second"] = first, second
+    if work.posteriors["second"].any():
+        _integrate(work)
     return np.array(work.posteriors["best"])
-
-
-@compiled
-def _find_chances(work: Quadrature, beta: bool, scored: Array, first: Array, second: Array) -> None:
-    best_probabilities(work, beta, scored, first, second)
 
 
 @inlined
 def best_probabilities(work: Quadrature, beta: bool, scored: Array, first: Array, second: Array) -> None:
     """Fill `work.posteriors.best` for Beta(first, second) or Normal(first, second) posteriors."""
-    unchanged = True
+    any_changed = False
     for action in range(len(work.posteriors)):
         arm = work.posteriors[action]
-        asked = (first[action], second[action]) if scored[action] else (0.0, 0.0)
-        if (arm.first, arm.second) != asked:
-            unchanged = False
-        arm.first, arm.second = asked
-    if unchanged:
-        return
-    low, high = _locate(work.posteriors, beta)
-    panels = _lay_panels(work, beta, low, high)
-    for panel in range(panels, 0, -1):
-        _integrate(work, beta, work.edges[panel - 1], work.edges[panel] - work.edges[panel - 1])
-    total = 0.0
-    for arm in work.posteriors:
-        total += arm.best
-    for arm in work.posteriors:
-        arm.best = max(arm.best / total, LEAST) if arm.second else 0.0
+        new_first = first[action] if scored[action] else 0.0
+        new_second = second[action] if scored[action] else 0.0
+        arm.changed = (arm.first != new_first) | (arm.second != new_second)
+        arm.first, arm.second = new_first, new_second
+        any_changed |= arm.changed
+    if any_changed:
+        work.setup[0].beta = beta
+        call_routine(work.setup[0].routine, work)
 
 
-@inlined
-def _locate(posteriors: Array, beta: bool) -> tuple[float, float]:
-    """Give each posterior a centre and scale, and return the stretch in which the best draw lies."""
-    origin = -math.inf  # normal posteriors are measured from the highest mean, to keep their digits
-    for arm in posteriors:
+@compiled
+def _integrate(work: Quadrature) -> None:
+    setup = work.setup[0]
+    setup.origin = -math.inf
+    for arm in work.posteriors:
         if arm.second:
-            origin = max(origin, arm.first)
-    low = high = -math.inf
-    for arm in posteriors:
-        arm.centre = -math.inf
-        arm.scale = arm.above = arm.best = 0.0
-        if arm.second and beta:
-            count = arm.first + arm.second
-            arm.centre, arm.scale = angle_of(arm.first / count), 1 / math.sqrt(count)
-            arm.constant = log(2.0) + log_gamma(count) - log_gamma(arm.first) - log_gamma(arm.second)
-        elif arm.second:
-            arm.centre, arm.scale = arm.first - origin, 2 * arm.second
-            arm.constant = -log(arm.second * math.sqrt(2 * math.pi))
-        low = max(low, arm.centre - REACH * arm.scale)
-        high = max(high, arm.centre + REACH * arm.scale)
-    if beta:
-        return max(low, 0.0), min(high, math.pi / 2)
-    return low, high
+            setup.origin = max(setup.origin, arm.first)
+    for arm in work.posteriors:
+        locate(setup, arm)
+        arm.above = arm.best = 0.0
+    lay_panels(setup, work.posteriors, work.edges)
+    for panel in range(setup.panels - 1, -1, -1):
+        _add_panel(work, panel)
+    normalise(work.posteriors)
 
 
 @inlined
-def _lay_panels(work: Quadrature, beta: bool, low: float, high: float) -> int:
-    """Fill `work.edges`, and return the number of panels."""
+def _add_panel(work: Quadrature, panel: int) -> None:
+    """Panels come from the right, so that `above` is each posterior's mass beyond this one."""
+    beta, start, zeros = work.setup[0].beta, work.edges[panel], filled(0.0)
+    place_nodes(beta, work.edges[panel : panel + 2], work.nodes)
+    others = filled(1.0)
+    for action in range(len(work.posteriors)):
+        arm, density = work.posteriors[action], work.density[action]
+        if arm.high > start:
+            fill_density(beta, arm, work.nodes, density)
+            below = larger(distribution(arm, density), zeros)
+            store(work.below, action, below)
+            store(density, 0, load(density, 0) * others)  # the product over the arms before this one
+            others = others * below
+    others = filled(1.0)
+    for action in range(len(work.posteriors) - 1, -1, -1):
+        arm = work.posteriors[action]
+        if arm.high > start:  # now `others` is the product over the arms after this one
+            arm.best = added_to(arm.best, load(WEIGHTS, 0) * load(work.density, action) * others)
+            others = others * load(work.below, action)
+
+
+@inlined
+def locate(setup: Record, arm: Record) -> None:
+    """Work out where a posterior's mass lies, and its constant."""
+    arm.centre, arm.scale = -math.inf, 0.0
+    if arm.second and setup.beta:
+        count = arm.first + arm.second
+        arm.centre, arm.scale = angle_of(arm.first / count), 1 / math.sqrt(count)
+        arm.constant = log(2.0) + log_gamma(count) - log_gamma(arm.first) - log_gamma(arm.second)
+    elif arm.second:
+        arm.centre, arm.scale = arm.first - setup.origin, 2 * arm.second
+        arm.constant = -log(arm.second * math.sqrt(2 * math.pi))
+    arm.low, arm.high = arm.centre - REACH * arm.scale, arm.centre + REACH * arm.scale
+
+
+@inlined
+def lay_panels(setup: Record, posteriors: Array, edges: Array) -> bool:
+    """Cover the stretch in which the best draw lies, and return whether the panels are as they were."""
+    low = high = -math.inf
     rough = False  # a small fractional Beta parameter puts a kink at an end, so panels shrink towards the ends
-    if beta:
-        for arm in work.posteriors:
-            if (arm.first < 2 and 2 * arm.first % 1 > 0) or (arm.second < 2 and 2 * arm.second % 1 > 0):
-                rough = True
-    panels, edge = 0, low
-    work.edges[0] = low
-    while edge < high and panels < len(work.edges) - 1:
-        width = 0.4 if beta else math.inf
-        for arm in work.posteriors:
-            if arm.centre + REACH * arm.scale > edge:
+    for arm in posteriors:
+        low, high = max(low, arm.low), max(high, arm.high)
+        if setup.beta and (_has_kink(arm.first) or _has_kink(arm.second)):
+            rough = True
+    if setup.beta:
+        low, high = max(low, 0.0), min(high, math.pi / 2)
+    panels, edge, as_they_were = 0, low, edges[0] == low
+    edges[0] = low
+    while edge < high and panels < MOST_PANELS:
+        width = 0.4 if setup.beta else math.inf
+        for arm in posteriors:
+            if arm.high > edge:
                 width = min(width, 2 * arm.scale)
         if rough:
             width = min(width, max(1e-6, min(15 * edge, 15 / 16 * (math.pi / 2 - edge))))
         width = max(width, abs(edge) * 1e-14)  # a narrower panel would be lost in rounding
         edge = min(edge + width, high)
         panels += 1
-        work.edges[panels] = edge
-    return panels
+        as_they_were &= edges[panels] == edge
+        edges[panels] = edge
+    as_they_were &= setup.panels == panels
+    setup.panels = panels
+    return bool(as_they_were)
 
 
 @inlined
-def _integrate(work: Quadrature, beta: bool, start: float, width: float) -> None:
-    """Add one panel. Panels come from the right, so that `above` is each posterior's mass beyond this one."""
-    log_sin, log_cos, others = work.nodes[0], work.nodes[1], work.nodes[2]
+def _has_kink(parameter: float) -> bool:
+    return parameter < 2 and 2 * parameter % 1 > 0
+
+
+@inlined
+def place_nodes(beta: bool, edges: Array, nodes: Array) -> None:
+    """Fill the first columns of `nodes`, for the panels between these edges."""
+    panels = len(edges) - 1
+    for panel in range(panels):
+        width = filled(edges[panel + 1] - edges[panel])
+        store(nodes[WIDTH], panel, width)
+        store(nodes[PLACE], panel, filled(edges[panel]) + width * load(POINTS, 0))
     if beta:
-        for i in range(NODES):
-            angle = start + width * POINTS[i]
-            log_sin[i], log_cos[i] = sin_and_cos(angle)
-        for i in range(NODES):  # a loop of its own, so that it is vectorised
-            log_sin[i], log_cos[i] = log(log_sin[i]), log(log_cos[i])
-    others[:] = 1.0
-    for action in range(len(work.posteriors)):
-        arm, density, below = work.posteriors[action], work.density[action], work.below[action]
-        if arm.centre + REACH * arm.scale <= start:
-            continue
-        for i in range(NODES):
-            if beta:
-                shape = (2 * arm.first - 1) * log_sin[i] + (2 * arm.second - 1) * log_cos[i]
-            else:
-                z = (start + width * POINTS[i] - arm.centre) / arm.second
-                shape = -0.5 * z * z
-            density[i] = arm.constant + shape
-        for i in range(NODES):
-            density[i] = exp(density[i]) * width
-        below[:] = 1 - arm.above
-        for j in range(NODES):
-            mass = density[j]
-            arm.above += WEIGHTS[j] * mass
-            for i in range(NODES):
-                below[i] -= TAILS[j, i] * mass
-        for i in range(NODES):  # the product over the arms before this one goes into its density
-            density[i] *= others[i]
-            others[i] *= max(below[i], 0.0)
-    others[:] = 1.0
-    for action in range(len(work.posteriors) - 1, -1, -1):
-        arm = work.posteriors[action]
-        if arm.centre + REACH * arm.scale > start:
-            for i in range(NODES):  # now `others` is the product over the arms after this one
-                arm.best += WEIGHTS[i] * work.density[action, i] * others[i]
-                others[i] *= max(work.below[action, i], 0.0)
+        places, log_sin, log_cos = nodes[PLACE], nodes[LOG_SIN], nodes[LOG_COS]
+        for node in range(panels * NODES):
+            log_sin[node], log_cos[node] = sin_and_cos(places[node])
+        for node in range(panels * NODES):  # a loop of its own, so that it is vectorised
+            log_sin[node], log_cos[node] = log(log_sin[node]), log(log_cos[node])
+
+
+@inlined
+def fill_density(beta: bool, arm: Record, nodes: Array, density: Array) -> None:
+    """At as many of the nodes as `density` has room for, times the width of their panel."""
+    constant, widths = filled(arm.constant), nodes[WIDTH]
+    for panel in range(len(density) // NODES):
+        if beta:
+            shape = filled(2 * arm.first - 1) * load(nodes[LOG_SIN], panel)
+            shape = shape + filled(2 * arm.second - 1) * load(nodes[LOG_COS], panel)
+        else:
+            z = (load(nodes[PLACE], panel) - filled(arm.centre)) / filled(arm.second)
+            shape = filled(-0.5) * z * z
+        store(density, panel, constant + shape)
+    for node in range(len(density)):
+        density[node] = exp(density[node]) * widths[node]
+
+
+@inlined
+def distribution(arm: Record, density: Array) -> Strip:
+    """The mass below each node of the panel that `density` starts with. The panel's own mass goes into `arm.above`."""
+    below = filled(1 - arm.above)
+    for node in range(NODES):
+        below = below - load(TAILS, node) * filled(density[node])
+    arm.above = added_to(arm.above, load(WEIGHTS, 0) * load(density, 0))
+    return below
+
+
+@inlined
+def normalise(posteriors: Array) -> None:
+    total = 0.0
+    for arm in posteriors:
+        total += arm.best
+    for arm in posteriors:
+        arm.best = max(arm.best / total, LEAST) if arm.second else 0.0

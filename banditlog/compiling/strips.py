@@ -1,0 +1,106 @@
+"""A strip is 24 doubles that compiled code holds in vector registers, and combines by + - * / element by element.
+
+Numba leaves a loop as short as that to scalar instructions. Each operation rounds as the plain loop would, so the
+bits are the same on every processor.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+Strip = Any
+LENGTH = 24
+_VECTOR = ir.VectorType(ir.DoubleType(), LENGTH)
+_INDEX = ir.IntType(32)
+
+
+class _StripType(types.Type):  # type: ignore[misc]
+    pass
+
+
+@register_model(_StripType)
+class _StripModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, strip_type: Any) -> None:
+        super().__init__(manager, strip_type, _VECTOR)
+
+
+_STRIP = _StripType("strip")
+
+
+def _define(operation: Any, instruction: str) -> None:
+    def result_type(left: Any, right: Any) -> Any:
+        return _STRIP if left == right == _STRIP else None
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args)
+
+    type_callable(operation)(lambda context: result_type)
+    lower_builtin(operation, _STRIP, _STRIP)(generate)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
+
+
+def _pointer(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """To the strip of the array args[0] that has the number args[1]."""
+    data = context.make_array(sig.args[0])(context, builder, args[0]).data
+    first = builder.gep(data, [builder.mul(args[1], args[1].type(LENGTH))])
+    return builder.bitcast(first, _VECTOR.as_pointer())
+
+
+def _holds_strips(array: Any) -> bool:
+    return isinstance(array, types.Array) and array.dtype == types.float64 and array.layout == "C"
+
+
+def _load(_: Any, array: Any, number: Any) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.load(_pointer(context, builder, sig, args), align=8)
+
+    return (_STRIP(array, types.intp), generate) if _holds_strips(array) else None
+
+
+def _store(_: Any, array: Any, number: Any, strip: Any) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> None:
+        builder.store(args[2], _pointer(context, builder, sig, args), align=8)
+
+    return (types.void(array, types.intp, _STRIP), generate) if _holds_strips(array) else None
+
+
+def _filled(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        one = builder.insert_element(_VECTOR(None), args[0], _INDEX(0))
+        return builder.shuffle_vector(one, one, ir.VectorType(_INDEX, LENGTH)(None))
+
+    return _STRIP(types.float64), generate
+
+
+def _larger(_: Any, first: Any, second: Any) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *args), *args)
+
+    return _STRIP(_STRIP, _STRIP), generate
+
+
+def _added_to(_: Any, total: Any, strip: Any) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        total = args[0]
+        for index in range(LENGTH):
+            total = builder.fadd(total, builder.extract_element(args[1], _INDEX(index)))
+        return total
+
+    return types.float64(types.float64, _STRIP), generate
+
+
+# An array of any shape is a row of strips, numbered from 0.
+load: Callable[[Any, int], Strip] = intrinsic(_load)
+store: Callable[[Any, int, Strip], None] = intrinsic(_store)
+filled: Callable[[float], Strip] = intrinsic(_filled)
+larger: Callable[[Strip, Strip], Strip] = intrinsic(_larger)
+added_to: Callable[[float, Strip], float] = intrinsic(_added_to)  # a number plus each element in turn
