@@ -16,9 +16,10 @@ from banditlog.history.decisions import read_decisions
 from banditlog.history.groups import Grouping
 from banditlog.history.sizes import has_totals
 from banditlog.stats.alarms import FALSE_ALARMS
+from banditlog.stats.blocks import Blocks
 from banditlog.stats.confounding import ConfoundingTest
 from banditlog.stats.shares import shares_differ
-from banditlog.store import times
+from banditlog.store import stored_specs, times
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
@@ -88,10 +89,14 @@ def columns_of(store: Store, run: Run, arms: int, by: str | None, thorough: bool
     found: dict[str | None, Columns] = defaultdict(Columns)
     for label, parts in excerpts.items():
         whole = Excerpt._make(map(np.concatenate, zip(*parts, strict=True)))
-        is_cut_short = run.pulls > MOST_TOTALS
-        found[label] = _sorted_out(
-            _uneven_in_totals(whole, is_cut_short) if is_totals else checks[label].suspects(), whole
-        )
+        suspects = checks[label].suspects()
+        if is_totals:
+            suspects = _uneven_in_totals(whole, is_cut_short=run.pulls > MOST_TOTALS)
+        if is_totals and not times.has_times(store, run.run):
+            suspects = _varying_in_rounds(
+                suspects, whole, Blocks(arms, True, stored_specs.spec_of(store, run).reward_range)
+            )
+        found[label] = _sorted_out(suspects, whole)
     return found
 
 
@@ -124,6 +129,16 @@ def _uneven_in_totals(rows: Excerpt, is_cut_short: bool) -> list[str]:
         for name in names
         if shares_differ(moment, rows.action, _numbered(rows, name), rows.decisions, FALSE_ALARMS / len(names))
     ]
+
+
+def _varying_in_rounds(suspects: list[str], rows: Excerpt, blocks: Blocks) -> list[str]:
+    """Totals without times are compared round by round. A column that is fixed in each, as a date is, does no harm."""
+    step = np.arange(len(rows.action))
+    blocks.add(step, rows.action, rows.reward, rows.decisions, count=rows.decisions)
+    if blocks.is_sorted:
+        return suspects
+    goes_on = ~np.isin(step[1:], blocks.ends)
+    return [name for name in suspects if np.diff(_numbered(rows, name))[goes_on].any()]
 
 
 def _sorted_out(suspects: list[str], rows: Excerpt) -> Columns:

@@ -101,6 +101,22 @@ def test_a_table_with_a_row_for_each_arm_and_outcome_is_read_as_one_moment(log, 
     assert (found.winner, found.arms[1].difference) == ("b", pytest.approx(0.05))
 
 
+@pytest.mark.parametrize("order", ["by date", "by arm", "shuffled"])
+def test_dates_that_are_only_a_context_do_no_harm_while_each_days_rows_are_together(log, order):
+    luck = np.random.default_rng(0)
+    counts, clicks = ramp_up(luck, lift=0.03)
+    day, action = np.indices(counts.shape).reshape(2, -1)
+    rows = np.argsort({"by date": day, "by arm": action, "shuffled": luck.random(28)}[order], kind="stable")
+    table = {"date": [f"2030-01-{1 + each:02}" for each in day], "arm": action, "n": counts.flat, "reward": clicks.flat}
+    run = log.import_data({name: np.array(column)[rows] for name, column in table.items()}, count="n").run
+    if order == "by date":
+        assert log.conclude(run).arms[1].low == pytest.approx(log.conclude(totals(log, counts, clicks)).arms[1].low)
+        assert log.state(run)[1].p_best > 0.999
+    else:
+        assert_no_answer(log.conclude(run), "import it as `time`")
+        assert log.state(run)[1].p_best is None
+
+
 def test_a_file_for_each_arm_gives_what_one_file_does(log):
     counts, clicks = ramp_up(np.random.default_rng(0), lift=0.02)
     days = np.arange(14) * DAY
