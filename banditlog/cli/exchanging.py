@@ -80,6 +80,9 @@ def import_(log: Log, files: tuple[str, ...], **given: Any) -> None:
         imported = log.import_data(files, progress=progress, **given)
     run = imported.run
     output.show_records(Run, imported.runs, output.fields("run", "name", "pulls"))
+    if imported.already and given["append"]:
+        output.note(f"Run {run.run} ({run.name}) has all of these rows already. Nothing was added.")
+        return
     if imported.already:
         what = "This file is" if len(files) == 1 else "These files are"
         output.note(f"{what} already in the log, as run {run.run} ({run.name}). Nothing was added.")

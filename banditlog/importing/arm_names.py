@@ -15,6 +15,9 @@ from banditlog.spec.reading import CONTROL
 from banditlog.text import naturally, tidy, unescape_name
 
 ZERO_WIDTH_SPACE = re.compile("[\u200b\u2060\ufeff]")
+# pandas writes 1.0 for 1 in a column with a gap. The two are different arms only in one file's column of arms.
+WHOLE = re.compile(r"-?(0|[1-9]\d*)(\.0)?")
+SHEET_ERROR = re.compile(r"#(REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|N/A|SPILL!)")
 REMEDY = "if they are different arms, give `exact_names=True`"
 
 
@@ -41,10 +44,15 @@ class ArmNames:
         self.names = list(known)  # by code
         self._by_spelling = {name: code for code, name in enumerate(known)}
         self._by_folded = {_folded(plain(name)): code for code, name in enumerate(known)}
+        self._chosen: set[tuple[str, str]] = set()  # each file's name, with each name in its column of arms
         self._merged: tuple[str, str] | None = None  # the first two spellings that were read as one arm
 
     def code(self, source: Source, spelling: str, line: int | None) -> int:
         if spelling not in self._by_spelling:
+            twin = spelling[:-2] if spelling.endswith(".0") else f"{spelling}.0"
+            is_other_arm = self._exact or {(source.name, spelling), (source.name, twin)} <= self._chosen
+            if WHOLE.fullmatch(spelling) and twin in self._by_spelling and not is_other_arm:
+                return self._by_spelling.setdefault(spelling, self._by_spelling[twin])
             add = self._add if self._exact else self._match
             self._by_spelling[spelling] = add(source, spelling, line)
         return self._by_spelling[spelling]
@@ -63,6 +71,9 @@ class ArmNames:
         if not cell.strip():
             return -1
         name = unescape_name(cell) if source.delimiter else cell
+        if source.format == "workbook" and SHEET_ERROR.fullmatch(name):
+            source.refuse(line, f"the arm is the error {name}; mend that cell")
+        self._chosen.add((source.name, name))
         if not source.delimiter or name == tidy(name):
             return self.code(source, name, line)
         if name not in self._by_spelling:

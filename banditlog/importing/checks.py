@@ -18,29 +18,10 @@ from banditlog.importing.parsing import Shown
 from banditlog.importing.roles import fold
 from banditlog.importing.stage import Stage
 from banditlog.spec import limits
+from banditlog.text import naturally
 
-RATE = re.compile(r".*(rate|ctr|cvr|mean|avg|average|ratio|share|percent|pct|%|\bper\b|_per_).*|cr", re.I)
+MONEY = re.compile("revenue|sales|amount|spend|value|gmv|price|profit|cost|income|margin|[$€£]", re.I)
 LOOKED_AT = 100  # rows and columns, in the search for dates
-
-
-def check_counts(stage: Stage, settings: Settings) -> None:
-    """A row of no decisions is left out. A rate would be taken for a sum, and so is refused."""
-    if "count" not in stage.columns:
-        return
-    stage.refuse_first("count = 0 AND reward != 0", "has a reward, but its count is 0; add it to its decisions' row")
-    stage.remove("count = 0", "with a count of 0")
-    columns = stage.sources[0].columns
-    if "reward" not in columns or not settings.named.get("count") or settings.reward_range:
-        return
-    fractions, others = (
-        stage.count("reward != floor(reward) AND count > 1"),
-        stage.count("reward NOT BETWEEN 0 AND 1"),
-    )
-    if fractions and (not others or RATE.fullmatch(columns["reward"])):
-        formula = f"{columns['reward']} * {settings.named['count']}"
-        remedy = f"give `reward={formula!r}` or, if it is a sum after all, give `reward_range`"
-        problem = f"{brief(columns['reward'])} looks like an average, but must be the sum of a row's rewards; {remedy}"
-        stage.sources[0].refuse(None, problem, "ambiguous")
 
 
 def check_size(stage: Stage) -> None:
@@ -93,15 +74,16 @@ def check_last_row(stage: Stage, settings: Settings, arm_names: ArmNames) -> Non
         source.refuse(line, problem, "ambiguous")
 
 
-def reward_range(stage: Stage, settings: Settings, remarks: list[str]) -> tuple[float, float] | None:
+def reward_range(stage: Stage, settings: Settings, is_append: bool, remarks: list[str]) -> tuple[float, float] | None:
     """The declared range, once every reward is seen to be in it; or else 0 to 1, if all rewards are 0 or 1."""
-    count = "ifnull(count, 1)" if "count" in stage.columns else "1"
+    count = stage.decisions
     low, high = settings.reward_range or (-limits.MAGNITUDE, limits.MAGNITUDE)
     outside = f"reward NOT BETWEEN {low!r}::DOUBLE * {count} AND {high!r}::DOUBLE * {count}"
     for row, reward, decisions in stage.run(f"SELECT id, reward, {count} FROM pulls WHERE {outside} LIMIT 1"):
         source, line = stage.place_of(row)
         for_each = f" for each of {decisions:,.0f} decisions" if decisions > 1 else ""
-        source.refuse(line, f"reward {reward:.15g} is outside {low:g} to {high:g}{for_each}")
+        whose = ", the range that the run began with; import all its files anew" if is_append else ""
+        source.refuse(line, f"reward {reward:.15g} is outside {low:g} to {high:g}{for_each}{whose}")
     unknown_rewards, default = stage.count("reward IS NULL"), settings.default_reward
     if unknown_rewards:
         fate = "; if that means 0, give `default_reward=0`" if default is None else " and got the default"
@@ -109,11 +91,15 @@ def reward_range(stage: Stage, settings: Settings, remarks: list[str]) -> tuple[
     if settings.reward_range:
         return settings.reward_range
     is_rewarded = unknown_rewards < stage.count() or default is not None
-    has_others = stage.count(f"reward != floor(reward) OR reward NOT BETWEEN 0 AND {count}") > 0
+    other = stage.value(f"SELECT min(id) FROM pulls WHERE reward != floor(reward) OR reward NOT BETWEEN 0 AND {count}")
+    has_others = other is not None or (count != "1" and MONEY.search(settings.named.get("reward", "")))
     if is_rewarded and not has_others and (default in (None, 0, 1) or not unknown_rewards):
         if count != "1":
             remarks.append("Each decision's reward is taken to be 0 or 1; if it could be more, give `reward_range`.")
         return 0.0, 1.0
+    if count != "1" and other is not None:
+        source, line = stage.place_of(other)
+        remarks.append(f"The reward in {source.name}, {source.unit} {line}, is no sum of zeros and ones.")
     remarks.append("The rewards have no declared range, which intervals and some policies need; see `reward_range`.")
     return None
 
@@ -168,6 +154,13 @@ def propensity_remarks(stage: Stage) -> Iterator[str]:
         yield f"There are no propensities{hint}."
     elif absent:
         yield f"{absent:,} pull(s) have no propensity."
+
+
+def order_remarks(stage: Stage) -> Iterator[str]:
+    """A shell puts day10 before day2."""
+    names = [source.name for source in stage.sources if "arm" in source.columns]
+    if "time" not in stage.columns and names == sorted(names) != naturally(names):
+        yield "The rows have no times, so they follow the order of the files as given, in which 10 comes before 2."
 
 
 def date_remarks(stage: Stage, settings: Settings) -> Iterator[str]:

@@ -29,6 +29,7 @@ class Column:
         decimal, dates = source.settings.decimal, source.settings.dates
         marks, orders = [decimal] if decimal else list(numerals.MARKS), [dates] if dates else ["dmy", "mdy"]
         self._allowed = {"time": marks + orders, "reward_time": orders}.get(role, marks)
+        self.is_certain = False  # whether the cells rule out every other way
         self.way = self._settled(batches if role in source.columns else ())
 
     def values(self, rows: Rows) -> Array:
@@ -43,6 +44,7 @@ class Column:
             readings = self._fitting(rows, ways)
             ways, (first, *rest) = list(readings), readings.values()
             if not rest:
+                self.is_certain = True
                 return ways[0]
             differ = np.any([first != other for other in rest], axis=0) & ~np.isnan(first)
             if not doubt and differ.any():
@@ -65,7 +67,7 @@ class Column:
             problem = f"time {brief(cell)} may have the day or the month first"
             self._source.refuse(line, f'{problem}; give `dates="dmy"` or `dates="mdy"`', "ambiguous")
         usual_mark = "," if self._source.delimiter == ";" else "."
-        if not self._source.decimal and usual_mark not in cell:
+        if not self._source.decimal and (usual_mark not in cell or self._role == "count"):
             problem = f"{self._label()} {brief(cell)} may have decimals or thousands"
             self._source.refuse(line, f'{problem}; give `decimal="."` or `decimal=","`', "ambiguous")
         return self._source.decimal or usual_mark
@@ -76,6 +78,8 @@ class Column:
             problem = "is not written like those above it; use one way throughout the column"
         elif TOTAL.fullmatch(self._cell(rows, row)):
             problem = "looks like the label of a totals row; delete that row"
+        elif self._cell(rows, row) in (*self._source.columns.values(), *self._source.others):
+            problem = "looks like a header with other columns than the first; import its rows as a file of their own"
         elif self._role == "time":
             problem = 'is not a date or a number; write it like 2024-01-31 09:30:00, or give `time=""` to use no times'
         elif self._role == "reward_time":

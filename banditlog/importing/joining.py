@@ -1,6 +1,7 @@
 """Giving decisions the rewards that stand in other rows with their key, in the same file or another."""
 
 import re
+from typing import NamedTuple
 
 from banditlog.errors import brief
 from banditlog.importing import shapes
@@ -8,7 +9,7 @@ from banditlog.importing.formats import COMBINATIONS, VOWPAL
 from banditlog.importing.missed_trials import MISSED
 from banditlog.importing.options import Settings
 from banditlog.importing.roles import fold
-from banditlog.importing.stage import Stage
+from banditlog.importing.stage import Stage, member
 
 EVENT_COLUMN = re.compile(r"event[ _]?(type|name|kind)?", re.I)
 NEARLY_ALL = 0.9  # a real log has some clicks whose decisions it lacks, and some rows twice
@@ -16,29 +17,38 @@ JOINED, DANGLING = "joined to a decision", "reward without a decision"  # in the
 EMPTY_ARM = "the arm is empty; if this is a total or a note, delete it"
 
 
-def join_rewards(stage: Stage, settings: Settings, keys_repeat: bool, remarks: list[str]) -> None:
-    """Afterwards every row has an arm, and is a decision."""
+class Pairs(NamedTuple):
+    """Of the rewards that share their key and arm with a row that has none, or 0."""
+
+    first: int  # id
+    are_nearly_all: bool
+    explain_repeats: bool  # they are why keys repeat
+    are_beside_blanks: bool  # no row has a reward of 0
+
+
+def join_rewards(stage: Stage, settings: Settings, keys_repeat: bool, had_events: bool, remarks: list[str]) -> bool:
+    """Afterwards every row has an arm, and is a decision. Returns whether the rows were events."""
     paid = f"ifnull(reward != {settings.default_reward or 0.0!r}::DOUBLE, false)"
     if "key" not in stage.columns:
         stage.refuse_first("arm IS NULL", EMPTY_ARM)
         if "key" not in settings.named:
             _refuse_events_without_key(stage, paid)
-        return
+        return False
     is_vowpal = stage.sources[0].format in VOWPAL
-    are_events = keys_repeat and not settings.combine and not is_vowpal and _are_events(stage, paid)
+    are_events = had_events or (keys_repeat and not settings.combine and not is_vowpal and _are_events(stage, paid))
     if are_events or settings.combine:
         _merge_events(stage, settings, paid, decides=f"NOT {paid}" if are_events else "true")
     if stage.count("arm IS NULL"):
         _merge_bare_rewards(stage, settings, paid)
     if dangling := stage.removed[DANGLING]:
-        remarks.append(f"{dangling:,} reward(s) have a key that no decision has, and were left out.")
+        remarks.append(f"{dangling:,} reward(s) have a key that no decision in these files has, and were left out.")
     if are_events:
         remarks.append('Rows with the same key and arm were read as one decision; if each is its own, give `key=""`.')
+    return are_events
 
 
-def _paired_rows(stage: Stage, paid: str, key: str) -> tuple[int, bool, bool] | None:
-    """If nearly all rewards stand beside a row without one: the id of the first, whether that is why keys repeat,
-    and whether the rows beside them have no reward at all."""
+def _paired_rows(stage: Stage, paid: str, key: str) -> Pairs | None:
+    """Unless most rewards stand alone under their key and arm."""
     [(rewards, beside_unpaid, repeated, one_decision, first, are_blank)] = stage.run(
         f"""SELECT sum(paid), sum(paid) FILTER (unpaid > 0), count(*) FILTER (paid + unpaid > 1),
             count(*) FILTER (paid > 0 AND unpaid = 1), min(first) FILTER (unpaid > 0), sum(zeros) = 0
@@ -46,9 +56,9 @@ def _paired_rows(stage: Stage, paid: str, key: str) -> tuple[int, bool, bool] | 
                 count(reward) FILTER (NOT {paid}) AS zeros, min(id) FILTER ({paid}) AS first
             FROM pulls WHERE {key} NOT NULL AND arm NOT NULL GROUP BY run, {key}, arm)"""
     )
-    if first is None or beside_unpaid < NEARLY_ALL * rewards:
+    if first is None or 2 * beside_unpaid < rewards:
         return None
-    return first, one_decision >= NEARLY_ALL * repeated, are_blank
+    return Pairs(first, beside_unpaid >= NEARLY_ALL * rewards, one_decision >= NEARLY_ALL * repeated, are_blank)
 
 
 def _names_events(stage: Stage) -> bool:
@@ -57,35 +67,32 @@ def _names_events(stage: Stage) -> bool:
 
 def _are_events(stage: Stage, paid: str) -> bool:
     """Whether a click is a second row with its decision's key and arm. A row with 0 may be a decision of its own."""
-    if not (paired := _paired_rows(stage, paid, "key")):
+    if not (pairs := _paired_rows(stage, paid, "key")):
         return False
-    first, explains_repeats, are_blank = paired
-    if _names_events(stage) or (explains_repeats and are_blank):
+    if _names_events(stage) and (pairs.are_nearly_all or pairs.explain_repeats):
         return True
-    if explains_repeats:
+    if pairs.are_nearly_all and pairs.explain_repeats and pairs.are_beside_blanks:
+        return True
+    if pairs.explain_repeats:
         remedy = 'to join such rows give `combine="sum"` or, if every row is a decision, give `key=""`'
-        stage.refuse_first(f"id = {first}", f"looks like the reward of another row with its key; {remedy}", "ambiguous")
+        stage.refuse_first(
+            f"id = {pairs.first}", f"looks like the reward of another row with its key; {remedy}", "ambiguous"
+        )
     return False
 
 
 def _refuse_events_without_key(stage: Stage, paid: str) -> None:
     """The same shape, under a key column that has another name."""
     names = [name for name in stage.sources[0].others if re.fullmatch(shapes.KEY_NAME, fold(name))]
-    if "context" not in stage.columns or not names or not (_names_events(stage) or stage.count("reward IS NULL")):
+    has_kinds = _names_events(stage) or any(fold(name) in ("type", "kind", "name") for name in stage.sources[0].others)
+    if "context" not in stage.columns or not names or not (has_kinds or stage.count("reward IS NULL")):
         return
     for name in names[:3]:
-        paired = _paired_rows(stage, paid, _member(name))
-        if paired and (paired[1] or _names_events(stage)):
+        pairs = _paired_rows(stage, paid, member(name))
+        if pairs and (pairs.explain_repeats or (pairs.are_nearly_all and _names_events(stage))):
             remedy = f'to join such rows give `key={name!r}` or, if every row is a decision, give `key=""`'
             problem = f"looks like the reward of another row with its {brief(name)}; {remedy}"
-            stage.refuse_first(f"id = {paired[0]}", problem, "ambiguous")
-
-
-def _member(name: str) -> str:
-    """SQL for the text of one member of the context. Its name is spelled in hex, so that it stays text."""
-    pointer = "/" + name.replace("~", "~0").replace("/", "~1")
-    path = f"decode(from_hex('{pointer.encode(errors='replace').hex()}'))"
-    return f"json_extract_string(if(starts_with(context, '{{'), context, NULL), {path})"
+            stage.refuse_first(f"id = {pairs.first}", problem, "ambiguous")
 
 
 def _merge_events(stage: Stage, settings: Settings, paid: str, decides: str) -> None:

@@ -1,13 +1,13 @@
 """Filling the stage from the files of one import, and checking it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
 import attrs
 
-from banditlog.importing import checks, parquet, repeats
+from banditlog.importing import checks, overlaps, parquet, repeats
 from banditlog.importing.arm_names import ArmNames
 from banditlog.importing.files import sources_of
 from banditlog.importing.formats import VOWPAL, reader_of
@@ -20,8 +20,10 @@ from banditlog.importing.roles import DECISIONS, DECISIONS_APART, LIVE, REWARDS_
 from banditlog.importing.rows import Spool, ahead, keeper
 from banditlog.importing.source import Source
 from banditlog.importing.stage import Stage
-from banditlog.importing.totals import refuse_totals
+from banditlog.importing.totals import check_totals, refuse_totals
 from banditlog.spec import limits
+
+DISTINCTIVE = 20  # rows, from which another file does not begin with all those of one by chance
 
 
 class Loader:
@@ -30,11 +32,14 @@ class Loader:
     def __init__(
         self, stage: Stage, options: Mapping[str, Any], known: Sequence[repeats.Origin] = (), arms: Sequence[str] = ()
     ) -> None:
-        self.stage, self.settings, self._options, self._known = stage, settings_from(options), options, list(known)
+        self.stage, self.settings, self._options = stage, settings_from(options), options
+        # With rewards in another file, a known file of decisions may come to other pulls. Its keys tell.
+        self._is_append, self._known = bool(known), list(known) if options.get("rewards") is None else []
         self.arm_names = ArmNames(bool(self.settings.exact_names), arms)
         self.run_codes: dict[str, int] = {}  # of the values of `runs_by`
         self.remarks: list[str] = []
         self._shown: list[Shown] = []  # by each file of decisions
+        self.has_events = False  # whether a click is a row of its own, with its decision's key and arm
         self._rows = 0
 
     def load(self, data: Any) -> None:
@@ -56,7 +61,7 @@ class Loader:
                     self._stage(source, self._read(source, REWARDS_APART))
 
     def _load_decisions(self, source: Source, roles: Roles) -> None:
-        if source.format == "parquet" and not self.stage.sources and not self._known:
+        if source.format == "parquet" and not self.stage.sources and not self._is_append:
             given = {name: value for name, value in self._options.items() if value is not None}
             self.settings = settings_from(parquet.declared(source) | given)
             self.arm_names = ArmNames(bool(self.settings.exact_names), ())
@@ -68,11 +73,15 @@ class Loader:
                 batches = without_missed_trials(source, batches, self.remarks)
             shown = self._stage(source, batches)
         self._shown.append(shown)
+        if shown.dates:  # which holds for the files after this one too
+            self.settings = attrs.evolve(self.settings, dates=shown.dates)
         if not shown.is_export:
             checks.check_last_row(self.stage, self.settings, self.arm_names)
-        refuse_totals(source, batches)
+        refuse_totals(self.stage, batches)
         if known_lines := comparing.result():
-            self.stage.remove(f"id BETWEEN {self.stage.id_of(0)} AND {self.stage.id_of(known_lines)}", repeats.KNOWN)
+            self.stage.remove(f"id BETWEEN {self.stage.id_of(0)} AND {self.stage.id_of(known_lines)}", overlaps.KNOWN)
+        if batches.rows >= DISTINCTIVE and "partition" not in source.origin:
+            self._known.append(source.origin)
 
     def _read(self, source: Source, roles: Roles) -> Spool:
         batches = Spool()
@@ -89,19 +98,21 @@ class Loader:
             self.stage.add(lines, table)
         return parser.shown()
 
-    def join(self) -> bool:
-        """Make every row one pull. Returns whether their keys can be the events' own."""
+    def join(self, add_logged_rows: Callable[[bool], None] = lambda is_dated: None) -> bool:
+        """Make every row one pull that is new. Returns whether their keys can be the events' own."""
         stage, settings = self.stage, self.settings
-        repeats_keys = checks.repeats(stage) > 0
-        if repeats_keys:
-            repeats.remove_overlaps(stage)
-        join_rewards(stage, settings, repeats_keys, self.remarks)
-        checks.check_counts(stage, settings)
+        keys_repeat = checks.repeats(stage) > 0
+        if keys_repeat:
+            overlaps.remove_equal_rows(stage)
+        self.has_events = join_rewards(stage, settings, keys_repeat, self.has_events, self.remarks)
+        add_logged_rows(self._is_dated())
+        overlaps.remove_overlaps(stage, settings, len(self._shown), keys_repeat)
+        check_totals(stage, settings, self.arm_names, self.remarks)
         if not all(shown.has_valid_keys for shown in self._shown):
             limit = limits.NAME_LENGTH
             self.remarks.append(f"Not all keys are 1 to {limit} printable characters, so they are kept as context.")
             return False
-        if repeats_keys and checks.repeats(stage):
+        if keys_repeat and checks.repeats(stage):
             self.remarks.append(checks.repeats_remark(stage))
             return False
         return "key" in stage.columns
@@ -119,16 +130,22 @@ class Loader:
             self.arm_names.code(first, name, None)
         checks.check_propensity_of(stage, settings, self.arm_names)
         is_in_order = checks.is_in_order(stage, settings, self._shown, remarks)
-        reward_range = checks.reward_range(stage, settings, remarks)
-        remarks += [*checks.propensity_remarks(stage), *checks.date_remarks(stage, settings)]
+        reward_range = checks.reward_range(stage, settings, self._is_append, remarks)
+        remarks += [
+            *checks.propensity_remarks(stage),
+            *checks.date_remarks(stage, settings),
+            *checks.order_remarks(stage),
+        ]
         self.remarks = list(dict.fromkeys([*remarks, *self.remarks, *self.arm_names.remarks()]))
         key_name = first.columns.get("key", "key")
         keeps_keys = "key" in stage.columns and keeper(settings.context)(key_name)
-        is_dated = any(shown.is_dated for shown in self._shown)
         layout = Layout(
-            stage, is_in_order, is_dated, is_keyed, key_name if keeps_keys else None, settings.default_reward
+            stage, is_in_order, self._is_dated(), is_keyed, key_name if keeps_keys else None, settings.default_reward
         )
         return layout, reward_range
+
+    def _is_dated(self) -> bool:
+        return any(shown.is_dated for shown in self._shown)
 
     def origin(self) -> dict[str, Any]:
         """What a run records of its files, and of how they were read."""
@@ -136,7 +153,9 @@ class Loader:
         first, files = decisions[0], [source.origin for source in decisions]
         roles = () if first.format in VOWPAL else (*DECISIONS.names, *LIVE)
         found = {role: name for role, name in first.columns.items() if role in roles}
-        origin = dict(first.origin) if len(files) == 1 else {"files": files, "format": first.format}
+        origin: dict[str, Any] = dict(first.origin) if len(files) == 1 else {"files": files, "format": first.format}
+        if self.has_events:
+            origin["events"] = True
         if rewards:
             origin["rewards"] = [source.origin for source in rewards]
         return (

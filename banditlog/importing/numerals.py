@@ -43,6 +43,12 @@ def plain(cells: Cells, mark: str) -> Cells:
     return pc.replace_substring(pc.replace_substring(cells, ",", "."), "%", "e-2")
 
 
+def written(number: float, mark: str | None) -> str:
+    """A number that a file holds as such, as text that no other decimal mark can read as thousands."""
+    text = repr(number).removesuffix(".0")
+    return (text + "0" if text[-4:-3] == "." and "e" not in text and text[0] != "0" else text).replace(".", mark or ".")
+
+
 def decimal_mark(sample: Iterable[str]) -> str | None:
     """The mark of those cells that can be read in one way only, if they agree."""
     shown = set()

@@ -121,5 +121,6 @@ def _names_in(cell: str) -> list[str]:
     value = context.parsed(cell)[0]
     if isinstance(value, list):
         return [each if isinstance(each, str) else json.dumps(each).removesuffix(".0") for each in value]
-    names = (name.strip().strip("'\"") for name in re.split("[,;|]", cell.strip("[]{}()")))
+    separator = r"\s+" if re.fullmatch(r"\[[^,;|]*\]", cell) else "[,;|]"  # NumPy prints only spaces
+    names = (name.strip().strip("'\"") for name in re.split(separator, cell.strip("[]{}()")))
     return list(filter(None, names))

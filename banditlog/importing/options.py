@@ -115,6 +115,8 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
 def _columns(names: CheckedValue) -> tuple[str, ...]:
     if isinstance(names.value, list | tuple) and not names.value:
         return ()
+    if isinstance(names.value, str):
+        return (names.value,) if names.value else ()
     return tuple(each.text() for each in names.items("columns", limits.CONTEXT_LENGTH))
 
 

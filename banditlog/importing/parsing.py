@@ -34,6 +34,7 @@ class Shown:
     is_dated: bool | None  # whether its times are moments and not just numbers, if it has any
     is_export: bool  # its column "step" numbers the rows from 0, and so says nothing more
     has_valid_keys: bool
+    dates: str | None  # the order of day and month, if its dates fit only one
 
 
 class Parser:
@@ -54,7 +55,8 @@ class Parser:
 
     def shown(self) -> Shown:
         """Once `tables` is through."""
-        return Shown(self._scale is not None if self._is_timed else None, self._is_export, self._has_valid_keys)
+        dates = self._times.way if self._times.is_certain and self._times.way in times.ORDERS else None
+        return Shown(self._scale is not None if self._is_timed else None, self._is_export, self._has_valid_keys, dates)
 
     def tables(self) -> Iterator[tuple[Array, dict[str, Any]]]:
         """Lines, and their columns."""
@@ -89,28 +91,33 @@ class Parser:
         """The values of a role's column, or of its formula."""
         source = self._source
         text = source.settings.named.get(role, "")
-        terms = None if role in source.columns else formulas.terms_of(text)
-        if terms is None or any(TERM + name not in source.columns for name in terms):
+        inputs = None if role in source.columns else formulas.inputs_of(text)
+        if inputs is None or any(TERM + each.column not in source.columns for each in inputs):
             return Column(source, self._batches, role).values
-        if not terms and "arm" in source.columns:  # a constant is meant for the file of rewards
+        if not inputs and "arm" in source.columns:  # a constant is meant for the file of rewards
             return lambda rows: np.full(len(rows), np.nan)
-        columns, evaluate = (
-            [Column(source, self._batches, TERM + name) for name in terms],
-            formulas.compiled(text, role),
-        )
+        readers, evaluate = list(map(self._input, inputs)), formulas.compiled(text, role)
 
         def values(rows: Rows) -> Array:
-            inputs = np.array([column.values(rows) for column in columns]).reshape(len(terms), len(rows))
-            empty = np.isnan(inputs)
-            unknown = empty.all(axis=0) & bool(terms)
+            columns = np.array([read(rows) for read in readers]).reshape(len(readers), len(rows))
+            empty = np.isnan(columns)
+            unknown = empty.all(axis=0) & bool(readers)
             if source.settings.default_reward != 0:
                 problem = f"only some columns of {brief(text)} are empty; if that means 0, give `default_reward=0`"
                 source.refuse_first(rows.lines, empty.any(axis=0) & ~unknown, problem)
-            results = evaluate(list(np.where(empty, 0, inputs)), len(rows))
+            results = evaluate(list(np.where(empty, 0, columns)), len(rows))
             source.refuse_first(rows.lines, ~unknown & ~np.isfinite(results), f"the {role} comes to {{}}", results)
             return np.where(unknown, np.nan, results)
 
         return values
+
+    def _input(self, wanted: formulas.Input) -> Callable[[Rows], Array]:
+        role, text = TERM + wanted.column, wanted.text
+        if text is None:
+            return Column(self._source, self._batches, role).values
+        return lambda rows: (
+            flags(each_distinct(as_text(rows[role]), lambda cell: fold(cell) == fold(text), "bool")) * 1.0
+        )
 
     def _checked_counts(self, rows: Rows) -> Cells:
         counts = self._counts(rows)
@@ -141,6 +148,12 @@ class Parser:
         column = brief(self._source.columns["runs_by"])
         self._source.refuse_first(rows.lines, flags(names.is_null()), f"{column} is empty, so the row is in no run")
         found = each_distinct(names, lambda name: codes.setdefault(name, len(codes)), pa.int32())
+        if len(set(map(fold, codes))) < len(codes):
+            spellings = {fold(name): name for name in codes}
+            name = next(name for name in codes if spellings[fold(name)] != name)
+            problem = f"{brief(name)} and {brief(spellings[fold(name)])} in {column} differ only in letter case"
+            if not self._source.settings.exact_names:
+                self._source.refuse(None, f"{problem}; spell them alike, or give `exact_names=True`", "ambiguous")
         if len(codes) > limits.IMPORTED_RUNS:
             problem = f"an import may make at most {limits.IMPORTED_RUNS:,} runs; is {column} the right column?"
             self._source.refuse(None, problem, "too-large")

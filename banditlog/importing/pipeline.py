@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import attrs
 
 from banditlog.errors import BanditlogError
-from banditlog.importing import repeats
+from banditlog.importing import overlaps, repeats
 from banditlog.importing.formats import VOWPAL
 from banditlog.importing.layout import Layout, Target
 from banditlog.importing.loading import Loader
@@ -88,7 +88,7 @@ def _import_new(store: Store, stage: Stage, data: Any, options: Mapping[str, Any
         same_data = _runs_of_same_data(store, origin)
         if held := _runs_that_hold(store, same_data, specs, layout, list(targets.values())):
             return _imported(loader, held, already=True)
-        if same_data:
+        if same_data and origin["format"] != "workbook":
             loader.remarks.append(
                 f"Run {max(run.run for run in same_data)} is the same data, imported with other options."
             )
@@ -186,9 +186,9 @@ def _append(store: Store, run: Run, stage: Stage, data: Any, options: Mapping[st
         if not stage.sources:
             return _imported(loader, [run], already=True)
         stage.remove("run > 0", "of other runs")
-        if is_keyed := loader.join():
-            repeats.remove_known_keys(stage, store, run, loader.settings.default_reward)
-        if stage.removed[repeats.KNOWN] and not stage.count():
+        loader.has_events = bool(earlier[0].get("events")) and not loader.settings.combine
+        is_keyed = loader.join(lambda is_dated: overlaps.stage_logged_rows(stage, store, run, is_dated))
+        if not stage.count():
             return _imported(loader, [run], already=True)
         layout, _ = loader.check(is_keyed)
         if layout.is_dated and (early := _rows_before_end(store, run, stage)):
@@ -211,6 +211,8 @@ def _as_before(spec: RunSpec, options: Mapping[str, Any]) -> dict[str, Any]:
             before[role] = name
     if origin.get("format") in VOWPAL:
         before["format"] = origin["format"]
+    if "rewards" in origin and given.keys().isdisjoint(("rewards", "reward")):
+        raise BanditlogError("this run's rewards came from a file of their own; give the next one with `rewards`")
     if "name" in given or (given.get("runs_by") and "value" not in origin):
         raise BanditlogError("`append` adds to one run that has its name, so leave out `name` and `runs_by`")
     if tuple(given.get("reward_range", ())) not in ((), spec.reward_range):

@@ -1,4 +1,4 @@
-"""Telling what an import has already: a whole file, the unchanged start of one that has grown, or rows by key."""
+"""Telling what an import has already: a whole file, the unchanged start of one that has grown, or a whole run."""
 
 import hashlib
 import json
@@ -9,7 +9,6 @@ from typing import Any
 
 import attrs
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditlog.errors import brief
@@ -18,14 +17,11 @@ from banditlog.importing import context
 from banditlog.importing.cells import Cells, as_text, end_to_end
 from banditlog.importing.rows import Spool
 from banditlog.importing.source import Source
-from banditlog.importing.stage import LINES, Stage
 from banditlog.store import events
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
-KNOWN = "already imported"  # in the account
 OPENING = 100  # rows at most, by which a file is known again even if later ones were changed
-KEYS = 500_000  # that are looked for at a time, each time in the whole run
 Origin = Mapping[str, Any]
 
 
@@ -109,38 +105,6 @@ def _unchanged_lines(source: Source, file: Origin) -> int:
     digest.update(line)
     unended.update(line.rstrip(b"\r\n"))
     return count if content_of(file)[0] in (digest.hexdigest(), unended.hexdigest()) else 0
-
-
-def remove_overlaps(stage: Stage) -> None:
-    """Where files overlap, a row is in each of them. If keys repeat among files for any other reason, all rows stay."""
-    if len(stage.sources) < 2:
-        return
-    values = f"hash({', '.join(sorted(stage.columns - {'id', 'context'}))})"
-    stage.run(
-        f"""CREATE TABLE shared AS
-        SELECT run, key, min(id // {LINES}) AS first_file, min({values}) = max({values}) AS agrees
-        FROM pulls WHERE key NOT NULL AND arm NOT NULL GROUP BY run, key HAVING max(id // {LINES}) > first_file"""
-    )
-    if stage.value("SELECT bool_and(agrees) FROM shared"):
-        again = f"pulls.run = other.run AND pulls.key = other.key AND arm NOT NULL AND id // {LINES} > first_file"
-        stage.remove(again, KNOWN, using="shared")
-
-
-def remove_known_keys(stage: Stage, store: Store, run: Run, default_reward: float | None) -> None:
-    """Leave out the rows whose keys a run has. Its arms must have their actions for codes."""
-    stage.run("CREATE TABLE known (key VARCHAR, action INTEGER, logged DOUBLE)")
-    for batch in stage.batches("SELECT key FROM pulls WHERE key NOT NULL", KEYS):
-        if found := events.pulls_with_keys(store, run.run, run.events, batch["key"].to_pylist()):
-            keys, actions, rewards = zip(*found, strict=True)
-            stage.insert("known", pa.table({"key": keys, "action": actions, "logged": pa.array(rewards, pa.float64())}))
-    reward = "reward" if default_reward is None else f"ifnull(reward, {default_reward!r}::DOUBLE)"
-    changed = (
-        f"SELECT min(id) FROM pulls JOIN known USING (key) WHERE arm != action OR {reward} IS DISTINCT FROM logged"
-    )
-    remedy = 'import all rows as a new run or, if keys start again in each file, give `key=""`'
-    problem = f"run {run.run} has this key with another arm or reward, and a logged pull never changes; {remedy}"
-    stage.refuse_row(changed, problem, "conflict")
-    stage.remove("pulls.key = other.key", KNOWN, using="known")
 
 
 def has_events(store: Store, run: Run, batch: Events, arms: int) -> bool:

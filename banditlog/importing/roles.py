@@ -18,6 +18,7 @@ TERM, OFFER, CHANCE, SUSPECT = "term ", "offer ", "chance ", "suspect "
 LIVE = ("unit", "reward_time", "defaulted", "late_reward", "parts", "override")
 # The roles whose cells are names, even if they look like numbers.
 NAMING = ("arm", "key", "unit", "part_column", "runs_by")
+PERIODS = ("date", "day")
 COMPUTED = ("reward", "count")  # the roles that a formula may fill
 
 
@@ -67,6 +68,8 @@ class Picker:
     def of(self, role: str) -> list[int]:
         if role in self._named:
             return self.called(self._named[role])
+        if role == "time" and self._named.get("count"):  # totals are compared within their period
+            return next(filter(None, map(self.called, (*self._roles.names[role], *PERIODS))), [])
         taken = set(map(fold, self._named.values()))
         usual = [name for name in self._roles.names.get(role, (role,)) if name not in taken]
         return next((self._places[name] for name in usual if name in self._places), [])
@@ -119,7 +122,7 @@ class Picker:
             if place in used:
                 continue
             if prefix and len(name) > len(prefix) and fold(name[: len(prefix)]) == fold(prefix):
-                wanted.setdefault(CHANCE + name[len(prefix) :], []).append(place)
+                wanted.setdefault(CHANCE + name[len(prefix) :].removeprefix("."), []).append(place)
             elif shapes.is_count_name(name):
                 wanted[SUSPECT + name] = [place]
         return wanted
@@ -164,6 +167,7 @@ class Picker:
 def leads_into(source: Source, name: str) -> bool:
     """Whether an option names a path into this nested value, as decision.arm does into decision."""
     settings = source.settings
-    paths = [*settings.named.values(), *(settings.offered or ()), *(settings.context or ()), settings.probabilities]
+    paths = [*settings.named.values(), *(settings.offered or ()), *(settings.context or ())]
+    paths += [f"{settings.probabilities}."] if settings.probabilities else []
     paths += [term for role in COMPUTED for term in terms_of(settings.named.get(role, "")) or ()]
     return any(fold(path).startswith(f"{fold(name)}.") for path in paths if path)

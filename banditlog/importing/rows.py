@@ -13,14 +13,15 @@ import numpy as np
 import pyarrow as pa
 
 from banditlog.events import Array
-from banditlog.importing import context, shapes
+from banditlog.importing import context, numerals, shapes
 from banditlog.importing.cells import Cells, Grid, as_text, each_distinct, trimmed
 from banditlog.importing.formats import VOWPAL
-from banditlog.importing.roles import Picker, Roles, fold
+from banditlog.importing.roles import NAMING, OFFER, Picker, Roles, fold
 from banditlog.importing.source import BLOCK, Source
 
 Item = TypeVar("Item")
 Record = Mapping[str, Any]  # one row, by role
+AS_WRITTEN = {*NAMING, "time", "step"}  # the roles whose text may be kept
 ALWAYS_KEPT = ("_weight", "_override")  # without these, estimates would change
 
 
@@ -131,10 +132,10 @@ def gathered(source: Source, records: Iterable[tuple[int, Record]]) -> Iterator[
     """Rows from a reader that goes line by line."""
     lines: list[int] = []
     rows: list[dict[str, bytes]] = []
-    size = 0
+    size, mark = 0, source.settings.decimal
     for line, record in records:
         try:
-            row = {role: _text(value) for role, value in record.items() if value is not None}
+            row = {role: _text(role, value, mark) for role, value in record.items() if value is not None}
         except (ValueError, RecursionError):
             source.refuse(line, "holds a number that is too large, a broken \\u escape or lists nested too deeply")
         lines.append(line)
@@ -146,7 +147,9 @@ def gathered(source: Source, records: Iterable[tuple[int, Record]]) -> Iterator[
     yield _rows(source, lines, rows)
 
 
-def _text(value: Any) -> bytes:
+def _text(role: str, value: Any, mark: str | None) -> bytes:
+    if type(value) is float and role not in AS_WRITTEN and not role.startswith(OFFER):
+        return numerals.written(value, mark).encode()
     if type(value) in (int, float):
         return repr(value).removesuffix(".0").encode()
     return (value if isinstance(value, str) else context.encode(value)).encode()

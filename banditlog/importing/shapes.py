@@ -18,7 +18,7 @@ COUNTED = (
 PREFIX = "(n|nb|no|num|number|count|total|sum|unique|daily|ad|page|emails?|times)(of)?"
 COUNT_NAME = re.compile(
     rf"({PREFIX})*(({COUNTED})(s|s?(count|total))|impr|sent|shown|delivered|exposed|reach|traffic|samplesize)"
-    r"|n|nobs|count|cnt|total|freq|frequency"
+    r"|n|nobs|count[a-z]?|cnt|total|freq|frequency"
 )
 
 

@@ -45,9 +45,15 @@ class Stage:
         self._engine, self._shelf = engine, shelf
         self.sources: list[Source] = []
         self.removed: Counter[str] = Counter()  # the rows that make no pull, by what the account calls them
+        self.longest = LONG  # of a text that is not on the shelf
         self._widest = 0  # the most bytes in a row
         engine.execute(f"SET enable_progress_bar = false; CREATE TABLE pulls ({PULLS})")
         self.columns = {column.split()[0] for column in PULLS.split(",")}
+
+    @property
+    def decisions(self) -> str:
+        """SQL for how many a row stands for."""
+        return "ifnull(count, 1)" if "count" in self.columns else "1"
 
     def id_of(self, line: Any) -> Any:
         """Of lines of the last source."""
@@ -75,7 +81,7 @@ class Stage:
         self.run(f"INSERT INTO {name} BY NAME SELECT {columns} FROM incoming")
 
     def _shelved(self, cells: Cells) -> Cells:
-        is_long = flags(pc.greater(pc.binary_length(cells), LONG))
+        is_long = flags(pc.greater(pc.binary_length(cells), self.longest))
         if not is_long.any():
             return cells
         places = [
@@ -125,6 +131,17 @@ class Stage:
             for batch in cursor.sql(sql).to_arrow_reader(size):
                 columns = zip(batch.schema.names, batch.columns, strict=True)
                 yield {name: self._unshelved(cells) if name in SHELVED else cells for name, cells in columns}
+
+
+def literal(text: str) -> str:
+    """Users' text in SQL. It is spelled in hex, so that it stays text."""
+    return f"decode(from_hex('{text.encode(errors='replace').hex()}'))"
+
+
+def member(name: str) -> str:
+    """SQL for the text of one member of the context, unless that is on the shelf."""
+    pointer = "/" + name.replace("~", "~0").replace("/", "~1")
+    return f"json_extract_string(if(starts_with(context, '{{'), context, NULL), {literal(pointer)})"
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import attrs
 from python_calamine import CalamineError, CalamineWorkbook, CellError, MergedCellsNotSupported, SheetTypeEnum
 
 from banditlog.errors import brief, unknown
-from banditlog.importing import delimited
+from banditlog.importing import delimited, numerals
 from banditlog.importing.roles import Picker, Roles, fold
 from banditlog.importing.rows import Rows
 from banditlog.importing.source import Source, scratch_file
@@ -22,7 +22,7 @@ def read(source: Source, roles: Roles) -> Iterator[Rows]:
                 book = CalamineWorkbook.from_filelike(file)
             sheet = _sheet_name(source, roles, book)
             with text.open("w", encoding="utf-8", newline="") as target:
-                csv.writer(target, lineterminator="\n").writerows(_rows(book, sheet))
+                csv.writer(target, lineterminator="\n").writerows(_rows(book, sheet, source.settings.decimal))
         except (CalamineError, ValueError, OverflowError) as error:
             source.refuse(None, f"the workbook cannot be read ({str(error)[:200]})", "unreadable-file")
         source.path, source.delimiter = text, ","
@@ -42,7 +42,7 @@ def _sheet_name(source: Source, roles: Roles, book: CalamineWorkbook) -> str:
         return names[0]
     filled, headed = [], []
     for name in names:
-        top = list(islice(_rows(book, name), delimited.TOP))
+        top = list(islice(_rows(book, name, None), delimited.TOP))
         if any(map(any, top)):
             filled.append(name)
         if any(not Picker(source, roles, row).missing() for row in top):
@@ -55,7 +55,7 @@ def _sheet_name(source: Source, roles: Roles, book: CalamineWorkbook) -> str:
     return likely[0]
 
 
-def _rows(book: CalamineWorkbook, name: str) -> Iterator[list[str]]:
+def _rows(book: CalamineWorkbook, name: str, mark: str | None) -> Iterator[list[str]]:
     try:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
         ranges = sheet.merged_cell_ranges
@@ -75,12 +75,12 @@ def _rows(book: CalamineWorkbook, name: str) -> Iterator[list[str]]:
         labels = [(left, bottom, cell) for left, bottom, cell in labels if bottom >= number]
         for left, _, cell in labels:
             row[left] = row[left] if isinstance(cell, int | float) else cell
-        yield list(map(_text, row))
+        yield [_text(cell, mark) for cell in row]
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, mark: str | None) -> str:
     if isinstance(cell, str):
         return " ".join(cell.splitlines())
     if isinstance(cell, float):
-        return repr(cell).removesuffix(".0")
+        return numerals.written(cell, mark)
     return cell.value if isinstance(cell, CellError) else str(cell)

@@ -221,10 +221,19 @@ def fewest_offered(store: Store, run: int, stop: int) -> int:
     return store.value(f"SELECT min({commas}) + 1 FROM details {IN_RANGE}", (run, 0, stop)) or 0
 
 
-def pulls_with_keys(store: Store, run: int, stop: int, keys: Sequence[str]) -> list[Row]:
-    """The key, action and reward of each pull that has one of these keys. An import has no index of them."""
-    sql = f"SELECT key, action, reward FROM events {IN_RANGE} AND key IN (SELECT value FROM json_each(?))"
-    return store.rows(sql, (run, 0, stop, json.dumps(keys)))
+def span_of_keys(store: Store, run: int, keys: Sequence[str], member: str) -> range:
+    """The seqs from the first to the last event with one of these keys, as its own or as this member of its context."""
+    in_context = "(SELECT value FROM json_each(iif(json_valid(context), context, NULL)) AS m WHERE m.key = ?)"
+    return _span(store, run, f"ifnull(key, {in_context}) IN (SELECT value FROM json_each(?))", member, json.dumps(keys))
+
+
+def span_of_times(store: Store, run: int, earliest: float, latest: float) -> range:
+    return _span(store, run, "time BETWEEN ? AND ?", earliest, latest)
+
+
+def _span(store: Store, run: int, condition: str, *parameters: Any) -> range:
+    sql = f"SELECT ifnull(min(seq), 0), ifnull(max(seq) + 1, 0) FROM events WHERE run = ? AND {condition}"
+    return range(*store.rows(sql, (run, *parameters))[0])
 
 
 def raw_rows(store: Store, run: int, start: int, stop: int) -> list[dict[str, Any]]:

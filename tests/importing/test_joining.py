@@ -30,7 +30,7 @@ def test_rewards_in_a_second_file_are_joined_by_key(joined, read):
         ("d4", "down", 1),
     ]
     assert imported.account == {"pulls": 4, "header": 2, "reward without a decision": 1, "joined to a decision": 2}
-    assert "1 reward(s) have a key that no decision has" in " ".join(imported.remarks)
+    assert "1 reward(s) have a key that no decision in these files has" in " ".join(imported.remarks)
 
 
 def test_other_rewards_for_the_same_decisions_make_another_run(joined, read):

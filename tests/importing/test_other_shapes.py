@@ -44,7 +44,7 @@ def test_a_count_may_be_a_formula_and_a_default_is_that_of_each_decision(load, l
         ("a,-1,0", {}, "line 3: count -1 is not a whole number"),
         ("a,0,1", {}, "line 3: has a reward, but its count is 0"),
         ("a,5,6", {"reward_range": (0, 1)}, "line 3: reward 6 is outside 0 to 1 for each of 5 decisions"),
-        ("a,100,2.5%", {}, "looks like an average, but must be the sum of a row's rewards; give `reward='reward * n'`"),
+        ("a,100,2.5%", {}, "looks like an average, not like a row's sum; give `reward='reward * n'`"),
     ],
 )
 def test_wrong_totals_are_refused(refusal, row, options, message):
@@ -221,3 +221,60 @@ def test_a_rotating_catalogue_costs_only_its_offers(load, log):
         return log.sql(f"{sql} where run = {run.run}")[0]["size"]
 
     assert size(1000) < 15 * size(100)
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_a_decimal_mark_never_changes_a_number_that_is_stored_as_one(load, read, decimal):
+    rows = [["arm", "reward", "price", "note"], ["a", 2.345, 1.125, "0,5"]]
+    for content, file in [(workbook(data=rows), "x.xlsx"), (json.dumps(dict(zip(*rows, strict=True))), "x.jsonl")]:
+        [(reward, context)] = read(load(content, file, decimal=decimal), "reward", "context")
+        assert (reward, context["price"]) == (2.345, 1.125)
+
+
+def test_stored_numbers_beside_text_with_another_mark_need_the_option(load, read, refusal):
+    book = workbook(data=[["arm", "reward"], ["a", 2.345], ["a", "1,5"]])
+    assert "row 3: reward '1,5' is not written like" in refusal(book, "x.xlsx")
+    assert read(load(book, "x.xlsx", decimal=","), "reward") == [2.345, 1.5]
+
+
+@pytest.mark.parametrize("options", [{}, {"count": "count"}])
+def test_a_table_of_frequencies_is_told_its_formula(table, log, options):
+    columns = {"arm": list("aabb"), "reward": [1, 0, 1, 0], "count": [100, 9900, 400, 9600]}
+    with pytest.raises(BanditlogError, match=r"`reward='reward \* count'`"):
+        table(columns, **options)
+    assert [arm.mean for arm in log.state(table(columns, count="count", reward="reward * count").run)] == [0.01, 0.04]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("arm,reward,failures\na,600,400\n", {}, "`count='reward + failures'`"),
+        ("arm,reward,failures\na,600,400\n", {"count": "failures"}, "`count='reward + failures'`"),
+        ("arm,reward,Impr.\na,2.5%,400\n", {"count": "Impr."}, "`reward='reward * [Impr.]'`"),
+        ("arm,reward,n\nTotal,3,9\na,1,4\nb,2,5\n", {"count": "n"}, "line 2: 'Total' looks like a totals row"),
+        ("arm,reward,n\na,1,4\na Total,1,4\nb,2,5\n", {"count": "n"}, "line 3: 'a Total' looks like a totals row"),
+        ("arm,reward,n\na,1,4\nTotal: Search,2,5\n", {"count": "n"}, "line 3: 'Total: Search' looks like"),
+        ("arm,reward,n\n" + "".join(f"a,{day},{day}00\n" for day in range(1, 10)), {"count": "n"}, "running totals"),
+        ("arm,reward,n\na,1,2.000\n", {"count": "n"}, "count '2.000' may have decimals or thousands"),
+        ("who,arm,reward\np1,a,1\nP1,a,1\n", {"runs_by": "who"}, "differ only in letter case"),
+    ],
+)
+def test_totals_that_would_be_misread_are_refused(refusal, text, options, message):
+    assert message in refusal(text, **options)
+
+
+def test_sums_of_money_are_not_taken_for_zeros_and_ones(load, log):
+    assert log.spec(load("arm,n,Revenue\na,1000,500\n", count="n", reward="revenue").run).reward_range is None
+
+
+def test_totals_take_a_column_of_dates_for_their_time(load, read):
+    assert read(load("Date,arm,n,reward\n2024-01-01,a,9,1\n", count="n"), "time") == [1704067200_000000]
+
+
+def test_a_formula_may_name_any_column_and_compare_it_with_text(table, read):
+    columns = {"key": [1, 2, 1], "event": ["shown", "shown", "Click "], "arm": list("aba"), "Order value": [0, 0, 4]}
+    assert read(table(columns, reward="[order value] / 2 if event == 'click' else 0"), "reward") == [2, 0]
+
+
+def test_an_error_in_a_cell_is_no_arm(refusal):
+    assert "row 2: the arm is the error #REF!" in refusal(workbook(data=[["arm", "reward"], ["#REF!", 1]]), "x.xlsx")

@@ -51,7 +51,9 @@ def test_rows_that_overlapping_files_share_count_once(log, read, files):
     imported = log.import_data(files("key,arm,reward\n1,a,1\n2,b,0\n", "key,arm,reward\n2,b,0\n3,a,0\n"))
     assert read(imported, "key") == ["1", "2", "3"] and imported.account["already imported"] == 1
     numbered_anew = files("key,arm,reward\n1,a,1\n2,b,0\n", "key,arm,reward\n1,b,0\n2,b,0\n")
-    assert log.import_data(numbered_anew).run.pulls == 4
+    with pytest.raises(BanditlogError, match=r'day2.csv, line 2: an earlier file has a row with this key.*`key=""`'):
+        log.import_data(numbered_anew)
+    assert log.import_data(numbered_anew, key="").run.pulls == 4
 
 
 @pytest.mark.parametrize("second", [TUESDAY, "\ufeff" + TUESDAY, '\ufeff"Arm","Reward"\nup,0\ndown,0\n'])
@@ -102,7 +104,7 @@ def test_keys_tell_the_new_rows_and_a_changed_one_is_refused(load, read):
     run = load("key,arm,reward\n1,a,1\n2,b,\n", default_reward=0).run
     assert load("key,arm,reward\n3,a,0\n2,b,\n", append=run).account["already imported"] == 1
     assert load("key,arm,reward\n3,a,0\n", append=run).already
-    with pytest.raises(BanditlogError, match="line 3: run 1 has this key with another arm or reward"):
+    with pytest.raises(BanditlogError, match="line 3: an earlier file has a row with this key"):
         load("key,arm,reward\n4,a,0\n2,b,1\n", append=run)
     assert read(run, "key") == ["1", "2", "3"]
 
@@ -168,3 +170,85 @@ def test_the_command_takes_many_files_and_appends(run_cli, files):
         json.loads(run_cli("import", monday, tuesday, wednesday, "--append", "week", "--json").stdout)[0]["pulls"] == 5
     )
     assert "Nothing was added" in run_cli("import", wednesday, "--append", "week").stderr
+
+
+@pytest.fixture(params=["together", "appended"])
+def both(request, log, files):
+    """Import two files at once, or the second by an append."""
+
+    def imported(first, second, **options):
+        paths = files(first, second)
+        if request.param == "together":
+            return log.import_data(paths, **options).run
+        return log.import_data(paths[1], append=log.import_data(paths[0], **options).run).run
+
+    return imported
+
+
+def test_totals_of_a_day_that_two_files_share_count_once(both, read):
+    head, options = "date,arm,n,reward,city\n", {"count": "n"}
+    first = head + "2025-05-01,a,100,10,x\n2025-05-02,a,100,11,x\n"
+    assert read(both(first, head + "2025-05-02,a,100,11,x\n2025-05-02,a,9,1,y\n", **options), "reward") == [10, 11, 1]
+    with pytest.raises(BanditlogError, match=r"day2.csv, line 2: an earlier file has a row with this time and arm"):
+        both(first, head + "2025-05-02,a,150,14,x\n", **options)
+
+
+def timed(seconds, paid=()):
+    return "time,arm,reward\n" + "".join(f"{1_700_000_000 + at},{'ab'[at % 2]},{int(at in paid)}\n" for at in seconds)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "pulls"),
+    [
+        (range(10), range(5, 15), 15),
+        ([1, 0], [2, 1, 0], 3),
+        (range(10), range(9, 15), 16),
+        (range(0, 40, 2), [*range(1, 40, 2), 6, 8], 42),
+    ],
+    ids=["a rolling window", "newest first", "one second in common", "two servers"],
+)
+def test_single_decisions_overlap_only_where_a_whole_period_repeats(both, first, second, pulls):
+    assert both(timed(first), timed(second)).pulls == pulls
+
+
+def test_a_period_that_repeats_with_a_late_click_is_refused(both):
+    with pytest.raises(BanditlogError, match=r"day2.csv, line 4: an earlier file has a row with this time and arm"):
+        both(timed(range(10)), timed(range(5, 15), paid=[7]))
+
+
+def test_a_file_and_its_grown_copy_count_once(both):
+    assert both(MONDAY + "up,0\n" * 30, MONDAY + "up,0\n" * 35).pulls == 37
+
+
+@pytest.mark.parametrize(("first", "second", "pulls"), [("123", "2377", 5), ("1223", "34", 5)])
+def test_a_key_that_repeats_does_not_hide_the_others(both, first, second, pulls):
+    assert (
+        both(*("key,arm,reward\n" + "".join(f"{key},a,1\n" for key in keys) for keys in (first, second))).pulls == pulls
+    )
+
+
+@pytest.mark.parametrize("second", ["1,a,1,2024-01-02,5", "1,a,1,2024-01-01,9"])
+def test_a_known_key_with_another_time_or_count_is_refused(both, second):
+    with pytest.raises(BanditlogError, match="an earlier file has a row with this key"):
+        both("key,arm,reward,time,n\n1,a,1,2024-01-01,5\n", f"key,arm,reward,time,n\n{second}\n", count="n")
+
+
+def test_a_late_click_is_no_decision_of_the_next_day(both, read):
+    head = "key,event,arm,reward\n"
+    run = both(head + "1,shown,a,\n1,click,a,1\n2,shown,a,\n", head + "2,click,a,1\n3,shown,b,\n", default_reward=0)
+    assert read(run, "key") == ["1", "2", "3"]
+
+
+def test_the_first_file_settles_the_order_of_dates_and_a_float_is_the_same_arm(both, log, read):
+    run = both("time,arm,reward\n01/13/2025,1,1\n", "time,arm,reward\n02/01/2025,1.0,1\n")
+    assert read(run, "time", "arm") == [(1736726400_000000, "1"), (1738368000_000000, "1")]
+
+
+def test_a_day_without_rows_adds_nothing_and_later_rewards_are_never_ignored(load, tmp_path):
+    (clicks := tmp_path / "clicks.csv").write_text("key,reward\n1,1\n")
+    run = load("key,arm\n1,a\n2,b\n", rewards=clicks, default_reward=0).run
+    assert load("key,arm\n1,a\n2,b\n", rewards=clicks, append=run).already
+    assert load("key,arm,reward\n", reward="reward", append=run).already
+    clicks.write_text("key,reward\n1,1\n2,1\n")
+    with pytest.raises(BanditlogError, match="line 3: an earlier file has a row with this key"):
+        load("key,arm\n1,a\n2,b\n", rewards=clicks, append=run)

@@ -27,7 +27,7 @@ def test_totals_may_be_rates_revenue_or_rare_clicks(table, reward, values):
 @pytest.mark.parametrize(
     ("counts", "rewards"),
     [
-        ([7, 30, 2, 9], [0, 1, 1, 0]),
+        ([7, 30, 2, 9], [0, 1, 0, 1]),
         ([1, 1, 1, 1], [3, 0, 2, 5]),
         ([1, 2, 3, 4], [3, 0, 2, 5]),
         ([1, 1, 2, 2], [3, 0, 2, 5]),
