@@ -1,4 +1,4 @@
-"""When the rewards that an import has are no fair sample of those that it lacks."""
+"""When the rewards that a run has are no fair sample of those that it lacks."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,17 @@ from banditlog.store.runs import Run
 FEW = 10  # blanks, which show no pattern
 UNEVEN_DEVIATIONS, UNEVEN_SHARE = 4, 0.002  # by both of which an arm's missing rewards must differ from the others'
 REMEDY = "if a blank means 0, import the log with `default_reward=0`"
+ONLY_SUCCESSES = (
+    "Only successes have been reported, and most decisions wait for ever, so means and chances of being best are "
+    "withheld. Report the failures too, or start a run with a `wait`."
+)
+
+
+def hears_only_successes(spec: RunSpec, rewards: float, total: float, pending: float) -> bool:
+    """Whether a live run without a waiting time seems to be told of clicks alone."""
+    if spec.waits or not spec.reward_range:
+        return False
+    return FEW <= rewards < pending and total == rewards * spec.reward_range[1]
 
 
 def first_unsettled(store: Store, run: Run, spec: RunSpec) -> int | None:

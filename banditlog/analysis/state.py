@@ -8,7 +8,13 @@ import attrs
 import numpy as np
 
 from banditlog.analysis import chances
-from banditlog.analysis.blanks import about_unsettled, first_unsettled, uneven_rewards
+from banditlog.analysis.blanks import (
+    ONLY_SUCCESSES,
+    about_unsettled,
+    first_unsettled,
+    hears_only_successes,
+    uneven_rewards,
+)
 from banditlog.analysis.chances import Ranking
 from banditlog.analysis.columns import columns_of
 from banditlog.analysis.fair_samples import FairSample, fair_sample, fair_sample_of
@@ -186,6 +192,8 @@ def _allowing_for_blanks(cursor: RunCursor, tally: Tally, figures: Figures, unse
             cautions = [
                 f"{_sentence(uneven)} So the chances of being best are withheld, and the means that may be off."
             ]
+    elif hears_only_successes(spec, tally.rewards.sum(), tally.totals.sum(), tally.pending.sum()):
+        lacking, cautions = tally.pending > 0, [ONLY_SUCCESSES]
     if lacking.any():
         figures = figures._replace(mean=np.where(lacking, np.nan, figures.mean), p_best=np.full(len(lacking), np.nan))
         if not spec.reward_range:  # these intervals are from the known rewards alone

@@ -158,3 +158,12 @@ def test_the_snapshots_of_a_run_of_late_clicks_show_neither_drift_nor_a_false_le
         run.reward_many(on_their_way[hour])
     arms = log.state(run)
     assert arms[1].p_best > 0.99 and arms[2].mean < 0.035 and "base rate" not in arms[0].caution
+
+
+def test_a_run_that_waits_for_ever_and_hears_only_clicks_has_no_means(log):
+    run = log.start("shop", policy="uniform", arms=["a", "b"], wait=None, seed=1)
+    made = run.decide_many(400)
+    run.reward_many({decision.key: 1 for decision in made[:20]})
+    assert [(arm.mean, arm.p_best) for arm in log.state(run)] == [(None, None)] * 2
+    run.reward_many({decision.key: 0 for decision in made[20:]})
+    assert sum(arm.mean * arm.n for arm in log.state(run)) == pytest.approx(20)
