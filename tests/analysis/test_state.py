@@ -74,7 +74,7 @@ def test_the_interval_holds_when_only_the_clicks_have_come(log):
     live = log.start("x", policy="uniform", arms=["a"], wait=None)
     live.reward_many({decision.key: 1 for decision in live.decide_many(1000)[::10]})
     [arm] = log.state("x")
-    assert arm.low < 0.1 < arm.high == arm.mean == 1
+    assert arm.low < 0.1 < arm.high == 1 and arm.mean is None
     assert "900" in arm.caution
 
 
