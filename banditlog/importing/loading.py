@@ -102,11 +102,16 @@ class Loader:
         """Make every row one pull that is new. Returns whether their keys can be the events' own."""
         stage, settings = self.stage, self.settings
         keys_repeat = checks.repeats(stage) > 0
-        if keys_repeat:
+        is_alone = len(stage.sources) == 1 and not self._is_append
+        may_overlap = (
+            not is_alone and settings.named.get("key") != "" and (not keys_repeat or overlaps.keys_identify(stage))
+        )
+        if may_overlap and keys_repeat:
             overlaps.remove_equal_rows(stage)
         self.has_events = join_rewards(stage, settings, keys_repeat, self.has_events, self.remarks)
-        add_logged_rows(self._is_dated())
-        overlaps.remove_overlaps(stage, settings, len(self._shown), keys_repeat)
+        if may_overlap:
+            add_logged_rows(self._is_dated())
+            overlaps.remove_overlaps(stage, settings, len(self._shown), keys_repeat)
         check_totals(stage, settings, self.arm_names, self.remarks)
         if not all(shown.has_valid_keys for shown in self._shown):
             limit = limits.NAME_LENGTH

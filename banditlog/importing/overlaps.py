@@ -13,11 +13,20 @@ from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
 KNOWN = "already imported"  # in the account
+ROWS_BY_KEY = 3  # on average, from which keys cannot be those of decisions
 KEYS = 500_000  # that are looked for at a time, each time in the whole run
 CHANGED = (
     "an earlier file has a row with this {}, but other values, and a logged pull never changes; "
     'import the right rows as a new run or, if every row is a new one, give `key=""`'
 )
+
+
+def keys_identify(stage: Stage) -> bool:
+    """Whether few rows of a file share a key. A column called key may also say which one was pressed."""
+    distinct = stage.value(
+        f"SELECT count(*) FROM (SELECT DISTINCT id // {LINES}, run, key FROM pulls WHERE key NOT NULL)"
+    )
+    return bool(ROWS_BY_KEY * distinct > stage.count("key NOT NULL"))
 
 
 def remove_equal_rows(stage: Stage) -> None:
@@ -29,8 +38,6 @@ def remove_equal_rows(stage: Stage) -> None:
 
 def remove_overlaps(stage: Stage, settings: Settings, files: int, keys_repeat: bool) -> None:
     """Once every row is a decision. The rows that a run has may be in table logged."""
-    if settings.named.get("key") == "":
-        return
     has_logged = bool(stage.run("FROM duckdb_tables() WHERE table_name = 'logged'"))
     reward = f"ifnull(reward, {settings.default_reward!r}::DOUBLE * {stage.decisions})"
     reward = "reward" if settings.default_reward is None else reward

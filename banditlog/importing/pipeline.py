@@ -206,6 +206,7 @@ def _as_before(spec: RunSpec, options: Mapping[str, Any]) -> dict[str, Any]:
     """A further file is read with the options of the run's first, unless others are given."""
     origin, given = spec.origin or {}, {name: value for name, value in options.items() if value is not None}
     before = {name: origin[name] for name in RECORDED if name in origin} | {"reward_range": spec.reward_range}
+    before.pop("decimal", None)  # under which 2.345 from another program would be thousands
     for role, name in origin.get("columns", {}).items():
         if role in COLUMNS and fold(name) not in DECISIONS.names[role]:
             before[role] = name

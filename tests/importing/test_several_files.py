@@ -252,3 +252,12 @@ def test_a_day_without_rows_adds_nothing_and_later_rewards_are_never_ignored(loa
     clicks.write_text("key,reward\n1,1\n2,1\n")
     with pytest.raises(BanditlogError, match="line 3: an earlier file has a row with this key"):
         load("key,arm\n1,a\n2,b\n", rewards=clicks, append=run)
+
+
+def test_keys_that_were_pressed_make_no_overlap(both):
+    assert both("key,arm,reward\n" + "f,a,1\nj,b,0\n" * 5, "key,arm,reward\n" + "j,b,0\nf,a,1\n" * 5).pulls == 20
+
+
+def test_an_append_does_not_inherit_the_decimal_mark(load, read):
+    run = load("arm;reward\na;1,250\n", decimal=",").run
+    assert read(load("arm,reward\nb,2.345\n", append=run), "reward") == [1.25, 2.345]
