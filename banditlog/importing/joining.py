@@ -29,6 +29,7 @@ class Pairs(NamedTuple):
 def join_rewards(stage: Stage, settings: Settings, keys_repeat: bool, had_events: bool, remarks: list[str]) -> bool:
     """Afterwards every row has an arm, and is a decision. Returns whether the rows were events."""
     paid = f"ifnull(reward != {settings.default_reward or 0.0!r}::DOUBLE, false)"
+    stage.run("CREATE TABLE dangling (id BIGINT, key VARCHAR)")  # the rewards without a decision
     if "key" not in stage.columns:
         stage.refuse_first("arm IS NULL", EMPTY_ARM)
         if "key" not in settings.named:
@@ -143,6 +144,7 @@ def _merge(stage: Stage, settings: Settings, absorbed: str, unpaid: str = DANGLI
         stage.refuse_row("SELECT min(last_paid) FROM groups WHERE payments > 1 AND decisions > 0", problem, "ambiguous")
     fate = f"CASE WHEN decisions > 0 THEN '{JOINED}' WHEN payments > 0 THEN '{DANGLING}' ELSE '{unpaid}' END"
     stage.removed.update(dict(stage.run(f"SELECT {fate}, sum(size - least(decisions, 1)) FROM groups GROUP BY 1")))
+    stage.run("INSERT INTO dangling SELECT id, key FROM pulls JOIN groups ON id = last_paid WHERE decisions = 0")
     stage.run(
         f"""CREATE OR REPLACE TABLE pulls AS SELECT pulls.* REPLACE (ifnull(combined, reward) AS reward)
         FROM pulls LEFT JOIN (SELECT decision, combined FROM groups) ON decision = id

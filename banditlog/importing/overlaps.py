@@ -15,6 +15,10 @@ from banditlog.store.runs import Run
 KNOWN = "already imported"  # in the account
 ROWS_BY_KEY = 3  # on average, from which keys cannot be those of decisions
 KEYS = 500_000  # that are looked for at a time, each time in the whole run
+LATE = (
+    "is the reward of a decision that the run has without it, and a logged pull never changes; "
+    "import all the files together as a new run"
+)
 CHANGED = (
     "an earlier file has a row with this {}, but other values, and a logged pull never changes; "
     'import the right rows as a new run or, if every row is a new one, give `key=""`'
@@ -41,6 +45,10 @@ def remove_overlaps(stage: Stage, settings: Settings, files: int, keys_repeat: b
     has_logged = bool(stage.run("FROM duckdb_tables() WHERE table_name = 'logged'"))
     reward = f"ifnull(reward, {settings.default_reward!r}::DOUBLE * {stage.decisions})"
     reward = "reward" if settings.default_reward is None else reward
+    if has_logged and "key" in stage.columns:
+        unpaid = f"ifnull(reward = {settings.default_reward or 0.0!r}::DOUBLE, true)"
+        late = f"SELECT min(dangling.id) FROM dangling JOIN logged USING (key) WHERE {unpaid}"
+        stage.refuse_row(late, LATE, "conflict")
     for file in range(files):
         tables = ["FROM logged"] if has_logged else []
         if file and "partition" not in stage.sources[file].origin and (keys_repeat or "key" not in stage.columns):
@@ -114,7 +122,7 @@ def stage_logged_rows(stage: Stage, store: Store, run: Run, is_dated: bool) -> N
     """Make table logged, of the stretch of a run that may overlap the stage. Its arms have their actions for codes."""
     key_name = stage.sources[0].columns.get("key", "key")
     if "key" in stage.columns:
-        batches = stage.batches("SELECT key FROM pulls WHERE key NOT NULL", KEYS)
+        batches = stage.batches("SELECT key FROM pulls WHERE key NOT NULL UNION ALL SELECT key FROM dangling", KEYS)
         spans = [events.span_of_keys(store, run.run, batch["key"].to_pylist(), key_name) for batch in batches]
     elif is_dated:
         spans = [

@@ -1,9 +1,12 @@
 """One file or frame that is being imported, and the account of what became of its lines."""
 
+import fcntl
+import os
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,6 +19,7 @@ from banditlog.importing.options import Settings
 BLOCK = 1_000_000  # characters read at a time
 COLUMN_BLOCK = 1_000  # and at least so many for each column, because every column of a block takes time
 LINE_LENGTH = 16_000_000
+FOLDER = "banditlog-rows-"
 UNITS = {"parquet": "row", "frame": "row", "workbook": "row", "json": "record"}
 
 
@@ -95,3 +99,30 @@ def scratch_file() -> Iterator[Path]:
     else:
         with tempfile.NamedTemporaryFile(prefix="banditlog-") as named:
             yield Path(named.name)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A private temporary folder. It is locked while in use, so one that a killed process left can be removed."""
+    for left in Path(tempfile.gettempdir()).glob(f"{FOLDER}*"):
+        with suppress(OSError), _locked(left):
+            if left.stat().st_uid == os.getuid() and any(left.iterdir()):  # an empty one may be just starting
+                shutil.rmtree(left)
+    folder, process = Path(tempfile.mkdtemp(prefix=FOLDER)), os.getpid()
+    try:
+        with _locked(folder, wait=True):
+            (folder / "in-use").touch()
+            yield folder
+    finally:
+        if os.getpid() == process:  # and not a forked child
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _locked(folder: Path, wait: bool = False) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,12 +1,10 @@
 """The parsed rows of all files in one temporary DuckDB table, which spills to disk and so keeps memory flat."""
 
 import os
-import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO
 
 import duckdb
@@ -17,11 +15,12 @@ import pyarrow.compute as pc
 from banditlog.errors import BanditlogError
 from banditlog.events import Array
 from banditlog.importing.cells import Cells, flags
-from banditlog.importing.source import Source
+from banditlog.importing.source import Source, scratch_folder
 
 # DuckDB must download nothing. It gets no threads of its own either, which a forked child would wait for in vain.
 OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
 MEMORY = "192MB"
+SMALL = 4_000_000  # bytes of rows, up to which no query needs a folder to spill into
 BATCH = 32_768  # rows that are fetched at a time
 BATCH_BYTES = 8_000_000
 # DuckDB handles 2,048 rows at a time, however long they are. So a longer text waits in a file, the shelf.
@@ -41,8 +40,9 @@ class Stage:
     Queries on it use joins, groups and windows, which spill, and never UPDATE or IN with a subquery, which do not.
     """
 
-    def __init__(self, engine: duckdb.DuckDBPyConnection, shelf: BinaryIO) -> None:
-        self._engine, self._shelf = engine, shelf
+    def __init__(self, engine: duckdb.DuckDBPyConnection, shelf: BinaryIO, exits: ExitStack) -> None:
+        self._engine, self._shelf, self._exits = engine, shelf, exits
+        self._bytes = 0  # that were inserted
         self.sources: list[Source] = []
         self.removed: Counter[str] = Counter()  # the rows that make no pull, by what the account calls them
         self.longest = LONG  # of a text that is not on the shelf
@@ -77,6 +77,10 @@ class Stage:
         self.insert("pulls", table, "*" if "run" in arrays or "arm" not in arrays else "*, 0 AS run")
 
     def insert(self, name: str, table: Any, columns: str = "*") -> None:
+        if self._bytes <= SMALL < self._bytes + table.nbytes:
+            folder = literal(str(self._exits.enter_context(scratch_folder())))
+            self.run(f"SET temp_directory = {folder}")
+        self._bytes += table.nbytes
         self._engine.register("incoming", table.to_reader())
         self.run(f"INSERT INTO {name} BY NAME SELECT {columns} FROM incoming")
 
@@ -146,17 +150,14 @@ def member(name: str) -> str:
 
 @contextmanager
 def temporary_stage() -> Iterator[Stage]:
-    folder, process = Path(tempfile.mkdtemp(prefix="banditlog-")), os.getpid()
-    config = OFFLINE | {"memory_limit": MEMORY, "temp_directory": str(folder)}
+    config = OFFLINE | {"memory_limit": MEMORY, "temp_directory": ""}
     try:
-        with duckdb.connect(config=config) as engine, tempfile.TemporaryFile() as shelf:
-            yield Stage(engine, shelf)
+        with ExitStack() as exits, duckdb.connect(config=config) as engine, tempfile.TemporaryFile() as shelf:
+            yield Stage(engine, shelf, exits)
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-        raise BanditlogError(f"{folder.parent}: no room for the import's rows ({str(error).splitlines()[0]})") from None
+        cause = str(error).splitlines()[0]
+        raise BanditlogError(f"{tempfile.gettempdir()}: no room for the import's rows ({cause})") from None
     except (RuntimeError, duckdb.InterruptException) as error:
         if "interrupted" in str(error).lower():  # which is how DuckDB reports Ctrl-C
             raise KeyboardInterrupt from None
         raise
-    finally:
-        if os.getpid() == process:  # and not a forked child
-            shutil.rmtree(folder, ignore_errors=True)

@@ -75,7 +75,7 @@ def test_the_interval_holds_when_only_the_clicks_have_come(log):
     live.reward_many({decision.key: 1 for decision in live.decide_many(1000)[::10]})
     [arm] = log.state("x")
     assert arm.low < 0.1 < arm.high == 1 and arm.mean is None
-    assert "900" in arm.caution
+    assert arm.pending == 900 and "Only successes" in arm.caution
 
 
 def test_a_retired_arm_cannot_be_the_best(log):

@@ -326,3 +326,19 @@ def test_a_context_may_reach_its_limit_but_not_pass_it(refusal, load, read):
     assert f"line 3: {limit}" in refusal(table(1_000_001))
     assert f"line 1: {limit}" in refusal(json.dumps({"arm": "a", "reward": 1, "x": "é" * 200_000}), "x.jsonl")
     assert len(json.dumps(read(load(table(1_000_000)), "context")[1], separators=",:")) == 1_000_000
+
+
+def test_rows_spill_into_a_private_folder_and_one_that_a_killed_import_left_is_removed(log, tmp_path, monkeypatch):
+    (temporary := tmp_path / "it's tmp").mkdir()
+    (left := temporary / "banditlog-rows-old").mkdir()
+    (left / "rows").touch()
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    monkeypatch.setattr("banditlog.importing.stage.SMALL", 10)
+    seen = set()
+    log.import_data(
+        COLUMNS,
+        progress=lambda done, total: (
+            total and seen.update((each == left, each.stat().st_mode & 0o777) for each in temporary.iterdir())
+        ),
+    )
+    assert seen == {(False, 0o700)} and not list(temporary.iterdir())

@@ -233,10 +233,15 @@ def test_a_known_key_with_another_time_or_count_is_refused(both, second):
         both("key,arm,reward,time,n\n1,a,1,2024-01-01,5\n", f"key,arm,reward,time,n\n{second}\n", count="n")
 
 
-def test_a_late_click_is_no_decision_of_the_next_day(both, read):
+def test_a_late_click_is_joined_across_files_and_never_lost_in_an_append(log, files, read):
     head = "key,event,arm,reward\n"
-    run = both(head + "1,shown,a,\n1,click,a,1\n2,shown,a,\n", head + "2,click,a,1\n3,shown,b,\n", default_reward=0)
-    assert read(run, "key") == ["1", "2", "3"]
+    late = head + "2,click,a,1\n3,shown,b,\n"
+    first, second, again = files(head + "1,shown,a,\n1,click,a,1\n2,shown,a,\n", late, late.replace("2,", "1,"))
+    assert read(log.import_data([first, second], default_reward=0), "reward") == [1, 1, 0]
+    run = log.import_data(first, default_reward=0).run
+    with pytest.raises(BanditlogError, match="line 2: is the reward of a decision that the run has without it"):
+        log.import_data(second, append=run)
+    assert read(log.import_data(again, append=run), "reward") == [1, 0, 0]
 
 
 def test_the_first_file_settles_the_order_of_dates_and_a_float_is_the_same_arm(both, log, read):
