@@ -36,7 +36,7 @@ MANY_ARMS = {
     "one 0.3, the others 0.1": [0.3] + [0.1] * 29,
 }
 GUARANTEED = ("interval", "difference")
-LONG_RUNS = 60  # if all of so many runs are covered, a coverage below 95% is ruled out at the 5% level
+LONG_RUNS = 60  # of 400,000 pulls
 
 
 class Result(NamedTuple):
