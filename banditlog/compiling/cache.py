@@ -9,6 +9,7 @@ import pickle
 import stat
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ import platformdirs
 from numba.core import serialize, sigutils
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 
 # Every file whose functions or constants are compiled in. A change to any of them compiles everything again.
 COMPILED_SOURCES = ("engine/*.py", "compiling/*.py", "stats/*.py", "store/formats/*.py", "events.py")
@@ -44,19 +46,25 @@ class CodeCache(NullCache):  # type: ignore[misc]
         self.identity = identity
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        data = _read(self._entry_name(signature, context.codegen()))
-        return None if data is None else CompileResult._rebuild(context, *pickle.loads(data))
+        data = read_entry(self._entry_name(signature, context.codegen()))
+        if data is None:
+            return None
+        rtsys.initialize(context)  # numba would import all that it can compile, which takes a third of a second
+        return CompileResult._rebuild(context, *pickle.loads(data))
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals:  # addresses that hold in this process only
-            _write(self._entry_name(signature, result.codegen), serialize.dumps(result._reduce()))
+            write_entry(self._entry_name(signature, result.codegen), serialize.dumps(result._reduce()))
 
     def _entry_name(self, signature: Any, codegen: Any) -> str:
         arguments, _ = sigutils.normalize_signature(signature)
-        processor = codegen.magic_tuple()
-        key = (VERSION, TOOLS, processor, self.identity, [str(argument) for argument in arguments])
-        return hashlib.sha256(repr(key).encode()).hexdigest()
+        return entry_name(self.identity, arguments, codegen)
+
+
+def entry_name(identity: str, arguments: Sequence[Any], codegen: Any) -> str:
+    processor = codegen.magic_tuple()
+    key = (VERSION, TOOLS, processor, identity, [str(argument) for argument in arguments])
+    return hashlib.sha256(repr(key).encode()).hexdigest()
 
 
 def cache_folder() -> Path | None:
@@ -88,7 +96,7 @@ def _open_unless_link(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW)
 
 
-def _read(name: str) -> bytes | None:
+def read_entry(name: str) -> bytes | None:
     folder = cache_folder()
     if folder is None:
         return None
@@ -100,7 +108,7 @@ def _read(name: str) -> bytes | None:
     return None
 
 
-def _write(name: str, data: bytes) -> None:
+def write_entry(name: str, data: bytes) -> None:
     """An entry appears whole or not at all. One that cannot be written costs only a later compilation."""
     folder = cache_folder()
     if folder is None:

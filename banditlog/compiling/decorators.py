@@ -17,6 +17,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from banditlog.compiling.cache import CodeCache
+from banditlog.compiling.inlining import inlinable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any  # one element of a structured array, whose fields compiled code reads as attributes
@@ -59,13 +60,14 @@ event.register("numba:compile", _Announcer())
 def compiled(function: Function) -> Function:
     """Compile a function that Python calls. It runs without the GIL, and cannot allocate arrays."""
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
-    dispatcher._cache = CodeCache(f"{function.__module__}.{function.__qualname__} {_file_hash(function)}")
+    dispatcher._cache = CodeCache(_identity(function))
     return cast(Function, dispatcher)
 
 
-def _file_hash(function: Callable[..., Any]) -> str:
+def _identity(function: Callable[..., Any]) -> str:
     """A module that is imported after an upgrade is newer than the cache's version says."""
-    return hashlib.sha256(Path(function.__code__.co_filename).read_bytes()).hexdigest()
+    file_hash = hashlib.sha256(Path(function.__code__.co_filename).read_bytes()).hexdigest()
+    return f"{function.__module__}.{function.__qualname__} {file_hash}"
 
 
 def compiled_callback(function: Callable[..., None], identity: str) -> Any:
@@ -80,8 +82,7 @@ def compiled_callback(function: Callable[..., None], identity: str) -> Any:
 
 def inlined(function: Function) -> Function:
     """Compile a function that only compiled code may call."""
-    bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(forceinline=True, **bare, **OPTIONS)(function))
+    return cast(Function, inlinable(function, _identity(function), OPTIONS))
 
 
 def _bits_of(_: Any, number: Any) -> Any:

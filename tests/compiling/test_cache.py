@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from numba.core.compiler_lock import global_compiler_lock
 
-from banditlog.compiling import cache
-from banditlog.compiling.decorators import compiled
+from banditlog.compiling import cache, inlining
+from banditlog.compiling.decorators import compiled, inlined
 from banditlog.engine import codegen
 
 ROOT = Path(__file__).parents[2]
@@ -59,6 +59,27 @@ def python(script, **settings):
 def test_each_signature_is_compiled_once(shared):
     assert [is_cached(number) for number in (1, 1, 1.5, 1.5, 1)] == [False, True, False, True, True]
     assert cache.cache_folder().parent == shared
+
+
+def scaled(number, factor=2, offset=0):
+    return factor * number + offset
+
+
+def test_an_inlined_function_is_translated_once_for_all_callers_and_processes(shared, monkeypatch):
+    translated, translate = [], inlining._translate
+    monkeypatch.setattr(inlining, "_translate", lambda *given: translated.append(given[1]) or translate(*given))
+    first, second = inlined(scaled), inlined(scaled)  # as two processes would have it
+
+    def caller(number):
+        return first(number, 3, 1) + first(number, 5, 0)
+
+    def other_caller(number):
+        return second(number) + second(number, offset=7)
+
+    assert (compiled(caller)(10), compiled(other_caller)(10)) == (81, 47)
+    assert len(translated) == 1
+    assert compiled(caller)(0.5) == 5
+    assert len(translated) == 2
 
 
 DAMAGE = {
@@ -144,7 +165,8 @@ formula.ctypes(pointer, pointer, pointer, 1)
 print(cell[0], formula.cache_hits)
 """
     assert [python(script), python(script)] == ["7.0 0\n", "7.0 1\n"]
-    only_entry().write_bytes(b"")
+    for entry in cache.cache_folder().iterdir():
+        entry.write_bytes(b"")
     assert python(script) == "7.0 0\n"
 
 
