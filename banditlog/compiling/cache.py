@@ -68,19 +68,22 @@ def entry_name(identity: str, arguments: Sequence[Any], codegen: Any) -> str:
 
 
 def cache_folder() -> Path | None:
-    """This user's folder for this version, made if need be, in the first place that allows one."""
-    places = [
-        os.environ.get("BANDITLOG_CACHE"),
-        platformdirs.user_cache_dir("banditlog"),
-        os.environ.get("TMPDIR") or "/tmp",
-    ]
-    for place in filter(None, places):
-        folder = Path(place) / f"banditlog-{VERSION}-user{os.geteuid()}"
+    """Where entries are written: the first of this user's folders that allows it, made if need be."""
+    for folder in _folders():
         with suppress(OSError):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if _is_private(folder.lstat()) and os.access(folder, os.W_OK | os.X_OK, effective_ids=True):
                 return folder
     return None
+
+
+def _folders() -> list[Path]:
+    places = [
+        os.environ.get("BANDITLOG_CACHE"),
+        platformdirs.user_cache_dir("banditlog"),
+        os.environ.get("TMPDIR") or "/tmp",
+    ]
+    return [Path(place) / f"banditlog-{VERSION}-user{os.geteuid()}" for place in places if place]
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -97,15 +100,23 @@ def _open_unless_link(path: str, flags: int) -> int:
 
 
 def read_entry(name: str) -> bytes | None:
-    folder = cache_folder()
-    if folder is None:
-        return None
-    with suppress(OSError), open(folder / name, "rb", opener=_open_unless_link) as file:
-        if _is_private(os.fstat(file.fileno())):
-            checksum, data = file.read(CHECKSUM_BYTES), file.read()
-            if checksum == _checksum(name, data):
+    """Folders before the writable one are read too: one that was filled in an image may be read-only now."""
+    writable = cache_folder()
+    for folder in _folders():
+        with suppress(OSError):
+            if _is_private(folder.lstat()) and (data := _checked_entry(folder, name)):
                 return data
+        if folder == writable:
+            break
     return None
+
+
+def _checked_entry(folder: Path, name: str) -> bytes | None:
+    with open(folder / name, "rb", opener=_open_unless_link) as file:
+        if not _is_private(os.fstat(file.fileno())):
+            return None
+        checksum, data = file.read(CHECKSUM_BYTES), file.read()
+    return data if checksum == _checksum(name, data) else None
 
 
 def write_entry(name: str, data: bytes) -> None:

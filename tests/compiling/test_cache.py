@@ -129,6 +129,14 @@ def test_with_nowhere_to_cache_a_function_still_runs(shared, monkeypatch):
     assert [is_cached(), is_cached()] == [False, False]
 
 
+def test_a_folder_that_has_become_read_only_is_still_read(shared, monkeypatch):
+    is_cached()
+    filled, access = cache.cache_folder(), os.access
+    monkeypatch.setattr(os, "access", lambda path, *how, **more: path != filled and access(path, *how, **more))
+    assert [is_cached(), is_cached(1.5), is_cached(1.5)] == [True, False, True]
+    assert len(list(filled.iterdir())) == 1
+
+
 @as_root
 @pytest.mark.parametrize("mode", [0o1777, 0o755, 0o700], ids=oct)
 def test_a_second_user_of_a_shared_folder_gets_a_lasting_cache(shared, mode):
