@@ -80,7 +80,7 @@ class Learners:
             objection = self._on_too_few(score)
         objections = [Objection(misfit, of_weights=True)] if misfit else [objection] if objection else []
         if lacks_range and tally.count:
-            objections.append(wording.without_range(self.settings))
+            objections.append(wording.without_range(self.settings, self._lacks_range(policy)))
         return wording.refused(score, objections, findings)
 
     def _method(self, findings: Findings) -> Method:

@@ -56,11 +56,12 @@ def without_reward(lacking: int, count: int) -> Objection:
     )
 
 
-def without_range(settings: Settings) -> Objection:
+def without_range(settings: Settings, policy_needs_it: bool = False) -> Objection:
     advice = "Declare one with `reward_range`"
     if settings.spec.environment:
         advice += " and keep them in it with a `reward` formula"
-    return Objection(f"without a range of the rewards no interval holds. {advice}.")
+    effect = "this policy cannot run" if policy_needs_it else "no interval holds"
+    return Objection(f"without a range of the rewards {effect}. {advice}.")
 
 
 def hidden_spread(consequence: str) -> Objection:

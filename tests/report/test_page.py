@@ -115,6 +115,15 @@ def test_a_changed_log_still_gets_a_report_that_says_so_first(log, run_cli, tamp
 
 
 @pytest.mark.usefixtures("no_pictures")
+def test_propensities_that_do_not_fit_are_not_called_damage(log, tmp_path):
+    log.run(TRIAL)
+    run = log.import_data({"arm": ["a"] * 900 + ["b"] * 100, "reward": [0, 1] * 500, "propensity": [0.5] * 1000}).run
+    log.report(tmp_path / "r.html", 1)
+    text = text_of(tmp_path / "r.html")
+    assert f"do not fit the choices in run {run.run}" in text and "damaged" not in text
+
+
+@pytest.mark.usefixtures("no_pictures")
 def test_an_anchor_catches_a_log_that_was_made_anew(log, tmp_path):
     log.run(TRIAL)
     (anchor := tmp_path / "anchor.txt").write_text(log.anchor())
