@@ -1,6 +1,7 @@
 """Reading CSV and TSV. Arrow takes each block that has one row a line; the csv module takes any other."""
 
 import csv
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import reduce
@@ -68,7 +69,8 @@ def read(source: Source, roles: Roles) -> Iterator[Rows]:
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
     """A first look: each row with the counts of lines before and up to its end, as far as they can be read."""
-    reader, before = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True), 0
+    lines = (line[0] for line in re.finditer(r"[^\n]*\n?", text) if line[0])
+    reader, before = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
     with suppress(csv.Error):
         for cells in reader:
             yield before, reader.line_num, cells
@@ -84,12 +86,13 @@ def _sample(text: str, delimiter: str, header: Header) -> Iterator[str]:
 
 def _header(source: Source, roles: Roles, text: str, delimiters: str) -> tuple[list[str], int]:
     """The first row that names the needed roles under some delimiter, and the line on which it ends."""
-    candidates = []
+    candidates, rows = [], TOP
     for delimiter in delimiters:
-        for before, end, names in islice(_records(text, delimiter), TOP):
+        for before, end, names in islice(_records(text, delimiter), rows):
             missing = len(Picker(source, roles, names).missing())
             candidates.append(HeaderCandidate(missing, before=before, end=end, names=names, delimiter=delimiter))
             if not missing:
+                rows = min(rows, before)  # only an earlier row could be a better one
                 break
     if not candidates:
         Picker(source, roles, text.split("\n", 1)[:1]).require()

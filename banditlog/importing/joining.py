@@ -62,35 +62,44 @@ def _paired_rows(stage: Stage, paid: str, key: str) -> Pairs | None:
     return Pairs(first, beside_unpaid >= NEARLY_ALL * rewards, one_decision >= NEARLY_ALL * repeated, are_blank)
 
 
-def _names_events(stage: Stage) -> bool:
-    return any(EVENT_COLUMN.fullmatch(name) for source in stage.sources for name in source.others)
+def _event_column(stage: Stage) -> str | None:
+    names = (name for source in stage.sources for name in source.others)
+    return next(filter(EVENT_COLUMN.fullmatch, names), None)
 
 
 def _are_events(stage: Stage, paid: str) -> bool:
     """Whether a click is a second row with its decision's key and arm. A row with 0 may be a decision of its own."""
     if not (pairs := _paired_rows(stage, paid, "key")):
         return False
-    if _names_events(stage) and (pairs.are_nearly_all or pairs.explain_repeats):
+    column = _event_column(stage)
+    if pairs.explain_repeats and (column or (pairs.are_nearly_all and pairs.are_beside_blanks)):
         return True
-    if pairs.are_nearly_all and pairs.explain_repeats and pairs.are_beside_blanks:
+    if not pairs.explain_repeats and not (column and pairs.are_nearly_all):
+        return False
+    if column and "context" in stage.columns and _has_each_event_once(stage, paid, column):
         return True
-    if pairs.explain_repeats:
-        remedy = 'to join such rows give `combine="sum"` or, if every row is a decision, give `key=""`'
-        stage.refuse_first(
-            f"id = {pairs.first}", f"looks like the reward of another row with its key; {remedy}", "ambiguous"
-        )
+    remedy = 'to join such rows give `combine="sum"` or, if every row is a decision, give `key=""`'
+    problem = f"looks like the reward of another row with its key; {remedy}"
+    stage.refuse_first(f"id = {pairs.first}", problem, "ambiguous")
     return False
+
+
+def _has_each_event_once(stage: Stage, paid: str, column: str) -> bool:
+    """Whether a key has few events twice. One that is shown again and again is a visitor's, not a decision's."""
+    events = f"SELECT run, key, arm, {member(column)} FROM pulls WHERE NOT {paid}"
+    distinct = stage.value(f"SELECT count(*) FROM (SELECT DISTINCT * FROM ({events}))")
+    return bool(distinct >= NEARLY_ALL * stage.count(f"NOT {paid}"))
 
 
 def _refuse_events_without_key(stage: Stage, paid: str) -> None:
     """The same shape, under a key column that has another name."""
     names = [name for name in stage.sources[0].others if re.fullmatch(shapes.KEY_NAME, fold(name))]
-    has_kinds = _names_events(stage) or any(fold(name) in ("type", "kind", "name") for name in stage.sources[0].others)
+    has_kinds = _event_column(stage) or any(fold(name) in ("type", "kind", "name") for name in stage.sources[0].others)
     if "context" not in stage.columns or not names or not (has_kinds or stage.count("reward IS NULL")):
         return
     for name in names[:3]:
         pairs = _paired_rows(stage, paid, member(name))
-        if pairs and (pairs.explain_repeats or (pairs.are_nearly_all and _names_events(stage))):
+        if pairs and (pairs.explain_repeats or (pairs.are_nearly_all and _event_column(stage))):
             remedy = f'to join such rows give `key={name!r}` or, if every row is a decision, give `key=""`'
             problem = f"looks like the reward of another row with its {brief(name)}; {remedy}"
             stage.refuse_first(f"id = {pairs.first}", problem, "ambiguous")

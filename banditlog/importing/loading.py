@@ -22,8 +22,28 @@ from banditlog.importing.source import Source
 from banditlog.importing.stage import Stage
 from banditlog.importing.totals import check_totals, refuse_totals
 from banditlog.spec import limits
+from banditlog.store.runs import Run
 
 DISTINCTIVE = 20  # rows, from which another file does not begin with all those of one by chance
+
+
+@attrs.frozen
+class Imported:
+    """The `runs` that were made or grew, or that had the data `already`. Only `runs_by` gives several.
+
+    `account` says what became of the `lines` that were read (the rows, for Parquet and frames), and sums to them.
+    """
+
+    runs: tuple[Run, ...]
+    already: bool
+    lines: int
+    account: Mapping[str, int]
+    remarks: tuple[str, ...]
+
+    @property
+    def run(self) -> Run:
+        """The first of `runs`."""
+        return self.runs[0]
 
 
 class Loader:
@@ -151,6 +171,10 @@ class Loader:
 
     def _is_dated(self) -> bool:
         return any(shown.is_dated for shown in self._shown)
+
+    def imported(self, runs: Sequence[Run], already: bool) -> Imported:
+        lines = sum(source.lines for source in self.stage.sources)
+        return Imported(tuple(runs), already, lines, self.stage.account(), () if already else tuple(self.remarks))
 
     def origin(self) -> dict[str, Any]:
         """What a run records of its files, and of how they were read."""

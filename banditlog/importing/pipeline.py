@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, Unpack
@@ -10,40 +10,20 @@ from typing import Any, Unpack
 import attrs
 
 from banditlog.errors import BanditlogError
-from banditlog.importing import overlaps, repeats
-from banditlog.importing.formats import VOWPAL
+from banditlog.importing import repeats
+from banditlog.importing.appending import append
 from banditlog.importing.layout import Layout, Target
-from banditlog.importing.loading import Loader
-from banditlog.importing.options import COLUMNS, RECORDED, ImportOptions, settings_from
-from banditlog.importing.roles import DECISIONS, fold
+from banditlog.importing.loading import Imported, Loader
+from banditlog.importing.options import ImportOptions, settings_from
 from banditlog.importing.stage import LISTS, Stage, temporary_stage
 from banditlog.spec import limits
 from banditlog.spec.run import RunSpec
-from banditlog.store import events, runs, stored_specs
+from banditlog.store import runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 from banditlog.text import natural_key
 
 __all__ = ["ImportOptions", "Imported", "import_data"]
-
-
-@attrs.frozen
-class Imported:
-    """The `runs` that were made or grew, or that had the data `already`. Only `runs_by` gives several.
-
-    `account` says what became of the `lines` that were read (the rows, for Parquet and frames), and sums to them.
-    """
-
-    runs: tuple[Run, ...]
-    already: bool
-    lines: int
-    account: Mapping[str, int]
-    remarks: tuple[str, ...]
-
-    @property
-    def run(self) -> Run:
-        """The first of `runs`."""
-        return self.runs[0]
 
 
 def import_data(store: Store, data: Any, **options: Unpack[ImportOptions]) -> Imported:
@@ -53,15 +33,10 @@ def import_data(store: Store, data: Any, **options: Unpack[ImportOptions]) -> Im
     try:
         with temporary_stage() as stage:
             if (run := options.get("append")) is not None:
-                return _append(store, runs.find(store, run), stage, data, options)
+                return append(store, runs.find(store, run), stage, data, options)
             return _import_new(store, stage, data, options)
     except OSError as error:
         raise BanditlogError(f"{error.filename or tempfile.gettempdir()}: {error.strerror or error}") from None
-
-
-def _imported(loader: Loader, made: Sequence[Run], already: bool) -> Imported:
-    lines = sum(source.lines for source in loader.stage.sources)
-    return Imported(tuple(made), already, lines, loader.stage.account(), () if already else tuple(loader.remarks))
 
 
 def _import_new(store: Store, stage: Stage, data: Any, options: Mapping[str, Any]) -> Imported:
@@ -87,7 +62,7 @@ def _import_new(store: Store, stage: Stage, data: Any, options: Mapping[str, Any
     with writing.importing_turn(store):
         same_data = _runs_of_same_data(store, origin)
         if held := _runs_that_hold(store, same_data, specs, layout, list(targets.values())):
-            return _imported(loader, held, already=True)
+            return loader.imported(held, already=True)
         if same_data and origin["format"] != "workbook":
             loader.remarks.append(
                 f"Run {max(run.run for run in same_data)} is the same data, imported with other options."
@@ -98,7 +73,7 @@ def _import_new(store: Store, stage: Stage, data: Any, options: Mapping[str, Any
         made = writing.write_new(
             store, list(zip(specs, batches, strict=True)), lambda rows: settings.progress(rows, total)
         )
-    return _imported(loader, made, already=False)
+    return loader.imported(made, already=False)
 
 
 def _name(data: Any, origin: Mapping[str, Any]) -> str:
@@ -168,59 +143,3 @@ def _with_free_names(store: Store, specs: list[RunSpec]) -> Iterator[RunSpec]:
         name = next(name for name in names if name not in given and not runs.named(store, name))
         given.add(name)
         yield attrs.evolve(spec, name=name)
-
-
-def _append(store: Store, run: Run, stage: Stage, data: Any, options: Mapping[str, Any]) -> Imported:
-    from banditlog.history.origins import appended_file, origins
-    from banditlog.importing import writing
-
-    if run.source != "imported":
-        raise BanditlogError(f"run {run.run} is {run.source}; only an imported run can be appended to")
-    with writing.importing_turn(store):
-        run, spec = runs.find(store, run), stored_specs.spec_of(store, run)
-        earlier, arms = origins(store, run), stored_specs.arm_names(store, run)
-        loader = Loader(stage, _as_before(spec, options), repeats.files_in(earlier), arms)
-        if value := earlier[0].get("value"):
-            loader.run_codes[value] = 0
-        loader.load(data)
-        if not stage.sources:
-            return _imported(loader, [run], already=True)
-        stage.remove("run > 0", "of other runs")
-        loader.has_events = bool(earlier[0].get("events")) and not loader.settings.combine
-        is_keyed = loader.join(lambda is_dated: overlaps.stage_logged_rows(stage, store, run, is_dated))
-        if not stage.count():
-            return _imported(loader, [run], already=True)
-        layout, _ = loader.check(is_keyed)
-        if layout.is_dated and (early := _rows_before_end(store, run, stage)):
-            loader.remarks.append(f"{early:,} row(s) are earlier than the run's last pull, but are kept after it.")
-        names = loader.arm_names.names
-        added = sorted(range(len(arms), len(names)), key=lambda code: natural_key(names[code]))
-        new_arms, rows = [names[code] for code in added], stage.count()
-        [batches] = layout.events([Target(rows, [*range(len(arms)), *added], run.events + 1, run.pulls)])
-        batches = chain([appended_file(run.events, new_arms, loader.origin())], batches)
-        run = writing.write_more(store, run, new_arms, batches, lambda done: loader.settings.progress(done, rows + 1))
-    return _imported(loader, [run], already=False)
-
-
-def _as_before(spec: RunSpec, options: Mapping[str, Any]) -> dict[str, Any]:
-    """A further file is read with the options of the run's first, unless others are given."""
-    origin, given = spec.origin or {}, {name: value for name, value in options.items() if value is not None}
-    before = {name: origin[name] for name in RECORDED if name in origin} | {"reward_range": spec.reward_range}
-    before.pop("decimal", None)  # under which 2.345 from another program would be thousands
-    for role, name in origin.get("columns", {}).items():
-        if role in COLUMNS and fold(name) not in DECISIONS.names[role]:
-            before[role] = name
-    if origin.get("format") in VOWPAL:
-        before["format"] = origin["format"]
-    if "rewards" in origin and given.keys().isdisjoint(("rewards", "reward")):
-        raise BanditlogError("this run's rewards came from a file of their own; give the next one with `rewards`")
-    if "name" in given or (given.get("runs_by") and "value" not in origin):
-        raise BanditlogError("`append` adds to one run that has its name, so leave out `name` and `runs_by`")
-    if tuple(given.get("reward_range", ())) not in ((), spec.reward_range):
-        raise BanditlogError("a run keeps the `reward_range` that it began with; for another, import all files anew")
-    return before | given
-
-
-def _rows_before_end(store: Store, run: Run, stage: Stage) -> int:
-    [last] = events.pieces(store, run.run, run.events - 1, run.events)
-    return stage.count(f"time < {last.notes.time[0]}") if last.notes.time and last.notes.time[0] else 0

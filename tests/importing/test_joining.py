@@ -104,6 +104,11 @@ def test_rows_of_events_under_an_unnamed_key_are_refused(table, name):
     assert table(columns, key=name).run.pulls == 2
 
 
+def test_a_visitors_many_views_are_not_joined_into_one(refusal):
+    rows = "".join(f"u{n % 5},view,a,0\n" for n in range(50)) + "u1,click,a,1\n"
+    assert "line 52: looks like the reward of another row" in refusal("key,event,arm,reward\n" + rows)
+
+
 def test_visitors_who_come_again_are_not_rows_of_events(load, small_blocks):
     rows = [f"u{n % 20},a,{int(n % 7 == 0)}\n" for n in range(100)]
     assert load("key,arm,reward\n" + "".join(rows)).run.pulls == 100

@@ -1,0 +1,75 @@
+"""Adding further files to the end of an imported run."""
+
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+from banditlog.errors import BanditlogError
+from banditlog.importing import overlaps, repeats
+from banditlog.importing.formats import VOWPAL
+from banditlog.importing.layout import Target
+from banditlog.importing.loading import Imported, Loader
+from banditlog.importing.options import COLUMNS, RECORDED
+from banditlog.importing.roles import DECISIONS, fold
+from banditlog.importing.stage import Stage
+from banditlog.spec.run import RunSpec
+from banditlog.store import events, runs, stored_specs
+from banditlog.store.connection import Store
+from banditlog.store.runs import Run
+from banditlog.text import natural_key
+
+
+def append(store: Store, run: Run, stage: Stage, data: Any, options: Mapping[str, Any]) -> Imported:
+    from banditlog.history.origins import appended_file, origins
+    from banditlog.importing import writing
+
+    if run.source != "imported":
+        raise BanditlogError(f"run {run.run} is {run.source}; only an imported run can be appended to")
+    with writing.importing_turn(store):
+        run, spec = runs.find(store, run), stored_specs.spec_of(store, run)
+        earlier, arms = origins(store, run), stored_specs.arm_names(store, run)
+        loader = Loader(stage, _as_before(spec, options), repeats.files_in(earlier), arms)
+        if value := earlier[0].get("value"):
+            loader.run_codes[value] = 0
+        loader.load(data)
+        if not stage.sources:
+            return loader.imported([run], already=True)
+        stage.remove("run > 0", "of other runs")
+        loader.has_events = bool(earlier[0].get("events")) and not loader.settings.combine
+        is_keyed = loader.join(lambda is_dated: overlaps.stage_logged_rows(stage, store, run, is_dated))
+        if not stage.count():
+            return loader.imported([run], already=True)
+        layout, _ = loader.check(is_keyed)
+        if layout.is_dated and (early := _rows_before_end(store, run, stage)):
+            loader.remarks.append(f"{early:,} row(s) are earlier than the run's last pull, but are kept after it.")
+        names = loader.arm_names.names
+        added = sorted(range(len(arms), len(names)), key=lambda code: natural_key(names[code]))
+        new_arms, rows = [names[code] for code in added], stage.count()
+        [batches] = layout.events([Target(rows, [*range(len(arms)), *added], run.events + 1, run.pulls)])
+        batches = chain([appended_file(run.events, new_arms, loader.origin())], batches)
+        run = writing.write_more(store, run, new_arms, batches, lambda done: loader.settings.progress(done, rows + 1))
+    return loader.imported([run], already=False)
+
+
+def _as_before(spec: RunSpec, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A further file is read with the options of the run's first, unless others are given."""
+    origin, given = spec.origin or {}, {name: value for name, value in options.items() if value is not None}
+    before = {name: origin[name] for name in RECORDED if name in origin} | {"reward_range": spec.reward_range}
+    before.pop("decimal", None)  # under which 2.345 from another program would be thousands
+    for role, name in origin.get("columns", {}).items():
+        if role in COLUMNS and fold(name) not in DECISIONS.names[role]:
+            before[role] = name
+    if origin.get("format") in VOWPAL:
+        before["format"] = origin["format"]
+    if "rewards" in origin and given.keys().isdisjoint(("rewards", "reward")):
+        raise BanditlogError("this run's rewards came from a file of their own; give the next one with `rewards`")
+    if "name" in given or (given.get("runs_by") and "value" not in origin):
+        raise BanditlogError("`append` adds to one run that has its name, so leave out `name` and `runs_by`")
+    if tuple(given.get("reward_range", ())) not in ((), spec.reward_range):
+        raise BanditlogError("a run keeps the `reward_range` that it began with; for another, import all files anew")
+    return before | given
+
+
+def _rows_before_end(store: Store, run: Run, stage: Stage) -> int:
+    [last] = events.pieces(store, run.run, run.events - 1, run.events)
+    return stage.count(f"time < {last.notes.time[0]}") if last.notes.time and last.notes.time[0] else 0
