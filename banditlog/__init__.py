@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from banditlog.spec.policy import Policy as Policy
     from banditlog.spec.run import RunSpec as RunSpec
     from banditlog.store.runs import Run as Run
+    from banditlog.warming import warm as warm
 
 # Names are imported when first used, because numba alone takes longer to import than most queries take to run.
 _HOMES = {
@@ -67,6 +68,7 @@ _HOMES = {
     "spec.policy": "Policy",
     "spec.run": "RunSpec",
     "store.runs": "Run",
+    "warming": "warm",
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = list(_HOME_OF)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from banditlog.cli import answers, auditing, exchanging, history, live, pictures, rescoring, simulating
+from banditlog.cli import answers, auditing, exchanging, history, live, pictures, rescoring, simulating, warming
 from banditlog.cli.flags import with_flags
 from banditlog.cli.repeats import refuse_repeats
 from banditlog.errors import BanditlogError, TamperedError
@@ -65,7 +65,7 @@ def cli() -> None:
     """
 
 
-for module in (simulating, history, answers, auditing, exchanging, rescoring, live, pictures):
+for module in (simulating, history, answers, auditing, exchanging, rescoring, live, pictures, warming):
     for command in module.COMMANDS:
         cli.add_command(command)
 

@@ -130,12 +130,15 @@ def probabilities(state: State, *, exclude: Iterable[int] = ()) -> Array:
 def check_policy(policy: PolicyLike) -> Policy:
     """Load a policy and try it for 1,000 pulls on three Bernoulli arms, or those that it names, to find NaN scores."""
     loaded = load_policy(policy)
-    named = [arm for param in loaded.arm_params.values() for arm in param.arms or ()]
-    arms = list(dict.fromkeys(named)) or ["0", "1", "2"]
-    environment = {"kind": "bernoulli", "arms": arms, "probabilities": np.linspace(0, 1, len(arms))}
-    [spec] = load_experiment({"horizon": 1000, "environment": environment}, policies=[loaded]).run_specs()
+    [spec] = load_experiment({"horizon": 1000, "environment": trial_environment(loaded)}, policies=[loaded]).run_specs()
     Simulation(spec, [0]).advance(1000)
     return loaded
+
+
+def trial_environment(policy: Policy) -> dict[str, object]:
+    named = [arm for param in policy.arm_params.values() for arm in param.arms or ()]
+    arms = list(dict.fromkeys(named)) or ["0", "1", "2"]
+    return {"kind": "bernoulli", "arms": arms, "probabilities": np.linspace(0, 1, len(arms))}
 
 
 def _columns(*given: ArrayLike) -> Array:

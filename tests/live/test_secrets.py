@@ -85,7 +85,7 @@ def test_no_command_but_sql_and_backup_gives_the_secret_away(log, unseeded, run_
         ("report", name, "--out", "out.html"),
         *(("export", name, f"out.{ending}") for ending in ("csv", "jsonl", "parquet")),
     ]
-    without_a_live_run = {"run", "compare", "policies", "import"}
+    without_a_live_run = {"run", "compare", "policies", "import", "warm"}
     assert {words[0] for words in tables + others} >= set(cli.commands) - without_a_live_run - {"sql", "backup"}
     shown = [run_cli(*words, *form).output for words in tables for form in ([], ["--json"])]
     shown += [run_cli(*words).output for words in others]

@@ -1,0 +1,71 @@
+"""Filling the compile cache ahead of time, by doing a little of every kind of job in a log that is thrown away."""
+
+import tempfile
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
+
+from banditlog.compiling.cache import cache_folder
+from banditlog.engine.pure import trial_environment
+from banditlog.errors import BanditlogError, FormulaError
+from banditlog.log import Log
+from banditlog.spec import catalogue
+from banditlog.spec.catalogue import PolicyLike, load_policy
+from banditlog.spec.policy import Policy
+
+STEPS = 50
+REPETITIONS = (1, 64)  # a run alone, and many together
+WAITS = ({}, {"delay": 2, "wait": 5})  # runs with a waiting time have code of their own
+KINDS = ("thompson", "top-two-thompson")  # and so have policies that read p_best
+SPLITS = ("always:0", "weights:0=0.5,1=0.5")
+
+
+def warm(*policies: PolicyLike) -> Path:
+    """Compile all that any command needs for the built-in policies and for these, and return the cache's folder.
+
+    After it, only a formula that is new compiles, which takes a fraction of a second.
+    """
+    loaded = [*map(load_policy, (*policies, *SPLITS)), *catalogue.policies()]
+    folder = cache_folder()
+    if folder is None:
+        raise BanditlogError("there is no folder to keep compiled code in; set BANDITLOG_CACHE to a writable one")
+    with tempfile.TemporaryDirectory() as scratch, Log(Path(scratch, "warm.db")) as log:
+        for number, policy in enumerate(loaded):
+            with suppress(FormulaError):  # it has been compiled by then, and may well work on its own arms
+                _simulate(log, f"policy-{number}", policy, {})
+        for number, (kind, wait) in enumerate(product(KINDS, WAITS)):
+            _simulate(log, f"kind-{number}", load_policy(kind), wait)
+            _read(log, f"kind-{number}-1")
+        for number, seconds in enumerate((None, 600)):
+            _serve(log, f"live-{number}", seconds)
+            _read(log, f"live-{number}")
+        exported = Path(scratch, "exported.csv")
+        log.export("kind-0-1", exported)
+        log.import_data(exported, name="imported")
+        _read(log, "imported")
+        log.audit()
+    return folder
+
+
+def _simulate(log: Log, name: str, policy: Policy, wait: dict[str, int]) -> None:
+    for count in REPETITIONS:
+        experiment = {"name": f"{name}-{count}", "horizon": STEPS, "environment": trial_environment(policy) | wait}
+        log.run(experiment, policies=[policy], repetitions=count, keep="digests", jobs=1)
+
+
+def _serve(log: Log, name: str, wait: float | None) -> None:
+    run = log.start(name, policy="thompson:explore=0.5", arms=3, wait=wait, seed=0)
+    run.reward(run.decide().key, 1)
+    run.reward_many({made.key: made.step % 2 for made in run.decide_many(STEPS)})
+    run.change(policy="uniform")
+
+
+def _read(log: Log, run: str) -> None:
+    log.events(run)
+    log.state(run)
+    log.conclude(run)
+    log.explain(run, STEPS - 1, policy="thompson")
+    log.rescore(run, "uniform", reward="1 - reward", reward_range=(0, 1))
+    for constant_means in (True, False):
+        log.rescore(run, "uniform", *KINDS, constant_means=constant_means)
+        log.rescore(run, *KINDS, constant_means=constant_means, horizon=2)

@@ -1,0 +1,84 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import banditlog
+from banditlog.compiling import cache
+
+# A process asks the cache for each piece of code once, so whatever it asks for after `warm` is what `warm` left out.
+AFTER_WARMING = """
+import shlex, sys
+from banditlog.cli import cli
+from banditlog.compiling.cache import CodeCache
+
+def refuse(cache, signature, context):
+    sys.exit(f"{line}: warm left out {cache.identity} for {signature}")
+
+cli(["warm", "--policy", "mine.toml", "--json"], standalone_mode=False)
+CodeCache.load_overload, sys.stdout = refuse, sys.stderr
+for line in sys.argv[1:]:
+    assert not cli(shlex.split(line), standalone_mode=False), line
+"""
+MINE = 'name = "mine"\nscore = "mean + 3 / (n + 2)"\n'
+CLICKS = """
+name = "clicks"
+horizon = 300
+policies = ["discounted-thompson", "top-two-thompson"]
+environment = { kind = "bernoulli", probabilities = [0.2, 0.4], delay = { exponential = 5 }, wait = 20 }
+"""
+SALES = """
+name = "sales"
+horizon = 300
+repetitions = 40
+policies = ["gaussian-thompson", "softmax", "mine.toml"]
+environment = { kind = "gaussian", means = [0, 1, 2], sd = 1, walk = 0.01 }
+"""
+LINES = [
+    "run moss-vs-ucb1 --horizon 5000",
+    "run clicks.toml",
+    "run sales.toml --keep digests",
+    "compare sales",
+    "start shop --policy mine.toml --arms a,b,c --wait 10m",
+    "start split --policy weights:a=0.9,b=0.1 --arms a,b --wait never",
+    "decide split",
+    "decide shop --key first --unit visitor",
+    "decide shop --exclude a",
+    "reward shop first 1",
+    "arms shop --add d --policy kl-ucb",
+    "expire shop",
+    "export clicks/discounted-thompson logged.csv",
+    "import logged.csv",
+    *(
+        line.format(run)
+        for run in ("1", "clicks/discounted-thompson", "sales/softmax", "shop", "logged")
+        for line in ("events {}", "state {}", "conclude {}", "explain {} 1", "replay {}")
+    ),
+    "rescore 1 --policy uniform --policy ucb1",
+    "rescore logged --policy always:0 --policy epsilon-greedy --horizon 10",
+    "audit",
+]
+
+
+def test_after_warm_no_command_compiles(tmp_path):
+    for name, text in {"mine.toml": MINE, "clicks.toml": CLICKS, "sales.toml": SALES}.items():
+        (tmp_path / name).write_text(text)
+    settings = os.environ | {"BANDITLOG_LOG": "banditlog.db"}
+    arguments = [sys.executable, "-c", AFTER_WARMING, *LINES]
+    done = subprocess.run(arguments, cwd=tmp_path, env=settings, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-2000:]
+    assert json.loads(done.stdout) == {"folder": str(cache.cache_folder())}
+
+
+def test_warm_refuses_a_policy_that_does_not_exist(run_cli):
+    assert "nonesuch" in run_cli("warm", "--policy", "nonesuch", status=1).stderr
+
+
+def test_warm_says_so_if_nothing_could_be_kept(monkeypatch):
+    monkeypatch.setenv("BANDITLOG_CACHE", os.devnull)
+    monkeypatch.setenv("TMPDIR", os.devnull)
+    monkeypatch.setattr("platformdirs.user_cache_dir", lambda _: os.devnull)
+    with pytest.raises(banditlog.BanditlogError, match="set BANDITLOG_CACHE"):
+        banditlog.warm()
