@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import banditlog
-from tests.benchmarks import live, reading, release, scale, simulating, writing
+from tests.benchmarks import commands, live, reading, release, scale, simulating, writing
 
 JOBS = {
     "simulate": simulating.beside_pymab,
@@ -28,6 +28,8 @@ JOBS = {
     "shapes": scale.shapes,
     "hash": writing.hashing,
     "release": release.beside_the_release,
+    "first-minute": commands.first_minute,
+    "thompson": commands.thompson_propensities,
 }
 
 compileall.compile_dir(Path(banditlog.__file__).parent, quiet=1)
