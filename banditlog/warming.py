@@ -15,8 +15,9 @@ from banditlog.spec.policy import Policy
 
 STEPS = 50
 REPETITIONS = (1, 64)  # a run alone, and many together
-WAITS = ({}, {"delay": 2, "wait": 5})  # runs with a waiting time have code of their own
-KINDS = ("thompson", "top-two-thompson")  # and so have policies that read p_best
+# Runs whose rewards are delayed have code of their own, and so have those with a waiting time,
+DELAYS: tuple[dict[str, int], ...] = ({}, {"delay": 2}, {"delay": 2, "wait": 5})
+KINDS = ("thompson", "top-two-thompson")  # and policies that read p_best
 SPLITS = ("always:0", "weights:0=0.5,1=0.5")
 
 
@@ -33,8 +34,8 @@ def warm(*policies: PolicyLike) -> Path:
         for number, policy in enumerate(loaded):
             with suppress(FormulaError):  # it has been compiled by then, and may well work on its own arms
                 _simulate(log, f"policy-{number}", policy, {})
-        for number, (kind, wait) in enumerate(product(KINDS, WAITS)):
-            _simulate(log, f"kind-{number}", load_policy(kind), wait)
+        for number, (kind, delay) in enumerate(product(KINDS, DELAYS)):
+            _simulate(log, f"kind-{number}", load_policy(kind), delay)
             _read(log, f"kind-{number}-1")
         for number, seconds in enumerate((None, 600)):
             _serve(log, f"live-{number}", seconds)
@@ -47,9 +48,9 @@ def warm(*policies: PolicyLike) -> Path:
     return folder
 
 
-def _simulate(log: Log, name: str, policy: Policy, wait: dict[str, int]) -> None:
+def _simulate(log: Log, name: str, policy: Policy, delay: dict[str, int]) -> None:
     for count in REPETITIONS:
-        experiment = {"name": f"{name}-{count}", "horizon": STEPS, "environment": trial_environment(policy) | wait}
+        experiment = {"name": f"{name}-{count}", "horizon": STEPS, "environment": trial_environment(policy) | delay}
         log.run(experiment, policies=[policy], repetitions=count, keep="digests", jobs=1)
 
 
