@@ -30,13 +30,18 @@ def join_rewards(stage: Stage, settings: Settings, keys_repeat: bool, had_events
     """Afterwards every row has an arm, and is a decision. Returns whether the rows were events."""
     paid = f"ifnull(reward != {settings.default_reward or 0.0!r}::DOUBLE, false)"
     stage.run("CREATE TABLE dangling (id BIGINT, key VARCHAR)")  # the rewards without a decision
+    if settings.combine and "key" not in stage.columns:
+        stage.sources[0].refuse(None, "`combine` joins rows by their key; name its column with `key`")
+    if settings.combine and "count" in stage.columns:
+        stage.sources[0].refuse(None, "`combine` joins single decisions, not rows of totals; leave it out")
     if "key" not in stage.columns:
         stage.refuse_first("arm IS NULL", EMPTY_ARM)
         if "key" not in settings.named:
             _refuse_events_without_key(stage, paid)
         return False
-    is_vowpal = stage.sources[0].format in VOWPAL
-    are_events = had_events or (keys_repeat and not settings.combine and not is_vowpal and _are_events(stage, paid))
+    has_whole_rows = stage.sources[0].format in VOWPAL or "count" in stage.columns
+    may_be_events = keys_repeat and not settings.combine and not has_whole_rows
+    are_events = had_events or (may_be_events and _are_events(stage, paid))
     if are_events or settings.combine:
         _merge_events(stage, settings, paid, decides=f"NOT {paid}" if are_events else "true")
     if stage.count("arm IS NULL"):

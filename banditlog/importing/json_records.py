@@ -3,13 +3,13 @@
 import json
 import shutil
 from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import duckdb
 
 from banditlog.importing import context
-from banditlog.importing.roles import SUSPECT, TERM, Picker, Roles, leads_into
+from banditlog.importing.roles import SUSPECT, TERM, Picker, Roles, leads_into, paths_in
 from banditlog.importing.rows import Record, Rows, gathered
 from banditlog.importing.source import Source, scratch_file
 from banditlog.importing.stage import OFFLINE
@@ -46,22 +46,19 @@ def objects(source: Source, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[
         if not text.strip():
             source.account["empty"] += 1
             continue
-        remedy = RECORDS if source.format == "json" else "each line must hold one whole object"
+        remedy = RECORDS if source.format == "json" else "each line must hold one whole object, or the file one array"
         try:
             value = context.decode(text.removeprefix("\ufeff"))
         except (ValueError, RecursionError) as error:
             cause = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else "too large"
-            source.refuse(line, f"not valid JSON ({cause}); {remedy}, or the file one array of objects")
+            source.refuse(line, f"not valid JSON ({cause}); {remedy}")
         if not isinstance(value, dict):
             source.refuse(line, f"not a JSON object; {remedy}")
         yield line, value
 
 
 def _records(source: Source, roles: Roles, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, Record]]:
-    @cache
-    def has_paths() -> bool:
-        settings = source.settings
-        return "." in str([settings.named, settings.offered, settings.probabilities, settings.context])
+    has_paths = any("." in path for path in paths_in(source.settings))
 
     @lru_cache(maxsize=1024)
     def is_opened(name: str) -> bool:
@@ -84,7 +81,7 @@ def _records(source: Source, roles: Roles, lines: Iterable[tuple[int, str]]) -> 
         return {role: names[place] for role, place in picker.pick(line).items()}
 
     for line, members in objects(source, lines):
-        if has_paths():
+        if has_paths:
             members = dict(opened(members.items(), ""))
         if not source.columns and source.lines == 1 and _is_table(members):
             source.refuse(line, f"this is a whole table in one object; {RECORDS}")

@@ -160,7 +160,8 @@ def _table(columns: Mapping[Any, Any]) -> Any:
     arrays = {}
     for name, values in columns.items():
         if isinstance(values, str) or not hasattr(values, "__len__"):
-            raise BanditlogError(f"data: column {name!r} must have a value for each row, not {brief(values)}")
+            problem = f"column {name!r} must have a value for each row, not {brief(values)}"
+            raise BanditlogError(f"data: {problem}; make a list of rows into a data frame first")
         try:
             arrays[str(name)] = pa.array(values, from_pandas=True)
         except FAILURES as error:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from banditlog.errors import brief, unknown
 from banditlog.importing import shapes
 from banditlog.importing.formulas import terms_of
+from banditlog.importing.options import Settings
 from banditlog.importing.source import Source
 
 TERM, OFFER, CHANCE, SUSPECT = "term ", "offer ", "chance ", "suspect "
@@ -164,10 +165,13 @@ class Picker:
         return ", ".join(map(brief, self._names[:12])) + (", ..." if len(self._names) > 12 else "")
 
 
+def paths_in(settings: Settings) -> list[str]:
+    """Every column that an option names. The prefix of the probabilities may name an object that holds them."""
+    paths = [*settings.named.values(), *(settings.offered or ()), *(settings.context or ())]
+    paths += [term for role in COMPUTED for term in terms_of(settings.named.get(role, "")) or ()]
+    return [*paths, f"{settings.probabilities}."] if settings.probabilities else paths
+
+
 def leads_into(source: Source, name: str) -> bool:
     """Whether an option names a path into this nested value, as decision.arm does into decision."""
-    settings = source.settings
-    paths = [*settings.named.values(), *(settings.offered or ()), *(settings.context or ())]
-    paths += [f"{settings.probabilities}."] if settings.probabilities else []
-    paths += [term for role in COMPUTED for term in terms_of(settings.named.get(role, "")) or ()]
-    return any(fold(path).startswith(f"{fold(name)}.") for path in paths if path)
+    return any(fold(path).startswith(f"{fold(name)}.") for path in paths_in(source.settings))

@@ -125,3 +125,8 @@ def test_summed_rewards_equal_a_plain_loop(tmp_path_factory, orders):
         decisions = {"key": list(range(8)), "arm": list("ab" * 4)}
         run = log.import_data(decisions, rewards=path, combine="sum", default_reward=0).run
         assert log.events(run).reward.tolist() == expected
+
+
+def test_combine_needs_keys_and_single_decisions(refusal):
+    assert "name its column with `key`" in refusal("arm,reward\na,1\n", combine="sum")
+    assert "not rows of totals" in refusal("key,arm,n,reward\n1,a,5,1\n1,a,7,2\n", combine="sum", count="n")

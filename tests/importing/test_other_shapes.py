@@ -278,3 +278,8 @@ def test_a_formula_may_name_any_column_and_compare_it_with_text(table, read):
 
 def test_an_error_in_a_cell_is_no_arm(refusal):
     assert "row 2: the arm is the error #REF!" in refusal(workbook(data=[["arm", "reward"], ["#REF!", 1]]), "x.xlsx")
+
+
+def test_the_probabilities_may_be_an_object(load, read):
+    lines = '{"p":{"a":0.25,"b":0.75},"arm":"a","reward":1}\n{"p":{"c":1},"arm":"c","reward":0}\n{"arm":"c","reward":0}'
+    assert read(load(lines, "x.jsonl", probabilities="p"), "propensity") == [0.25, 1, None]
