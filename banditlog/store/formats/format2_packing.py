@@ -73,17 +73,17 @@ def packed_blocks(numbers: Array, start: int) -> tuple[Any, list[int]]:
     runs, length = numbers.shape
     words = np.empty(MOST_WORDS * numbers.size, np.uint16)
     ends = np.zeros(1 + runs * -(-length // BLOCK), np.int64)
-    _pack_blocks(numbers, start, NO_TIMES, NO_MARKS, words, ends)
+    _pack_blocks(numbers, start, words, ends)
     return words, ends.tolist()
 
 
 @compiled
-def _pack_blocks(numbers: Array, start: int, times: Array, untimed: Array, words: Array, ends: Array) -> None:
+def _pack_blocks(numbers: Array, start: int, words: Array, ends: Array) -> None:
     done = 0
     for run in range(len(numbers)):
         for first in range(0, numbers.shape[1], BLOCK):
             block = numbers[run, first : first + BLOCK]
-            used, _ = _pack(block, start + first, times, untimed, 0.0, words[ends[done] :])
+            used, _ = _pack(block, start + first, None, None, 0.0, words[ends[done] :])
             ends[done + 1] = ends[done] + used
             done += 1
 
@@ -112,30 +112,39 @@ _pack_one = SameTypes(_pack_events)
 
 @inlined
 def _pack(
-    numbers: Array, start: int, times: Array, untimed: Array, last_propensity: float, words: Array
+    numbers: Array, start: int, times: Array | None, untimed: Any, last_propensity: float, words: Array
 ) -> tuple[int, float]:
     used = 0
     for row in range(len(numbers)):
-        # The codes are worked out without a jump, because rewards of 0 and 1 come at random.
         event = numbers[row]
-        reward, propensity = event.reward, event.propensity
-        reward_code = FOLLOWS - 3 * (reward == 0) - 2 * (reward == 1) - (reward != reward)
-        propensity_code = FOLLOWS - 3 * (propensity == last_propensity) - 2 * (propensity == 1)
-        propensity_code -= propensity != propensity
-        has_step = event.step != start + row
-        has_time = len(times) > 0 and not (len(untimed) > 0 and untimed[row])
-        codes = event.kind | reward_code << 4 | propensity_code << 6 | has_step << 8 | has_time << 9
-        used = _append(words, used, codes | min(event.action, LARGE_ACTION) << 10, 1)
+        kind, action, step, reward, propensity = event.kind, event.action, event.step, event.reward, event.propensity
+        has_step, has_time = step != start + row, False
+        if times is not None:
+            has_time = len(times) > 0 and not (len(untimed) > 0 and untimed[row])
+        # The codes are worked out without a jump, because rewards of 0 and 1 come at random, as do propensities.
+        is_own_code = (propensity == 1) | (propensity != propensity)
+        propensity_code = 1 + (propensity != 1) if is_own_code else FOLLOWS * (propensity != last_propensity)
+        last_propensity = last_propensity if is_own_code else propensity
+        is_one = reward == 1
+        if (reward == is_one) & (action < LARGE_ACTION) & (not has_step) & (not has_time):  # a shortcut for most pulls
+            used = _append(words, used, kind | is_one << 4 | propensity_code << 6 | action << 10, 1)
+            if not is_own_code:
+                _append(words, used, bits_of(propensity), 4)
+                used += 4 * (propensity_code == FOLLOWS)
+            continue
+        reward_code = FOLLOWS - 3 * (reward == 0) - 2 * is_one - (reward != reward)
+        codes = kind | reward_code << 4 | propensity_code << 6 | has_step << 8 | has_time << 9
+        used = _append(words, used, codes | min(action, LARGE_ACTION) << 10, 1)
         if reward_code == FOLLOWS:
             used = _append(words, used, bits_of(reward), 4)
         if propensity_code == FOLLOWS:
-            used, last_propensity = _append(words, used, bits_of(propensity), 4), propensity
+            used = _append(words, used, bits_of(propensity), 4)
         if has_step:
-            used = _append(words, used, event.step, 2)
-        if has_time:
+            used = _append(words, used, step, 2)
+        if times is not None and has_time:
             used = _append(words, used, times[row], 4)
-        if event.action >= LARGE_ACTION:
-            used = _append(words, used, event.action, 1)
+        if action >= LARGE_ACTION:
+            used = _append(words, used, action, 1)
     return used, last_propensity
 
 
