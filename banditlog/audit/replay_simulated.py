@@ -22,7 +22,7 @@ from banditlog.store.runs import Run
 def replay_simulated(store: Store, wanted: Sequence[Run], specs: Mapping[int, StoredSpec], findings: Findings) -> None:
     by_number = {run.run: run for run in wanted}
     with threads() as workers:
-        for piece in pieces(_tasks(wanted, specs, findings), workers):
+        for piece in pieces(_tasks(wanted, specs, workers.threads(), findings), workers):
             if piece.failure:
                 findings.add(piece.runs[0], None, "spec", f"its spec cannot give these events: {piece.failure}")
                 continue
@@ -33,11 +33,11 @@ def replay_simulated(store: Store, wanted: Sequence[Run], specs: Mapping[int, St
             findings.count(events_made * (spec.horizon or 0) // spec.events)
 
 
-def _tasks(wanted: Sequence[Run], specs: Mapping[int, StoredSpec], findings: Findings) -> Iterator[Task]:
+def _tasks(wanted: Sequence[Run], specs: Mapping[int, StoredSpec], threads: int, findings: Findings) -> Iterator[Task]:
     for (number, length, has_rows), alike in groupby(wanted, lambda run: (run.spec, run.events, run.stored > 0)):
         stored = specs[number]
         if length > 0:
-            yield from plan(stored, list(alike), with_events=has_rows, stop=min(length, stored.spec.events))
+            yield from plan(stored, list(alike), threads, with_events=has_rows, stop=min(length, stored.spec.events))
             continue
         for run in alike:
             if (run.digest, run.pulls) != (stored.origin(run.repetition).digest.hex(), 0):

@@ -18,6 +18,7 @@ from numba.extending import intrinsic
 
 from banditlog.compiling.cache import CodeCache
 from banditlog.compiling.inlining import inlinable
+from banditlog.compiling.lanes import Vector
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any  # one element of a structured array, whose fields compiled code reads as attributes
@@ -70,10 +71,13 @@ def _identity(function: Callable[..., Any]) -> str:
     return f"{function.__module__}.{function.__qualname__} {file_hash}"
 
 
-def compiled_callback(function: Callable[..., None], identity: str) -> Any:
-    """Compile a function of three arrays of doubles and a size, whose `address` is for `call`."""
-    table = types.CPointer(types.float64)
-    arguments = (table, table, table, types.intp)
+def compiled_callback(function: Callable[..., None], identity: str, lanes: int) -> Any:
+    """Compile a function of three arrays of doubles and a size, whose `address` is for `call`.
+
+    The cells of the first and the third have so many lanes.
+    """
+    table = types.CPointer(types.float64 if lanes == 1 else Vector(types.float64))
+    arguments = (table, types.CPointer(types.float64), table, types.intp)
     callback: Any = CFunc(function, (arguments, types.void), locals={}, options=dict(OPTIONS))
     callback._cache = CodeCache(identity)
     callback.compile()

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from banditlog.compiling.decorators import bits_of, from_bits, inlined
+from banditlog.compiling.lanes import Lanes, where
 
 LN2_HIGH = 0.693145751953125  # ln 2 in two parts; the first has so few bits that its multiples are exact
 LN2_LOW = 1.4286068203094173e-06
@@ -74,19 +75,19 @@ def power(x: float, y: float) -> float:
 
 
 @inlined
-def maximum(a: float, b: float) -> float:
+def maximum(a: Lanes, b: Lanes) -> Lanes:
     """Unlike Python's max, this never hides a NaN."""
-    return a if (a > b) | (a != a) else b
+    return where((a > b) | (a != a), a, b)
 
 
 @inlined
-def minimum(a: float, b: float) -> float:
-    return a if (a < b) | (a != a) else b
+def minimum(a: Lanes, b: Lanes) -> Lanes:
+    return where((a < b) | (a != a), a, b)
 
 
 @inlined
-def pick(condition: float, a: float, b: float) -> float:
-    return a if condition != 0 else b
+def pick(condition: Lanes, a: Lanes, b: Lanes) -> Lanes:
+    return where(condition != 0, a, b)
 
 
 @inlined

@@ -43,17 +43,17 @@ def send(environment: CompiledEnvironment, calendar: Array, delays: Stream, pull
 
 
 @inlined
-def next_arrival(environment: CompiledEnvironment, calendar: Array, sums: Record, steps: int, horizon: int) -> Any:
+def next_arrival(environment: CompiledEnvironment, calendar: Array, progress: Record, steps: int, horizon: int) -> Any:
     """Take a reward that has arrived by now off the calendar, and return its row, or else -1.
 
     Rewards arrive only between batches, and at the horizon all the rest do.
     """
     now = steps if steps == horizon else steps - steps % environment.batch
-    while sums.delivered_up_to < now:
-        due = calendar[(sums.delivered_up_to + 1) % len(calendar)]
+    while progress.delivered_up_to < now:
+        due = calendar[(progress.delivered_up_to + 1) % len(calendar)]
         if due.first:
             row = due.first - 1
             due.first = calendar[row].next
             return row
-        sums.delivered_up_to += 1
+        progress.delivered_up_to += 1
     return -1

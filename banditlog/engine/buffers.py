@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from banditlog.compiling.lanes import by_lane, zeros
 from banditlog.events import Array
 from banditlog.spec.policy import Policy
 
@@ -26,8 +27,8 @@ STATUS = np.dtype(
         ("awaiting", "i8"),  # how many of them await their first reward, and so cannot be scored
         ("even_share", "f8"),  # 1 / offered
         ("scored_share", "f8"),  # the share of the arms on offer that are scored
-        ("uniform", "f8"),  # the draw that picked an arm from the probabilities
         ("failed_arm", "i8"),  # the arm whose score or draw was NaN
+        ("failed_lanes", "i8"),  # a bit for each lane in which the choice failed
         ("bad_posterior", "?"),  # whether it was that arm's posterior that `find_p_best` found not valid
         ("presumed", "f8"),  # how many pending decisions count as default rewards
         ("explaining", "?"),  # if set, the next choice takes no shortcut and is not folded
@@ -37,39 +38,50 @@ STATUS = np.dtype(
 
 
 class ChoiceBuffers(NamedTuple):
-    """All but `scalars` and `status` have a column for each arm. None of it is state: it can all be worked out anew."""
+    """None of it is state: it can all be worked out anew.
 
-    offered: Array
+    Each number is a vector if several runs choose together, but they share `offered`, `scalars` and `status`.
+    """
+
+    offered: Array  # by arm, as are the columns of the tables
     variables: Array  # what the formulas read of each arm
     scalars: Array  # what they read of the run
     values: Array  # what they give
     weights: Array
     probabilities: Array
+    uniform: Array  # one number: the draw that picked an arm from the probabilities
     status: Array  # one record
 
 
 def buffers_for(
-    policy: Policy | None, names: Sequence[str], horizon: int | None, padded: bool = False
+    policy: Policy | None, names: Sequence[str], horizon: int | None, padded: bool = False, lanes: int = 1
 ) -> ChoiceBuffers:
     """If `padded`, the tables get spare columns, so that vector instructions can take every arm."""
     arms = len(names)
-    width = _padded_width(policy, arms) if padded else arms
+    width = _padded_width(policy, arms) if padded and lanes == 1 else arms
     params, arm_params, rows = [], [], 0
     if policy:
         params, arm_params = list(policy.run_params.values()), list(policy.arm_params.values())
         rows = len(policy.terms) + (4 if policy.posterior else 2)
-    variables = np.zeros((P_BEST + 1 + len(arm_params), width))
+    variables = zeros((P_BEST + 1 + len(arm_params), width), lanes)
     for row, param in enumerate(arm_params, P_BEST + 1):
-        variables[row, :arms] = param.of_each(names)
+        by_lane(variables)[:, row, :arms] = param.of_each(names)
     return ChoiceBuffers(
         offered=np.ones(arms, bool),
         variables=variables,
         scalars=np.array([0, 0, 0, horizon or math.nan, *params], float),
-        values=np.zeros((rows, width)),
-        weights=np.zeros(width),
-        probabilities=np.zeros(arms),
+        values=zeros((rows, width), lanes),
+        weights=zeros((width,), lanes),
+        probabilities=zeros((arms,), lanes),
+        uniform=zeros((1,), lanes),
         status=np.zeros(1, STATUS),
     )
+
+
+def failed_lane(buffers: ChoiceBuffers) -> ChoiceBuffers:
+    """The buffers of a lane in which the last choice failed."""
+    lane = buffers.status["failed_lanes"].item().bit_length() - 1
+    return buffers._replace(variables=by_lane(buffers.variables)[lane], values=by_lane(buffers.values)[lane])
 
 
 def _padded_width(policy: Policy | None, arms: int) -> int:

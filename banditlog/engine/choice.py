@@ -1,9 +1,14 @@
-"""The choice: from the state to a probability for each arm, and from those to one arm."""
+"""The choice: from the state to a probability for each arm, and from those to one arm.
+
+Several runs that are at the same step can choose together, each in its own lane of the buffers. So a score may be a
+vector, and `where` stands in place of `if`. A single run is the case of one lane, in which it is a plain number.
+"""
 
 import math
 
 from banditlog.compiling.decorators import call, inlined
-from banditlog.engine.arithmetic import exp, minimum
+from banditlog.compiling.lanes import Lanes, all_lanes, each_lane, lanes_where, one_lane, where
+from banditlog.engine.arithmetic import exp
 from banditlog.engine.buffers import EXPLORE, FIRST, NO_WARMUP, P_BEST, SCORE, SCORED, SECOND, STEP, ChoiceBuffers, K, T
 from banditlog.engine.fold import update_variables
 from banditlog.engine.policy import BETA, NORMAL, SAMPLE, SOFTMAX, WEIGHTS, CompiledPolicy
@@ -17,11 +22,11 @@ LEAST_BETA = 0.499  # the quadrature is accurate for Beta parameters down to 0.5
 
 
 @inlined
-def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, stream: Stream) -> int:
+def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, stream: Stream) -> Lanes:
     """Fill in the probabilities of the next decision, and return the arm drawn or FAILED. The state is only read.
 
     `stream` is this decision's own. For a policy that samples, these are the probabilities once its draws are known.
-    For any other that has a posterior, call `find_p_best` first.
+    For any other that has a posterior, call `find_p_best` first. Of several lanes, any one's state will do.
     """
     status = buffers.status[0]
     if status.warmup_arm != NO_WARMUP or status.awaiting:
@@ -31,38 +36,48 @@ def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, s
 
     _evaluate_formulas(policy, buffers, state)
     explore = buffers.values[EXPLORE, 0]
-    if status.offered == 0 or not 0 <= explore <= 1:
+    if status.offered == 0 or _fails(buffers, (explore < 0) | (explore > 1) | (explore != explore)):
         return FAILED
     if policy.select == SAMPLE:
         _draw_posteriors(policy, buffers, stream)
     scores = buffers.values[SCORE]
 
     best, leader, alone = _find_leader(buffers, scores)
-    if math.isnan(best):
-        status.failed_arm = leader
+    if status.failed_lanes:
         return FAILED
     winner_takes_all = policy.select != SOFTMAX and policy.select != WEIGHTS
-    if alone and winner_takes_all and explore == 0 and not status.awaiting and not status.explaining:
+    if winner_takes_all and all_lanes(alone & (explore == 0)) and not status.awaiting and not status.explaining:
         return _certain(buffers, leader)  # a shortcut: the lines below would give the same
 
     if policy.select == WEIGHTS:
         total_weight = _take_as_weights(buffers, scores)
-        if status.awaiting < status.offered and not 0 < total_weight < math.inf:
+        if status.failed_lanes:
             return FAILED
     else:
         total_weight = _fill_weights(policy, buffers, scores, best)
     fill_probabilities(buffers, total_weight)
-    u = uniform(draw(stream, 0))
-    status.uniform = u
-    return _pick(buffers, u)
+    buffers.uniform[0] = each_lane(_picking_draw, stream)
+    return _pick(buffers, buffers.uniform[0])
 
 
 @inlined
-def prepare(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays) -> None:
+def prepare(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, lane: int) -> None:
     """Bring the buffers up to date with a state, or with other arms on offer. From then on, `fold` keeps them so."""
     buffers.status[0].warmup_arm = 0  # any arm will do: it makes the next choice check all the arms
     for action in range(len(state.arms)):
-        update_variables(policy, buffers.variables, state, action)
+        update_variables(policy, one_lane(buffers.variables, lane), state, action)
+
+
+@inlined
+def _fails(buffers: ChoiceBuffers, is_wrong: Lanes) -> bool:
+    """Note the lanes in which something is wrong, and say whether there are any."""
+    buffers.status[0].failed_lanes = lanes_where(is_wrong)
+    return bool(buffers.status[0].failed_lanes)
+
+
+@inlined
+def _is_scored(buffers: ChoiceBuffers, action: int) -> bool:
+    return bool(one_lane(buffers.variables, 0)[SCORED, action] != 0)
 
 
 @inlined
@@ -97,17 +112,22 @@ def _draw_posteriors(policy: CompiledPolicy, buffers: ChoiceBuffers, stream: Str
     """Draw from each arm's posterior. An arm that is not scored, or whose parameters are not valid, gets NaN."""
     for action in range(len(buffers.offered)):
         first, second = buffers.values[FIRST, action], buffers.values[SECOND, action]
-        sample = math.nan
-        if _is_valid_posterior(policy, first, second) and buffers.variables[SCORED, action] != 0:
-            own = draw(stream, 1 + action)
-            sample = beta(own, first, second) if policy.family == BETA else first + second * normal(own)
+        is_valid, own = _is_valid_posterior(policy, first, second), each_lane(draw, stream, 1 + action)
+        if not _is_scored(buffers, action):
+            sample = math.nan
+        elif not all_lanes(is_valid):
+            sample = where(is_valid, 0.0, math.nan)  # the choice fails, so no other lane needs its draw
+        elif policy.family == BETA:
+            sample = beta(own, first, second)
+        else:
+            sample = first + second * each_lane(normal, own)
         buffers.values[SCORE, action] = sample
 
 
 @inlined
-def _is_valid_posterior(policy: CompiledPolicy, first: float, second: float) -> bool:
-    in_range = second > 0 if policy.family == NORMAL else (first > LEAST_BETA and second > LEAST_BETA)
-    return in_range and abs(first) + second < math.inf
+def _is_valid_posterior(policy: CompiledPolicy, first: Lanes, second: Lanes) -> Lanes:
+    least_first, least_second = (-math.inf, 0.0) if policy.family == NORMAL else (LEAST_BETA, LEAST_BETA)
+    return (first > least_first) & (second > least_second) & (each_lane(abs, first) + second < math.inf)
 
 
 @inlined
@@ -131,84 +151,99 @@ def find_p_best(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArra
 
 
 @inlined
-def _find_leader(buffers: ChoiceBuffers, scores: Array) -> tuple[float, int, bool]:
-    """The best score, an arm that has it, and whether no other arm has. A NaN score is returned at once."""
+def _find_leader(buffers: ChoiceBuffers, scores: Array) -> tuple[Lanes, Lanes, Lanes]:
+    """The best score, an arm that has it, and whether no other arm has. A NaN score is a failure."""
     best, runner_up, leader = -math.inf, -math.inf, 0
     for action in range(len(buffers.offered)):
-        score = scores[action] if buffers.variables[SCORED, action] else -math.inf
-        if math.isnan(score):
-            return score, action, True
+        if not _is_scored(buffers, action):
+            continue
+        score = scores[action]
+        failed = lanes_where(score != score)
+        if failed:
+            buffers.status[0].failed_arm, buffers.status[0].failed_lanes = action, failed
+            break
         # Each line compiles to one instruction without a jump, which matters because the leader changes at random.
-        leader = action if score > best else leader
-        lesser = score if score < best else best
-        best = score if score > best else best
-        runner_up = lesser if lesser > runner_up else runner_up
+        leader = where(score > best, action, leader)
+        lesser = where(score < best, score, best)
+        best = where(score > best, score, best)
+        runner_up = where(lesser > runner_up, lesser, runner_up)
     return best, leader, best > runner_up
 
 
 @inlined
-def _certain(buffers: ChoiceBuffers, chosen: int) -> int:
+def _certain(buffers: ChoiceBuffers, chosen: Lanes) -> Lanes:
     for action in range(len(buffers.probabilities)):
-        buffers.probabilities[action] = action == chosen
+        buffers.probabilities[action] = where(chosen == action, 1.0, 0.0)
     return chosen
 
 
 @inlined
-def _fill_weights(policy: CompiledPolicy, buffers: ChoiceBuffers, scores: Array, best: float) -> float:
+def _fill_weights(policy: CompiledPolicy, buffers: ChoiceBuffers, scores: Array, best: Lanes) -> Lanes:
     """Turn scores into weights, and return their sum. The best get 1; the others get 0, or less than 1 by softmax."""
     weights = buffers.weights
-    for action in range(len(buffers.offered)):
-        behind = 0.0 if scores[action] == best else scores[action] - best  # the best score may be infinite
-        behind = behind if buffers.variables[SCORED, action] else -math.inf
-        if policy.select == SOFTMAX:
-            weights[action] = behind
-        else:
-            weights[action] = 1.0 if behind == 0 else 0.0
     if policy.select == SOFTMAX:
-        for column in range(len(weights)):  # a loop of its own, so that it is vectorised
-            weights[column] = exp(weights[column]) if weights[column] < 0 else 1.0
+        for column in range(len(weights)):  # with any padding, so that one lane too is vectorised
+            weights[column] = each_lane(_softmax_weight, scores[column], best)
     total = 0.0
     for action in range(len(buffers.offered)):
+        if not _is_scored(buffers, action):
+            weights[action] = 0.0
+        elif policy.select != SOFTMAX:
+            weights[action] = where(scores[action] == best, 1.0, 0.0)
         total += weights[action]
     return total
 
 
 @inlined
-def _take_as_weights(buffers: ChoiceBuffers, scores: Array) -> float:
-    """Return the sum of the scores, or NaN if one is negative or infinite."""
-    total = 0.0
+def _softmax_weight(score: float, best: float) -> float:
+    return exp(score - best) if score < best else 1.0  # the best score may be infinite
+
+
+@inlined
+def _take_as_weights(buffers: ChoiceBuffers, scores: Array) -> Lanes:
+    """Return the sum of the scores. It is a failure if one is negative, or if their sum is 0 or infinite."""
+    status, total = buffers.status[0], 0.0
     for action in range(len(buffers.offered)):
-        weight = scores[action] if buffers.variables[SCORED, action] else 0.0
-        if not 0 <= weight < math.inf:
-            buffers.status[0].failed_arm = action
-            return math.nan
+        weight = where(_is_scored(buffers, action), scores[action], 0.0)
+        if _fails(buffers, (weight < 0) | (weight == math.inf)):
+            status.failed_arm = action
+            return total
         buffers.weights[action] = weight
         total += weight
+    if status.awaiting < status.offered:
+        _fails(buffers, (total == 0) | (total == math.inf))
     return total
 
 
 @inlined
-def fill_probabilities(buffers: ChoiceBuffers, total_weight: float) -> None:
+def fill_probabilities(buffers: ChoiceBuffers, total_weight: Lanes) -> None:
     """Of k arms on offer, one that awaits its first reward gets 1/k. The others get explore/k and a part by weight."""
     status, explore = buffers.status[0], buffers.values[EXPLORE, 0]
     even_share = status.even_share
     per_weight = (1 - explore) * status.scored_share / total_weight
     for action in range(len(buffers.offered)):
-        if_scored = minimum(buffers.weights[action] * per_weight + explore * even_share, 1.0)
-        if buffers.variables[SCORED, action]:
-            buffers.probabilities[action] = if_scored
+        if_scored = buffers.weights[action] * per_weight + explore * even_share
+        if _is_scored(buffers, action):
+            buffers.probabilities[action] = where(if_scored > 1, 1.0, if_scored)
         else:
             buffers.probabilities[action] = even_share if buffers.offered[action] else 0.0
 
 
 @inlined
-def _pick(buffers: ChoiceBuffers, u: float) -> int:
+def _picking_draw(stream: Stream) -> float:
+    return uniform(draw(stream, 0))
+
+
+@inlined
+def _pick(buffers: ChoiceBuffers, u: Lanes) -> Lanes:
     """Lay the probabilities end to end along [0, 1), and return the arm at u."""
-    chosen, reach = FAILED, 0.0
+    chosen, reach, is_beyond = FAILED, 0.0, True
     for action in range(len(buffers.offered)):
-        if buffers.probabilities[action] > 0:
-            chosen = action
-            reach += buffers.probabilities[action]
-            if u < reach:
+        probability = buffers.probabilities[action]
+        if lanes_where(probability > 0):
+            chosen = where(is_beyond & (probability > 0), action, chosen)
+            reach += where(probability > 0, probability, 0.0)
+            is_beyond = u >= reach
+            if not lanes_where(is_beyond):
                 break
     return chosen

@@ -18,43 +18,46 @@ from banditlog.spec.formula import REDUCTIONS
 
 HEADER = """from math import inf, sqrt
 from numpy import floor
+from operator import neg
+from banditlog.compiling.lanes import each_lane, where
 from banditlog.engine.arithmetic import exp, kl, kl_upper, log, maximum, minimum, pick, power
 
 
 def formulas(inputs, scalars, outputs, size):
 """
 
+# A cell of the table may be a vector, with a lane for each of several runs.
 OPERATIONS: dict[type | str, str] = {
     ast.Add: "{0} + {1}",
     ast.Sub: "{0} - {1}",
     ast.Mult: "{0} * {1}",
     ast.Div: "{0} / {1}",
-    ast.FloorDiv: "floor({0} / {1})",
-    ast.Mod: "{0} - floor({0} / {1}) * {1}",
-    ast.Pow: "power({0}, {1})",
-    ast.USub: "-{0}",
+    ast.FloorDiv: "each_lane(floor, {0} / {1})",
+    ast.Mod: "{0} - each_lane(floor, {0} / {1}) * {1}",
+    ast.Pow: "each_lane(power, {0}, {1})",
+    ast.USub: "each_lane(neg, {0})",
     ast.UAdd: "{0}",
     # Every value is a float, so a truth is 1.0 or 0.0.
-    ast.Lt: "1.0 * ({0} < {1})",
-    ast.LtE: "1.0 * ({0} <= {1})",
-    ast.Gt: "1.0 * ({0} > {1})",
-    ast.GtE: "1.0 * ({0} >= {1})",
-    ast.Eq: "1.0 * ({0} == {1})",
-    ast.NotEq: "1.0 * ({0} != {1})",
-    ast.Not: "1.0 * ({0} == 0)",
+    ast.Lt: "where({0} < {1}, 1.0, 0.0)",
+    ast.LtE: "where({0} <= {1}, 1.0, 0.0)",
+    ast.Gt: "where({0} > {1}, 1.0, 0.0)",
+    ast.GtE: "where({0} >= {1}, 1.0, 0.0)",
+    ast.Eq: "where({0} == {1}, 1.0, 0.0)",
+    ast.NotEq: "where({0} != {1}, 1.0, 0.0)",
+    ast.Not: "where({0} == 0, 1.0, 0.0)",
     ast.And: "pick({0}, {1}, {0})",
     ast.Or: "pick({0}, {0}, {1})",
     ast.IfExp: "pick({0}, {1}, {2})",
     # The functions that spec/formula.py allows. Those that are not Python's own are imported by HEADER.
-    "log": "log({0})",
-    "exp": "exp({0})",
-    "sqrt": "sqrt({0})",
-    "abs": "abs({0})",
-    "floor": "floor({0})",
+    "log": "each_lane(log, {0})",
+    "exp": "each_lane(exp, {0})",
+    "sqrt": "each_lane(sqrt, {0})",
+    "abs": "each_lane(abs, {0})",
+    "floor": "each_lane(floor, {0})",
     "min": "minimum({0}, {1})",
     "max": "maximum({0}, {1})",
-    "kl": "kl({0}, {1})",
-    "kl_upper": "kl_upper({0}, {1})",
+    "kl": "each_lane(kl, {0}, {1})",
+    "kl_upper": "each_lane(kl_upper, {0}, {1})",
 }
 # For each reduction over the arms: its first value, and how it takes in one more arm.
 ACCUMULATORS = {
@@ -157,20 +160,20 @@ def source(formulas: Sequence[tuple[str, ast.expr]], rows: Sequence[str], scalar
     return HEADER + "".join(f"    {line}\n" for line in writer.lines)
 
 
-_COMPILED: dict[str, Any] = {}  # by source, and never dropped: an address is good only while its function lives
+_COMPILED: dict[tuple[str, int], Any] = {}  # never dropped: an address is good only while its function lives
 
 
-def address_of(text: str) -> int:
+def address_of(text: str, lanes: int = 1) -> int:
     """Compile what `source` wrote, once for each process and cached on disk. Call it with `decorators.call`."""
-    if text not in _COMPILED:
+    if (text, lanes) not in _COMPILED:
         with global_compiler_lock:
-            if text not in _COMPILED:  # another thread may have compiled it meanwhile
-                _COMPILED[text] = _compile(text)
-    return int(_COMPILED[text].address)
+            if (text, lanes) not in _COMPILED:  # another thread may have compiled it meanwhile
+                _COMPILED[text, lanes] = _compile(text, lanes)
+    return int(_COMPILED[text, lanes].address)
 
 
-def _compile(text: str) -> Any:
-    name = "banditlog_formulas_" + hashlib.sha256(text.encode()).hexdigest()[:32]
+def _compile(text: str, lanes: int) -> Any:
+    name = f"banditlog_formulas_{lanes}_" + hashlib.sha256(text.encode()).hexdigest()[:32]
     module = sys.modules[name] = ModuleType(name)  # numba imports a cached function's module by its name
     exec(compile(text, f"<{name}>", "exec"), vars(module))
-    return compiled_callback(module.formulas, identity=name)
+    return compiled_callback(module.formulas, identity=name, lanes=lanes)

@@ -70,7 +70,7 @@ def details_of(
         posterior=posterior,
         posterior_draws=draws,
         explore=float(buffers.values[EXPLORE, 0]) if scored.any() else None,
-        uniform=None if warmup else float(status["uniform"]),
+        uniform=None if warmup else float(buffers.uniform[0]),
     )
 
 

@@ -7,15 +7,15 @@ import numpy as np
 
 from banditlog.compiling.decorators import compiled, inlined
 from banditlog.engine import calls
-from banditlog.engine.streams import MEANS, WALK, Stream, binomial, draw, normal, stream_of, uniform
+from banditlog.engine.streams import MEANS, REWARDS, WALK, Stream, binomial, draw, normal, stream_of, uniform
 from banditlog.events import Array
 from banditlog.spec.environment import MOST_MEAN_DELAYS, Draw, Environment
 
 # Where the arms' first means come from.
 FIXED, UNIFORM, NORMAL = range(3)
 CHANGE = np.dtype([("at", "i8"), ("gradual", "?")])
-# One arm in one repetition: its first mean, how far the random walk has moved it, and its mean now.
-TRUE_MEAN = np.dtype([("start", "f8"), ("walked", "f8"), ("mean", "f8")])
+# One arm in one repetition: its first mean, how far the random walk has moved it, its mean now, and its rewards.
+TRUE_MEAN = np.dtype([("start", "f8"), ("walked", "f8"), ("mean", "f8"), ("rewards", "u8")])
 
 
 class CompiledEnvironment(NamedTuple):
@@ -79,6 +79,7 @@ def update_means(environment: CompiledEnvironment, arms: Array, repetition: int,
         arm = arms[action]
         if step == 0:
             arm.start = _first_mean(environment, repetition, action)
+            arm.rewards = draw(stream_of(environment.seed, repetition, REWARDS), action)
         planned = environment.means[passed, action] if passed else arm.start
         if passed < len(changes) and changes[passed].gradual:
             since = changes[passed - 1].at if passed else 0
@@ -113,9 +114,9 @@ def means_move(environment: CompiledEnvironment) -> bool:
 
 
 @inlined
-def draw_reward(environment: CompiledEnvironment, rewards: Stream, action: Any, pull: int, mean: float) -> Any:
+def draw_reward(environment: CompiledEnvironment, arms: Array, action: Any, pull: int) -> Any:
     """The draw is keyed by the arm and its own pull number, so all policies of a repetition meet the same rewards."""
-    stream = draw(draw(rewards, action), pull)
+    stream, mean = draw(arms[action].rewards, pull), arms[action].mean
     if environment.trials == 1:
         return 1.0 if uniform(stream) < mean else 0.0
     if environment.trials:

@@ -65,7 +65,7 @@ def replay_learner(
             prepared_offer = logged.offer[row]
             for each in range(len(state.arms)):
                 buffers.offered[each] = logged.offers[prepared_offer, each]
-            prepare(policy, buffers, state)
+            prepare(policy, buffers, state, 0)
         action = choose_quickly(policy, buffers, state, quadrature, draw(draw(stream, 1), state.clock[0].step))
         if action == FAILED:
             return FAILED
@@ -103,7 +103,7 @@ def feed_learner(
     choices = stream_of(episodes.seed, episodes.repetition, CHOICES)
     rewards = stream_of(episodes.seed, episodes.repetition, REPLAY)
     ended = 0
-    prepare(policy, buffers, state)
+    prepare(policy, buffers, state, 0)
     for step in range(span[0], span[1]):
         action = choose_quickly(policy, buffers, state, quadrature, draw(choices, step))
         if action == FAILED:
@@ -115,7 +115,7 @@ def feed_learner(
         if _learn(policy, buffers, state, episodes, action, reward):
             means[ended] = _restart(state, episodes.blank) / episodes.horizon
             ended += 1
-            prepare(policy, buffers, state)
+            prepare(policy, buffers, state, 0)
     return ended
 
 

@@ -1,28 +1,25 @@
-"""The compiled loops over the fold and the choice. Those for re-scoring a learner are in `learner_loops.py`.
+"""The compiled loops over a log's events, which `RunCursor` calls.
 
-| Loop            | Its events come from                         | Called by    |
-| `fold_events`   | a log                                        | `RunCursor`  |
-| `derive_events` | a log, and the policy makes each choice anew | `RunCursor`  |
-| `simulate`      | the policy and a simulated environment       | `Simulation` |
+`fold_events` folds them, and in `derive_events` the policy also makes each choice anew. The loop of a simulation is in
+`simulation_loop.py`, and those for re-scoring a learner are in `learner_loops.py`.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from banditlog.compiling.decorators import Record, compiled, inlined
+from banditlog.compiling.lanes import Lanes
 from banditlog.engine.ageing import move_clock, presume
-from banditlog.engine.arrivals import next_arrival, send
 from banditlog.engine.buffers import NO_WARMUP, P_BEST, SCORE, ChoiceBuffers
 from banditlog.engine.choice import FAILED, choose, fill_probabilities, find_p_best, prepare
-from banditlog.engine.environment import CompiledEnvironment, draw_reward, means_move, update_means
 from banditlog.engine.fold import CHANGE, CLOCK, DECISION, OVERRIDE, PULL, fold, fold_totals
 from banditlog.engine.pending import Pending
 from banditlog.engine.policy import NO_POSTERIOR, SAMPLE, CompiledPolicy
 from banditlog.engine.quadrature import Quadrature
 from banditlog.engine.state import StateArrays
-from banditlog.engine.streams import CHOICES, DELAYS, REWARDS, Stream, draw, stream_of
+from banditlog.engine.streams import CHOICES, Stream, draw, stream_of
 from banditlog.events import NO_ACTION, Array
 
 
@@ -77,15 +74,13 @@ def presume_at(policy: CompiledPolicy, state: StateArrays, pending: Pending, tim
 
 
 @inlined
-def _as_seen(
-    policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, pending: Pending | None
-) -> StateArrays:
+def as_seen(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, pending: Pending | None) -> StateArrays:
     """The state from which the next choice is made."""
     if pending is None:
         return state
     buffers.status[0].presumed = presume(policy, state, pending)
     seen = StateArrays(state.clock, pending.seen, state.window)
-    prepare(policy, buffers, seen)
+    prepare(policy, buffers, seen, 0)
     return seen
 
 
@@ -133,7 +128,7 @@ def derive_events(
     """
     choices, first_step = stream_of(asked.seed, asked.repetition, CHOICES), state.clock[0].step
     derives_all = len(asked.wanted) == 0
-    prepare(policy, buffers, state)
+    prepare(policy, buffers, state, 0)
     for index in range(len(events)):
         event, step = events[index], state.clock[0].step
         if not _can_follow(state, event):
@@ -143,7 +138,7 @@ def derive_events(
         borrows_propensity = False
         if event.kind <= DECISION and (derives_all or asked.wanted[index]):
             stream = streams[step - first_step] if len(streams) else draw(choices, step)
-            seen = _as_seen(policy, buffers, state, pending)
+            seen = as_seen(policy, buffers, state, pending)
             action = _choose_with_propensities(policy, buffers, seen, quadrature, stream)
             if action == FAILED:
                 return FAILED
@@ -177,7 +172,7 @@ def _choose_with_propensities(
     """Choose, and if the policy samples, replace the probabilities by those that the arms had before its draws."""
     if policy.family != NO_POSTERIOR and not find_p_best(policy, buffers, state, quadrature):
         return FAILED
-    action = choose(policy, buffers, state, stream)
+    action: int = choose(policy, buffers, state, stream)
     status = buffers.status[0]
     any_scored = status.warmup_arm == NO_WARMUP and status.awaiting < status.offered
     if policy.select == SAMPLE and action != FAILED and any_scored:
@@ -190,7 +185,7 @@ def _choose_with_propensities(
 @inlined
 def choose_quickly(
     policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, quadrature: Quadrature | None, stream: Stream
-) -> int:
+) -> Lanes:
     """Without the propensities of a policy that samples. Only one that reads `p_best` has a `quadrature`."""
     if quadrature is not None and not find_p_best(policy, buffers, state, quadrature):
         return FAILED
@@ -208,100 +203,3 @@ def _fill_verdict(
     has_scores = not verdict.warming and policy.select != SAMPLE
     verdict.logged_score = buffers.values[SCORE, logged] if has_scores else math.nan
     verdict.drawn_score = buffers.values[SCORE, drawn] if has_scores else math.nan
-
-
-class SimulatorState(NamedTuple):
-    """What a simulation knows and its policy does not. All but `curve_steps` have a row for each run."""
-
-    repetitions: Array
-    true_means: Array
-    calendar: Array  # rewards on their way; it has no columns if they come at once
-    sums: Array  # of reward, regret and so on, up to now
-    curves: Array  # those sums as they were at each of `curve_steps`
-    curve_steps: Array  # the last is the horizon
-
-
-@compiled
-def simulate(
-    policy: CompiledPolicy,
-    buffers: ChoiceBuffers,
-    states: StateArrays,
-    pendings: Pending | None,
-    quadrature: Quadrature | None,
-    environment: CompiledEnvironment,
-    simulator: SimulatorState,
-    events: Array,
-    span: tuple[int, int],
-) -> bool:
-    """Fill in a span of each run's row of `events`, and return whether every choice could be made."""
-    horizon = simulator.curve_steps[-1]
-    for run in range(len(events)):
-        state = StateArrays(states.clock[run], states.arms[run], states.window[run])
-        pending = _pending_of(pendings, run)
-        clock, repetition = state.clock[0], simulator.repetitions[run]
-        true_means, calendar, sums = simulator.true_means[run], simulator.calendar[run], simulator.sums[run]
-        choices = stream_of(environment.seed, repetition, CHOICES)
-        rewards = stream_of(environment.seed, repetition, REWARDS)
-        delays = stream_of(environment.seed, repetition, DELAYS)
-        prepare(policy, buffers, state)
-        for index in range(span[0], span[1]):
-            event, step = events[run, index], clock.step
-            if pendings is not None:
-                move_clock(pending, step, 0)
-            arrival = next_arrival(environment, calendar, sums, step, horizon) if len(calendar) else -1
-            if arrival >= 0:
-                events[run, index] = calendar[arrival].event
-            else:
-                seen = _as_seen(policy, buffers, state, pending)
-                chosen = choose_quickly(policy, buffers, seen, quadrature, draw(choices, step))
-                if chosen == FAILED:
-                    return False
-                if step == 0 or means_move(environment):
-                    sums.best_mean = update_means(environment, true_means, repetition, step)
-                event.kind, event.action, event.step = PULL, chosen, step
-                action = np.int64(event.action)  # read back unsigned, which spares each index a test of its sign
-                mean = true_means[action].mean
-                event.propensity = math.nan if policy.select == SAMPLE else buffers.probabilities[action]
-                event.reward = draw_reward(environment, rewards, action, int(state.arms[action].pulls), mean)
-                if len(calendar):
-                    send(environment, calendar, delays, event, horizon)
-                _add_pull(sums, event, mean, max(environment.trials, 1), simulator.curve_steps, simulator.curves[run])
-                if len(calendar):
-                    event.kind, event.reward = DECISION, math.nan
-            fold(policy, buffers.variables, state, pending, event)
-    return True
-
-
-@inlined
-def _pending_of(every: Pending | None, run: int) -> Any:
-    if every is None:
-        return None
-    return Pending(
-        ages=every.ages[run],
-        arms=every.arms[run],
-        queue=every.queue[run],
-        wait=every.wait,
-        cohort=every.cohort,
-        batch=every.batch,
-        default=every.default,
-        version=every.version[run],
-        ripeness=every.ripeness,
-        unripe=every.unripe[run],
-        seen=every.seen,
-    )
-
-
-@inlined
-def _add_pull(sums: Record, event: Record, mean: float, trials: int, curve_steps: Array, curve: Array) -> None:
-    """Add a pull to a run's sums, and copy them to its curve if a point is due."""
-    sums.reward += event.reward
-    sums.regret += (sums.best_mean - mean) * trials
-    sums.best += mean == sums.best_mean
-    sums.ceiling += sums.best_mean * trials
-    if event.step + 1 == curve_steps[sums.points]:
-        point = curve[sums.points]
-        point.reward = sums.reward
-        point.regret = sums.regret
-        point.best = sums.best
-        point.ceiling = sums.ceiling
-        sums.points += 1

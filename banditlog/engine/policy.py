@@ -27,7 +27,7 @@ class CompiledPolicy(NamedTuple):
     reads_variance: bool = False
 
 
-def compile_policy(policy: Policy | None, reward_range: tuple[float, float] | None) -> CompiledPolicy:
+def compile_policy(policy: Policy | None, reward_range: tuple[float, float] | None, lanes: int = 1) -> CompiledPolicy:
     if policy is None:
         return CompiledPolicy()
     # The formulas are listed in the order of the rows of `ChoiceBuffers.values`.
@@ -43,7 +43,7 @@ def compile_policy(policy: Policy | None, reward_range: tuple[float, float] | No
     source = codegen.source(formulas, rows=rows, scalars=scalars)
     low, high = reward_range or (0.0, 1.0)
     return CompiledPolicy(
-        formulas=codegen.address_of(source),
+        formulas=codegen.address_of(source, lanes),
         select=SELECTS[policy.select],
         family=family,
         warmup=float(policy.setting(policy.warmup)),

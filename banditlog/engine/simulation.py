@@ -10,51 +10,65 @@ from typing import NamedTuple, Self
 import attrs
 import numpy as np
 
+from banditlog.compiling.lanes import LANES, by_lane, zeros
 from banditlog.engine import calls
 from banditlog.engine.arrivals import CALENDAR, calendar_length
-from banditlog.engine.buffers import buffers_for
+from banditlog.engine.buffers import buffers_for, failed_lane
 from banditlog.engine.details import failure
 from banditlog.engine.environment import TRUE_MEAN, CompiledEnvironment, compile_environment
-from banditlog.engine.loops import SimulatorState, simulate
 from banditlog.engine.pending import blank_pending, copied, snapshot_of
 from banditlog.engine.policy import CompiledPolicy, compile_policy
 from banditlog.engine.quadrature import quadrature_if_read
+from banditlog.engine.simulation_loop import BEST_MEAN, PROGRESS, Pulls, SimulatorState, simulate
 from banditlog.engine.state import StateArrays, blank_state, forgets
 from banditlog.events import EVENT, Array
 from banditlog.spec.curve import POINT, TALLY, curve_steps
 from banditlog.spec.run import RunSpec
 from banditlog.spec.snapshot import Snapshot
 
-# A run's sums so far, the best true mean at this step, how many points its curve has, and how far its calendar is done.
-SUMS = np.dtype([*POINT.descr, ("best_mean", "f8"), ("points", "i8"), ("delivered_up_to", "i8")])
+ROW_GAP = 8  # events; rows that lie a power of two apart would push each other out of the processor's cache
 
 _curve_steps = lru_cache(maxsize=64)(curve_steps)
+
+
+def most_lanes(spec: RunSpec) -> int:
+    """How many repetitions can share each choice.
+
+    They must agree on the step, the count of rewards and the arms that await one, which random delays and waiting times
+    undo. And a quadrature is worked out for one run.
+    """
+    assert spec.environment and spec.policy
+    return 1 if spec.environment.mean_delay or spec.waits or spec.policy.weighs_posterior else LANES
 
 
 class Simulation:
     """Some repetitions of one spec, advancing together. It can be pickled and go on in another process."""
 
-    def __init__(self, spec: RunSpec, repetitions: Sequence[int]) -> None:
-        assert spec.environment and spec.horizon
+    def __init__(self, spec: RunSpec, repetitions: Sequence[int], lanes: int = 1) -> None:
+        """`lanes` is 1 or `most_lanes(spec)`, and changes only the speed."""
+        assert spec.environment and spec.horizon and lanes in (1, most_lanes(spec))
+        self._runs, self._lanes = len(repetitions), lanes
+        repetitions = [*repetitions, *[repetitions[-1]] * (-len(repetitions) % lanes)]  # spare lanes repeat the last
         runs, arms, environment = len(repetitions), len(spec.arms), spec.environment
         steps = _curve_steps(spec.horizon)
         under_way = calendar_length(environment, spec.horizon)
         self.spec = spec
         self._states = blank_state(spec.policy, arms, runs)
         self._pendings = blank_pending(spec, self._states, queue=under_way if forgets(spec.policy) else 0)
+        self._calendars = np.zeros((runs, under_way), CALENDAR)
         self._simulator = SimulatorState(
             repetitions=np.array(repetitions, np.int64),
             true_means=np.zeros((runs, arms), TRUE_MEAN),
-            calendar=np.zeros((runs, under_way), CALENDAR),
-            sums=np.zeros(runs, SUMS),
-            curves=np.zeros((runs, len(steps)), POINT),
+            progress=np.zeros(runs, PROGRESS),
+            sums=zeros((runs // lanes, BEST_MEAN + 1), lanes),
+            curves=zeros((runs // lanes, len(steps), BEST_MEAN), lanes),
             curve_steps=steps,
         )
 
     @property
     def steps(self) -> list[int]:
         """How many decisions each run has made. Under random delays they differ."""
-        return self._states.clock["step"][:, 0].tolist()  # type: ignore[no-any-return]
+        return self._states.clock["step"][: self._runs, 0].tolist()  # type: ignore[no-any-return]
 
     @property
     def finished(self) -> bool:
@@ -64,31 +78,41 @@ class Simulation:
     @property
     def bytes_per_run(self) -> int:
         pending = self._pendings[:3] if self._pendings else ()
-        return sum(part[0].nbytes for part in (*self._states, *self._simulator, *pending))
+        parts = (*self._states, *self._simulator, self._calendars, *pending)
+        return sum(part.nbytes for part in parts) // len(self._simulator.repetitions)
 
     def advance(self, count: int, cancelled: Event | None = None) -> Array:
         """The next `count` events, with a row for each run. Another thread can end this by setting `cancelled`."""
-        spec, runs = self.spec, len(self._simulator.repetitions)
+        spec, runs, lanes = self.spec, len(self._simulator.repetitions), self._lanes
         assert spec.policy
-        policy, environment, event_time = _compile(_SameSpec(id(spec), spec))
-        buffers = buffers_for(spec.policy, spec.arms, spec.horizon, padded=True)
+        policy, environment, event_time = _compile(_SameSpec(id(spec), spec), lanes)
+        buffers = buffers_for(spec.policy, spec.arms, spec.horizon, padded=True, lanes=lanes)
         quadrature = quadrature_if_read(spec.policy, len(spec.arms))
-        events = np.empty((runs, count), EVENT)
+        states, pendings, simulator = self._states, self._pendings, self._simulator
+        calendars = self._calendars if self._calendars.size else None
+        pulls = Pulls(
+            choices=zeros((1,), lanes, np.uint64),
+            actions=zeros((1,), lanes, np.int64),
+            means=zeros((1,), lanes),
+            rewards=zeros((1,), lanes),
+        )
+        events = np.empty((runs, count if lanes == 1 else count + ROW_GAP), EVENT)
         for span in calls.spans(count, runs * event_time):
             if cancelled and cancelled.is_set():
                 raise CancelledError
             if not simulate(
-                policy, buffers, self._states, self._pendings, quadrature, environment, self._simulator, events, span
+                policy, buffers, states, pendings, quadrature, environment, simulator, calendars, pulls, events, span
             ):
-                raise failure(spec.policy, policy, buffers, spec.arms)
-        return events
+                raise failure(spec.policy, policy, failed_lane(buffers), spec.arms)
+        return events[: self._runs, :count]
 
     def copy(self) -> Self:
         """A simulation at the same place that advances by itself. It shares the spec, and so the compiled policy."""
         other = copy.copy(self)
         other._states = StateArrays(*map(np.copy, self._states))
         other._pendings = copied(self._pendings)
-        other._simulator = SimulatorState(*map(np.copy, self._simulator))
+        other._calendars = self._calendars.copy()
+        other._simulator = SimulatorState(*(part.copy() for part in self._simulator))
         return other
 
     def snapshot(self, index: int) -> Snapshot:
@@ -101,11 +125,12 @@ class Simulation:
 
     def curves(self) -> Array:
         """Each run's POINT at each of `curve_steps(horizon)`. Points that are not yet reached are 0."""
-        return self._simulator.curves.copy()
+        by_group = by_lane(self._simulator.curves).swapaxes(0, 1).copy()
+        return by_group.view(POINT).reshape(-1, len(self._simulator.curve_steps))[: self._runs]
 
     def tallies(self) -> Array:
         """Each run's TALLY for each arm."""
-        arms = self._states.arms
+        arms = self._states.arms[: self._runs]
         tallies = np.empty(arms.shape, TALLY)
         tallies["pulls"] = arms["pulls"]
         tallies["total"] = arms["lifetime"]["total"]
@@ -129,11 +154,11 @@ class _CompiledSpec(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def _compile(key: _SameSpec) -> _CompiledSpec:
+def _compile(key: _SameSpec, lanes: int) -> _CompiledSpec:
     spec = key.spec
     assert spec.policy and spec.environment
     return _CompiledSpec(
-        policy=compile_policy(spec.policy, spec.reward_range),
+        policy=compile_policy(spec.policy, spec.reward_range, lanes),
         environment=compile_environment(spec.environment, spec.seed),
         event_time=len(spec.arms) * calls.choice_time(spec.policy, with_propensities=False),
     )

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from banditlog.compiling.decorators import inlined
+from banditlog.compiling.lanes import Lanes, each_lane, lanes_where, where
 from banditlog.engine.arithmetic import exp, log
 from banditlog.events import Array
 
@@ -107,8 +108,30 @@ def _normal_tail(stream: Stream) -> float:
 
 
 @inlined
-def gamma(stream: Stream, shape: float) -> float:
-    """Marsaglia and Tsang's method (2000); a shape below 1 is drawn as shape + 1 and scaled down."""
+def gamma(stream: Stream, shape: Lanes) -> Lanes:
+    """Marsaglia and Tsang's method (2000)."""
+    quick = each_lane(_gamma_at_first_try, stream, shape)
+    return each_lane(_gamma, stream, shape, quick) if lanes_where(quick != quick) else quick
+
+
+@inlined
+def _gamma_at_first_try(stream: Stream, shape: float) -> float:
+    """What `_gamma` gives if nothing is rejected, as is usual, and else NaN. Without jumps, it can be vectorised."""
+    word, d = draw(stream, 0), shape - 1 / 3
+    layer = word & np.uint64(127)
+    x = (2 * uniform(word) - 1) * WIDTHS[layer]
+    cx = 1 / math.sqrt(9 * d) * x
+    v = (1 + cx) * (1 + cx) * (1 + cx)
+    is_normal = abs(x) < WIDTHS[layer + np.uint64(1)]
+    accepted = is_normal & (shape >= 1) & (v > 0) & (uniform(draw(stream, 1)) < 1 - _squeeze(x, cx))
+    return float(where(accepted, d * v, math.nan))
+
+
+@inlined
+def _gamma(stream: Stream, shape: float, quick: float) -> float:
+    """A shape below 1 is drawn as shape + 1 and scaled down."""
+    if not math.isnan(quick):
+        return quick
     scale = exp(log(1 - uniform(draw(stream, 3))) / shape) if shape < 1 else 1.0
     d = (shape + 1 if shape < 1 else shape) - 1 / 3
     c = 1 / math.sqrt(9 * d)
@@ -133,9 +156,9 @@ def _squeeze(x: float, cx: float) -> float:
 
 
 @inlined
-def beta(stream: Stream, a: float, b: float) -> float:
-    heads = gamma(draw(stream, 0), a)
-    return heads / (heads + gamma(draw(stream, 1), b))
+def beta(stream: Stream, a: Lanes, b: Lanes) -> Lanes:
+    heads = gamma(each_lane(draw, stream, 0), a)
+    return heads / (heads + gamma(each_lane(draw, stream, 1), b))
 
 
 @inlined

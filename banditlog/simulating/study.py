@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import attrs
@@ -12,7 +12,7 @@ from banditlog.errors import FormulaError, TamperedError
 from banditlog.events import Events
 from banditlog.progress import Progress
 from banditlog.simulating import room, workers
-from banditlog.simulating.tasks import Piece, pieces, plan
+from banditlog.simulating.tasks import Piece, lanes_for, pieces, plan
 from banditlog.spec.experiment import Experiment
 from banditlog.spec.reading import CheckedValue
 from banditlog.spec.run import RunSpec
@@ -49,10 +49,11 @@ def run_experiment(store: Store, experiment: Experiment, options: Options) -> li
     specs, repetitions = experiment.run_specs(), experiment.repetitions
     keep = options.keep or "pulls"
     room.check_room(store.path, sum(_bytes_needed(store, spec, repetitions, options) for spec in specs))
-    for spec in specs:  # most faults of a formula show in its first steps, before the log is touched
-        warmup = len(spec.arms) if spec.policy and spec.policy.warmup else 0
-        Simulation(spec, [0]).advance(min(spec.events, warmup + 100))
     with _workers(options) as pool:
+        for spec in specs:  # most faults of a formula show in its first steps, before the log is touched
+            warmup = len(spec.arms) if spec.policy and spec.policy.warmup else 0
+            lanes = lanes_for(spec, repetitions, pool.threads(), with_events=keep == "pulls")  # only one loop compiles
+            Simulation(spec, [0], lanes).advance(min(spec.events, warmup + 100))
         store.create()
         numbers = store.transact(lambda: [stored_specs.register(store, spec, repetitions, keep) for spec in specs])
         wanted = (run for number in numbers for run in runs.of_spec(store, number, repetitions))
@@ -98,9 +99,9 @@ def _simulate(store: Store, batches: Sequence[Batch], pool: workers.Workers, opt
     """A begun run is simulated again from its start, which also checks the part that the log has."""
     before = {run.run: run for batch in batches for run in batch.runs}
     done, total = 0, sum(batch.stored.spec.events * len(batch.runs) for batch in batches)
-    tasks = (task for batch in batches for task in plan(batch.stored, batch.runs, with_events=batch.keep == "pulls"))
+    plans = (plan(batch.stored, batch.runs, pool.threads(), with_events=batch.keep == "pulls") for batch in batches)
     failure = None
-    for piece in pieces(tasks, pool):
+    for piece in pieces(chain.from_iterable(plans), pool):
         failure = failure or piece.failure
         if piece.results or piece.events is not None:
             group = [before[run] for run in piece.runs]

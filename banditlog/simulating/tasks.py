@@ -1,5 +1,6 @@
 """Simulation cut into tasks that any thread or remote worker can do, and the pieces of runs that they give."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
@@ -9,10 +10,11 @@ from threading import Event
 import attrs
 import numpy as np
 
-from banditlog.engine.simulation import Simulation
+from banditlog.engine.simulation import Simulation, most_lanes
 from banditlog.errors import FormulaError
 from banditlog.events import Array
 from banditlog.simulating.workers import Workers
+from banditlog.spec.run import RunSpec
 from banditlog.store import formats
 from banditlog.store.formats import StoredSpec
 from banditlog.store.formats.interface import BLOCK, DigestState, Format, Seal
@@ -22,8 +24,14 @@ from banditlog.store.runs import Run
 WORK = 1 << 22  # in one task, as events times arms: some hundredths of a second
 OVERHEAD = 5  # an event costs as much as this many more arms would
 COMMIT = 16 * BLOCK  # events in a piece that carries them; a live decision may have to wait for one such commit
+HELD = 64 * BLOCK  # events in memory before they are hashed
 MEMORY = 1 << 23  # bytes of state in one task
 POLL_SECONDS = 0.25  # between looks at whether any worker is left
+
+# Lanes pay only within these limits.
+LEAST_FILL = 0.75  # the share of them that have a run
+LEAST_EVENTS = 1_000_000  # of all runs; fewer are not worth compiling another loop
+MOST_ARMS = 1024  # more would not fit in the processor's cache
 
 
 @attrs.frozen
@@ -55,22 +63,36 @@ class Piece:
     failure: str | None = None
 
 
-def plan(stored: StoredSpec, runs: Sequence[Run], *, with_events: bool, stop: int | None = None) -> Iterator[Task]:
-    """The first task of each long run, or one task for many short ones."""
+def lanes_for(spec: RunSpec, runs: int, threads: int, with_events: bool) -> int:
+    """How many runs advance together. Events go into the log fastest one run at a time."""
+    lanes, per_thread = most_lanes(spec), math.ceil(runs / threads)
+    if with_events or runs * spec.events < LEAST_EVENTS or len(spec.arms) > MOST_ARMS:
+        return 1
+    fill = per_thread / (lanes * math.ceil(per_thread / lanes))
+    return lanes if fill >= LEAST_FILL and lanes * Simulation(spec, [0]).bytes_per_run <= MEMORY else 1
+
+
+def plan(
+    stored: StoredSpec, runs: Sequence[Run], threads: int, *, with_events: bool, stop: int | None = None
+) -> Iterator[Task]:
+    """The first task of each long run or of each group that shares lanes, or one task for many short runs."""
     spec = stored.spec
     stop = spec.events if stop is None else stop
-    most_events = min(WORK // (len(spec.arms) + OVERHEAD), COMMIT if with_events else WORK)
-    size = max(BLOCK, most_events // BLOCK * BLOCK)
-    sample = Simulation(spec, [0])
+    lanes = lanes_for(spec, len(runs), threads, with_events)
+    work = WORK if lanes == 1 else 2 * WORK  # lanes do it in about the same time
+    most_events = max(BLOCK, min(work // (len(spec.arms) + OVERHEAD), COMMIT if with_events else work))
+    size = max(BLOCK, most_events // lanes // BLOCK * BLOCK)
+    sample = Simulation(spec, range(lanes), lanes)
     with suppress(FormulaError):  # the task will report it
         # This compiles here, since Ctrl-C cannot stop a worker thread that compiles.
-        stored.format.extended([stored.origin(0)], 0, sample.advance(1))
-    together = max(1, min(size // max(stop, 64), MEMORY // sample.bytes_per_run))
+        stored.format.extended([stored.origin(0)] * lanes, 0, sample.advance(1))
+    together = min(most_events // max(stop, 64), HELD // min(stop, BLOCK), MEMORY // sample.bytes_per_run)
+    together = max(1, together // lanes) * lanes
     for first in range(0, len(runs), together):
         group = runs[first : first + together]
         yield Task(
             runs=[run.run for run in group],
-            simulation=Simulation(spec, [run.repetition for run in group]),
+            simulation=Simulation(spec, [run.repetition for run in group], lanes),
             format=stored.format.NUMBER,
             digest_states=[stored.origin(run.repetition) for run in group],
             start=0,

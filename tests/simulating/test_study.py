@@ -1,9 +1,13 @@
 import shutil
+import sqlite3
 from collections import namedtuple
+from contextlib import closing
 
 import pytest
 
 import banditlog
+from banditlog.compiling.lanes import LANES
+from banditlog.simulating import tasks
 from tests.samples import experiment
 
 GRID = {"use": "epsilon-greedy", "params": {"epsilon": [0.05, 0.2]}}
@@ -114,3 +118,17 @@ def test_an_early_nan_leaves_no_log_and_a_late_one_spares_the_other_runs(log):
         log.run(experiment({"name": "mine", "score": "sqrt(1000 - t)"}, "ucb1", horizon=2000))
     assert [run.status for run in log.runs()] == ["unfinished", "finished"]
     assert log.audit().ok
+
+
+def test_a_study_in_lanes_writes_what_it_would_without(tmp_path, monkeypatch):
+    study, written = experiment("epsilon-greedy", horizon=70_000), []
+    [spec] = banditlog.load_experiment(study).run_specs()
+    assert [tasks.lanes_for(spec, 29, threads, with_events=False) for threads in (1, 2, 4)] == [LANES, LANES, 1]
+    for least_fill in (tasks.LEAST_FILL, 2):
+        monkeypatch.setattr(tasks, "LEAST_FILL", least_fill)
+        with banditlog.Log(tmp_path / f"{least_fill}.db") as log:
+            log.run(study, repetitions=29, keep="digests", jobs=2)
+        with closing(sqlite3.connect(log.path)) as connection:
+            written.append(connection.execute("SELECT * FROM runs JOIN results USING (run)").fetchall())
+    assert len(written[0]) == 29
+    assert written[0] == written[1]

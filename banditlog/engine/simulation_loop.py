@@ -1,0 +1,180 @@
+"""The compiled loop in which a policy meets a simulated environment."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from banditlog.compiling.decorators import compiled, inlined
+from banditlog.compiling.lanes import each_lane, lane_count, lanes_where, one_lane, where
+from banditlog.engine.ageing import move_clock
+from banditlog.engine.arrivals import next_arrival, send
+from banditlog.engine.buffers import ChoiceBuffers
+from banditlog.engine.choice import FAILED, prepare
+from banditlog.engine.environment import CompiledEnvironment, draw_reward, means_move, update_means
+from banditlog.engine.fold import DECISION, PULL, fold
+from banditlog.engine.loops import as_seen, choose_quickly
+from banditlog.engine.pending import Pending
+from banditlog.engine.policy import SAMPLE, CompiledPolicy
+from banditlog.engine.quadrature import Quadrature
+from banditlog.engine.state import StateArrays
+from banditlog.engine.streams import CHOICES, DELAYS, draw, stream_of
+from banditlog.events import Array
+
+# The columns of `sums`. Those before BEST_MEAN, the best true mean at this step, are the fields of a POINT.
+REWARD, REGRET, BEST, CEILING, BEST_MEAN = range(5)
+# How many points a run's curve has, and how far its calendar is done.
+PROGRESS = np.dtype([("points", "u8"), ("delivered_up_to", "i8")])
+
+
+class SimulatorState(NamedTuple):
+    """What a simulation knows and its policy does not."""
+
+    curve_steps: Array  # the last is the horizon
+    # With a row for each run:
+    repetitions: Array
+    true_means: Array
+    progress: Array
+    # With a row for each group of runs, and a lane for each of its runs:
+    sums: Array  # up to now
+    curves: Array  # the sums as they were at each of `curve_steps`
+
+
+class Pulls(NamedTuple):
+    """What the runs of a group do at this step. Each array has one cell, with a lane for each run."""
+
+    choices: Array  # the stream of all of a run's choices
+    actions: Array
+    means: Array
+    rewards: Array
+
+
+@compiled
+def simulate(
+    policy: CompiledPolicy,
+    buffers: ChoiceBuffers,
+    states: StateArrays,
+    pendings: Pending | None,
+    quadrature: Quadrature | None,
+    environment: CompiledEnvironment,
+    simulator: SimulatorState,
+    calendars: Array | None,
+    pulls: Pulls,
+    events: Array,
+    span: tuple[int, int],
+) -> bool:
+    """Fill in a span of each run's row of `events`, and return whether every choice could be made.
+
+    A group has as many runs as the buffers have lanes. They make each choice together, and then each gets its reward
+    and folds it. `calendars` has the rewards that are on their way, and is None if they come at once.
+    """
+    lanes = lane_count(buffers.variables)
+    for group in range(len(simulator.sums)):
+        first = group * lanes
+        for lane in range(lanes):
+            prepare(policy, buffers, _state_of(states, np.uint64(first + lane)), lane)
+            repetition = simulator.repetitions[first + lane]
+            one_lane(pulls.choices, lane)[0] = stream_of(environment.seed, repetition, CHOICES)
+        lead, pending = _state_of(states, np.uint64(first)), _pending_of(pendings, first)
+        for index in range(span[0], span[1]):
+            step, deciding = lead.clock[0].step, True
+            if pendings is not None:
+                move_clock(pending, step, 0)
+            if calendars is not None:
+                deciding = not _deliver(environment, simulator, calendars, group, step, events[:, index])
+            if deciding:
+                seen, streams = as_seen(policy, buffers, lead, pending), each_lane(draw, pulls.choices[0], step)
+                pulls.actions[0] = choose_quickly(policy, buffers, seen, quadrature, streams)
+                if lanes_where(pulls.actions[0] == FAILED):
+                    return False
+                _draw_rewards(environment, simulator, states, pulls, group, step)
+            for lane in range(lanes):
+                run = np.uint64(first + lane)  # unsigned, which spares each index a test of its sign
+                event = events[run, np.uint64(index)]
+                if deciding:
+                    action, reward = np.uint64(one_lane(pulls.actions, lane)[0]), one_lane(pulls.rewards, lane)[0]
+                    propensity = math.nan if policy.select == SAMPLE else one_lane(buffers.probabilities, lane)[action]
+                    event.kind, event.action, event.step = PULL, action, step
+                    event.reward, event.propensity = reward, propensity
+                if calendars is not None and deciding:
+                    delays = stream_of(environment.seed, simulator.repetitions[run], DELAYS)
+                    send(environment, calendars[run], delays, event, simulator.curve_steps[-1])
+                    one_lane(pulls.rewards, lane)[0] = event.reward  # by now it may be the default
+                    event.kind, event.reward = DECISION, math.nan
+                fold(policy, one_lane(buffers.variables, lane), _state_of(states, run), pending, event)
+            if deciding:
+                _add_pulls(simulator, pulls, group, step, max(environment.trials, 1))
+    return True
+
+
+@inlined
+def _state_of(every: StateArrays, run: Any) -> StateArrays:
+    return StateArrays(every.clock[run], every.arms[run], every.window[run])
+
+
+@inlined
+def _pending_of(every: Pending | None, run: int) -> Any:
+    if every is None:
+        return None
+    return Pending(
+        ages=every.ages[run],
+        arms=every.arms[run],
+        queue=every.queue[run],
+        wait=every.wait,
+        cohort=every.cohort,
+        batch=every.batch,
+        default=every.default,
+        version=every.version[run],
+        ripeness=every.ripeness,
+        unripe=every.unripe[run],
+        seen=every.seen,
+    )
+
+
+@inlined
+def _deliver(
+    environment: CompiledEnvironment, simulator: SimulatorState, calendars: Array, group: int, step: int, events: Array
+) -> bool:
+    """If a reward has arrived, make it the run's event. The runs of a group get their rewards at the same steps."""
+    lanes, arrival = lane_count(simulator.sums), -1
+    for lane in range(lanes):
+        run = np.uint64(group * lanes + lane)
+        arrival = next_arrival(environment, calendars[run], simulator.progress[run], step, simulator.curve_steps[-1])
+        if arrival >= 0:
+            events[run] = calendars[run, arrival].event
+    return arrival >= 0
+
+
+@inlined
+def _draw_rewards(
+    environment: CompiledEnvironment,
+    simulator: SimulatorState,
+    states: StateArrays,
+    pulls: Pulls,
+    group: int,
+    step: int,
+) -> None:
+    lanes = lane_count(simulator.sums)
+    for lane in range(lanes):
+        run, action = np.uint64(group * lanes + lane), np.uint64(one_lane(pulls.actions, lane)[0])
+        arms = simulator.true_means[run]
+        if step == 0 or means_move(environment):
+            best = update_means(environment, arms, simulator.repetitions[run], step)
+            one_lane(simulator.sums, lane)[group, BEST_MEAN] = best
+        mean, reward = arms[action].mean, draw_reward(environment, arms, action, int(states.arms[run, action].pulls))
+        one_lane(pulls.means, lane)[0], one_lane(pulls.rewards, lane)[0] = mean, reward
+
+
+@inlined
+def _add_pulls(simulator: SimulatorState, pulls: Pulls, group: int, step: int, trials: int) -> None:
+    """Add a step to a group's sums, and copy them to its curves if a point is due."""
+    sums, progress = simulator.sums[group], simulator.progress[group * lane_count(simulator.sums)]
+    mean, best_mean = pulls.means[0], sums[BEST_MEAN]
+    sums[REWARD] += pulls.rewards[0]
+    sums[REGRET] += (best_mean - mean) * trials
+    sums[BEST] += where(mean == best_mean, 1.0, 0.0)
+    sums[CEILING] += best_mean * trials
+    if step + 1 == simulator.curve_steps[progress.points]:
+        for column in range(BEST_MEAN):
+            simulator.curves[group, progress.points, column] = sums[column]
+        progress.points += np.uint64(1)
