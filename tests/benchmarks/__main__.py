@@ -30,6 +30,7 @@ JOBS = {
     "release": release.beside_the_release,
     "first-minute": commands.first_minute,
     "thompson": commands.thompson_propensities,
+    "scripts": simulating.beside_scripts,
 }
 
 compileall.compile_dir(Path(banditlog.__file__).parent, quiet=1)

@@ -108,6 +108,8 @@ JOBS = {
     **{f"Simulate W2, {policy}": simulate(policy, TEN, 10_000, repetitions=100, **ONE_THREAD) for policy in POLICIES},
     "Simulate on two cores": simulate("moss", TEN, 10_000, repetitions=500, keep="digests"),
     "Simulate 10,000 runs of 100 pulls": simulate("moss", TEN, 100, repetitions=10_000, keep="digests"),
+    "Simulate 100,000 runs of 100 pulls": simulate("moss", TEN, 100, repetitions=100_000, **ONE_THREAD),
+    "Simulate 100 runs of 100,000 pulls": simulate("moss", TEN, 100_000, repetitions=100, **ONE_THREAD),
     "Simulate 100 arms": simulate("ucb1", [arm / 200 for arm in range(100)], 500_000, keep="digests"),
     "Simulate 10,000 arms": simulate("ucb1", [arm / 20_000 for arm in range(10_000)], 13_000, keep="digests"),
     "Simulate, every pull stored": simulate("epsilon-greedy", THREE, 500_000),

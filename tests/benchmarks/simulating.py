@@ -3,7 +3,7 @@ from functools import partial
 from statistics import geometric_mean, median
 
 import banditlog
-from tests.benchmarks import peers
+from tests.benchmarks import peers, scripts
 from tests.benchmarks.measure import fresh, in_turn, row, seconds
 from tests.samples import experiment
 
@@ -36,6 +36,31 @@ def beside_pymab(folder):
             all_theirs.append(median(theirs))
             yield row(f"Simulate {workload}, {policy.split(':')[0]}", ours, "pymab", theirs, "/s")
     yield row("Simulate, geometric mean", [geometric_mean(all_ours)], "pymab", [geometric_mean(all_theirs)], "/s")
+
+
+def by_hand(study, policy, means, horizon, repetitions):
+    spent = seconds(study, policy.split(":")[0], means, horizon, repetitions, clock=time.process_time)
+    return horizon * repetitions / spent
+
+
+def beside_scripts(folder):
+    """1,000 repetitions. JAX draws from Beta distributions so slowly that it gets a shorter horizon for Thompson."""
+    ratios = []
+    for policy in POLICIES[:5]:
+        for means in (peers.W1, peers.W2):
+            horizon, jax_horizon = (2_000, 20) if policy == "thompson" else (10_000, 10_000)
+            ours, numpy, jax = in_turn(
+                partial(
+                    simulate, folder, policy, means, horizon, 1000, keep="digests", jobs=1, clock=time.process_time
+                ),
+                partial(by_hand, scripts.numpy_study, policy, means, horizon, 1000),
+                partial(by_hand, scripts.jax_study, policy, means, jax_horizon, 1000),
+                rounds=3,
+            )
+            ratios.append(median(ours) / max(median(numpy), median(jax)))
+            yield row(f"1,000 repetitions, {policy.split(':')[0]}, {len(means)} arms", ours, "NumPy", numpy, "/s")
+            yield row("The same", ours, "JAX", jax, "/s")
+    yield f"| 1,000 repetitions, geometric mean | | the faster script | {geometric_mean(ratios):.3g} |"
 
 
 def cores(folder):
