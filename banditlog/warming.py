@@ -7,14 +7,17 @@ from pathlib import Path
 
 from banditlog.compiling.cache import cache_folder
 from banditlog.engine.pure import trial_environment
+from banditlog.engine.simulation import most_lanes
 from banditlog.errors import BanditlogError, FormulaError
 from banditlog.log import Log
+from banditlog.simulating.tasks import compile_tasks
 from banditlog.spec import catalogue
 from banditlog.spec.catalogue import PolicyLike, load_policy
+from banditlog.spec.experiment import load_experiment
 from banditlog.spec.policy import Policy
+from banditlog.store.stored_specs import stored_now
 
 STEPS = 50
-REPETITIONS = (1, 64)  # a run alone, and many together
 # Runs whose rewards are delayed have code of their own, and so have those with a waiting time,
 DELAYS: tuple[dict[str, int], ...] = ({}, {"delay": 2}, {"delay": 2, "wait": 5})
 KINDS = ("thompson", "top-two-thompson")  # and policies that read p_best
@@ -36,12 +39,12 @@ def warm(*policies: PolicyLike) -> Path:
                 _simulate(log, f"policy-{number}", policy, {})
         for number, (kind, delay) in enumerate(product(KINDS, DELAYS)):
             _simulate(log, f"kind-{number}", load_policy(kind), delay)
-            _read(log, f"kind-{number}-1")
+            _read(log, f"kind-{number}")
         for number, seconds in enumerate((None, 600)):
             _serve(log, f"live-{number}", seconds)
             _read(log, f"live-{number}")
         exported = Path(scratch, "exported.csv")
-        log.export("kind-0-1", exported)
+        log.export("kind-0", exported)
         log.import_data(exported, name="imported")
         _read(log, "imported")
         log.audit()
@@ -49,9 +52,10 @@ def warm(*policies: PolicyLike) -> Path:
 
 
 def _simulate(log: Log, name: str, policy: Policy, delay: dict[str, int]) -> None:
-    for count in REPETITIONS:
-        experiment = {"name": f"{name}-{count}", "horizon": STEPS, "environment": trial_environment(policy) | delay}
-        log.run(experiment, policies=[policy], repetitions=count, keep="digests", jobs=1)
+    experiment = {"name": name, "horizon": STEPS, "environment": trial_environment(policy) | delay}
+    [spec] = load_experiment(experiment, policies=[policy]).run_specs()
+    compile_tasks(stored_now(spec), most_lanes(spec))  # only a large study would use the lanes
+    log.run(experiment, policies=[policy], keep="digests", jobs=1)
 
 
 def _serve(log: Log, name: str, wait: float | None) -> None:

@@ -36,10 +36,19 @@ repetitions = 40
 policies = ["gaussian-thompson", "softmax", "mine.toml"]
 environment = { kind = "gaussian", means = [0, 1, 2], sd = 1, walk = 0.01 }
 """
+LATE = """
+name = "late"
+horizon = 500
+policies = ["mine.toml"]
+environment = { kind = "bernoulli", probabilities = [0.2, 0.4], delay = 5 }
+"""
 LINES = [
     "run moss-vs-ucb1 --horizon 5000",
     "run clicks.toml",
     "run sales.toml --keep digests",
+    "run late.toml",
+    "run late.toml --keep digests --seed 1 --repetitions 1001 --jobs 1",
+    "run moss-vs-ucb1 --keep digests --horizon 1000 --repetitions 1009 --jobs 1",
     "compare sales",
     "start shop --policy mine.toml --arms a,b,c --wait 10m",
     "start split --policy weights:a=0.9,b=0.1 --arms a,b --wait never",
@@ -63,7 +72,7 @@ LINES = [
 
 
 def test_after_warm_no_command_compiles(tmp_path):
-    for name, text in {"mine.toml": MINE, "clicks.toml": CLICKS, "sales.toml": SALES}.items():
+    for name, text in {"mine.toml": MINE, "clicks.toml": CLICKS, "sales.toml": SALES, "late.toml": LATE}.items():
         (tmp_path / name).write_text(text)
     settings = os.environ | {"BANDITLOG_LOG": "banditlog.db"}
     arguments = [sys.executable, "-c", AFTER_WARMING, *LINES]

@@ -29,9 +29,10 @@ MEMORY = 1 << 23  # bytes of state in one task
 POLL_SECONDS = 0.25  # between looks at whether any worker is left
 
 # Lanes pay only within these limits.
-LEAST_FILL = 0.75  # the share of them that have a run
+LEAST_FILL = 0.8  # the share of them that have a run
 LEAST_EVENTS = 1_000_000  # of all runs; fewer are not worth compiling another loop
-MOST_ARMS = 1024  # more would not fit in the processor's cache
+MOST_ARMS = 128  # more would not fit in the processor's cache
+MOST_DISCOUNTED_ARMS = 32  # a discount has the fold, which takes one run at a time, go through every arm
 
 
 @attrs.frozen
@@ -66,10 +67,18 @@ class Piece:
 def lanes_for(spec: RunSpec, runs: int, threads: int, with_events: bool) -> int:
     """How many runs advance together. Events go into the log fastest one run at a time."""
     lanes, per_thread = most_lanes(spec), math.ceil(runs / threads)
-    if with_events or runs * spec.events < LEAST_EVENTS or len(spec.arms) > MOST_ARMS:
+    most_arms = MOST_DISCOUNTED_ARMS if spec.policy and "discount" in spec.policy.fold else MOST_ARMS
+    if with_events or runs * spec.events < LEAST_EVENTS or len(spec.arms) > most_arms:
         return 1
     fill = per_thread / (lanes * math.ceil(per_thread / lanes))
     return lanes if fill >= LEAST_FILL and lanes * Simulation(spec, [0]).bytes_per_run <= MEMORY else 1
+
+
+def compile_tasks(stored: StoredSpec, lanes: int) -> None:
+    """Compile what a task with so many lanes needs, by making and hashing one event."""
+    with suppress(FormulaError):  # the task will report it
+        events = Simulation(stored.spec, range(lanes), lanes).advance(1)
+        stored.format.extended([stored.origin(0)] * lanes, 0, events)
 
 
 def plan(
@@ -82,11 +91,9 @@ def plan(
     work = WORK if lanes == 1 else 2 * WORK  # lanes do it in about the same time
     most_events = max(BLOCK, min(work // (len(spec.arms) + OVERHEAD), COMMIT if with_events else work))
     size = max(BLOCK, most_events // lanes // BLOCK * BLOCK)
-    sample = Simulation(spec, range(lanes), lanes)
-    with suppress(FormulaError):  # the task will report it
-        # This compiles here, since Ctrl-C cannot stop a worker thread that compiles.
-        stored.format.extended([stored.origin(0)] * lanes, 0, sample.advance(1))
-    together = min(most_events // max(stop, 64), HELD // min(stop, BLOCK), MEMORY // sample.bytes_per_run)
+    compile_tasks(stored, lanes)  # here, since Ctrl-C cannot stop a worker thread that compiles
+    run_bytes = Simulation(spec, [0]).bytes_per_run
+    together = min(most_events // max(stop, 64), HELD // min(stop, BLOCK), MEMORY // run_bytes)
     together = max(1, together // lanes) * lanes
     for first in range(0, len(runs), together):
         group = runs[first : first + together]
