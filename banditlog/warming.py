@@ -40,6 +40,8 @@ def warm(*policies: PolicyLike) -> Path:
         for number, (kind, delay) in enumerate(product(KINDS, DELAYS)):
             _simulate(log, f"kind-{number}", load_policy(kind), delay)
             _read(log, f"kind-{number}")
+        trials = {"kind": "binomial", "trials": 2, "probabilities": [0.2, 0.8]}
+        log.run({"name": "trials", "horizon": STEPS, "environment": trials}, policies=["uniform"])
         for number, seconds in enumerate((None, 600)):
             _serve(log, f"live-{number}", seconds)
             _read(log, f"live-{number}")

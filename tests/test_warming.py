@@ -29,6 +29,12 @@ horizon = 300
 policies = ["discounted-thompson", "top-two-thompson"]
 environment = { kind = "bernoulli", probabilities = [0.2, 0.4], delay = { exponential = 5 }, wait = 20 }
 """
+TRIALS = """
+horizon = 300
+repetitions = 40
+policies = ["thompson"]
+environment = { kind = "binomial", trials = 50, probabilities = [0.2, 0.4], batch = 10 }
+"""
 SALES = """
 name = "sales"
 horizon = 300
@@ -49,6 +55,7 @@ LINES = [
     "run late.toml",
     "run late.toml --keep digests --seed 1 --repetitions 1001 --jobs 1",
     "run moss-vs-ucb1 --keep digests --horizon 1000 --repetitions 1009 --jobs 1",
+    "run trials.toml --keep digests",
     "compare sales",
     "start shop --policy mine.toml --arms a,b,c --wait 10m",
     "start split --policy weights:a=0.9,b=0.1 --arms a,b --wait never",
@@ -72,7 +79,8 @@ LINES = [
 
 
 def test_after_warm_no_command_compiles(tmp_path):
-    for name, text in {"mine.toml": MINE, "clicks.toml": CLICKS, "sales.toml": SALES, "late.toml": LATE}.items():
+    files = {"mine.toml": MINE, "clicks.toml": CLICKS, "sales.toml": SALES, "late.toml": LATE, "trials.toml": TRIALS}
+    for name, text in files.items():
         (tmp_path / name).write_text(text)
     settings = os.environ | {"BANDITLOG_LOG": "banditlog.db"}
     arguments = [sys.executable, "-c", AFTER_WARMING, *LINES]
@@ -91,3 +99,19 @@ def test_warm_says_so_if_nothing_could_be_kept(monkeypatch):
     monkeypatch.setattr("platformdirs.user_cache_dir", lambda _: os.devnull)
     with pytest.raises(banditlog.BanditlogError, match="set BANDITLOG_CACHE"):
         banditlog.warm()
+
+
+def test_ucb1_on_clicks_needs_no_sampler_and_no_quadrature(tmp_path):
+    script = """
+import banditlog
+from banditlog.engine import environment, posteriors, quadrature, running_quadrature
+
+log = banditlog.Log("banditlog.db")
+log.run("moss-vs-ucb1", horizon=100)
+log.explain(2, 50), log.audit(), log.rescore(2, "uniform", "ucb1")
+log.start("shop", policy="ucb1", arms=2, wait=600).decide()
+samplers = [environment._draw_binomial, posteriors._draw_posteriors]
+for routine in [*samplers, quadrature._integrate, running_quadrature._integrate]:
+    assert not routine.signatures, routine
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -17,7 +17,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from banditlog.compiling.cache import CodeCache
-from banditlog.compiling.inlining import inlinable
+from banditlog.compiling.inlining import LeanCompiler, inlinable
 from banditlog.compiling.lanes import Vector
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -60,7 +60,17 @@ event.register("numba:compile", _Announcer())
 
 def compiled(function: Function) -> Function:
     """Compile a function that Python calls. It runs without the GIL, and cannot allocate arrays."""
-    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    return _cached(function, no_cpython_wrapper=False)
+
+
+def routine(function: Function) -> Function:
+    """Compile a function that only compiled code may call, by its address; see `routines.py`."""
+    return _cached(function, no_cpython_wrapper=True)
+
+
+def _cached(function: Function, no_cpython_wrapper: bool) -> Function:
+    wrappers = {"no_cpython_wrapper": no_cpython_wrapper, "no_cfunc_wrapper": True}
+    dispatcher = numba.njit(nogil=True, pipeline_class=LeanCompiler, **wrappers, **OPTIONS)(function)
     dispatcher._cache = CodeCache(_identity(function))
     return cast(Function, dispatcher)
 

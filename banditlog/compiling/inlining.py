@@ -42,8 +42,13 @@ class _Flags(compiler.Flags):  # type: ignore[misc]
         return len(self._values)
 
 
-class _Compiler(compiler.Compiler):  # type: ignore[misc]
+class LeanCompiler(compiler.Compiler):  # type: ignore[misc]
     """Without the two slow passes that look for closures and for expressions on whole arrays. We have neither."""
+
+    def __init__(self, typing: Any, target: Any, library: Any, arguments: Any, result: Any, flags: Any, locals: Any):
+        quick_flags = _Flags()
+        quick_flags._values = dict(flags._values)
+        super().__init__(typing, target, library, arguments, result, quick_flags, locals)
 
     def define_pipelines(self) -> Any:
         [pipeline] = super().define_pipelines()
@@ -93,12 +98,12 @@ def inlinable(function: Callable[..., Any], identity: str, options: dict[str, An
 
 
 def _translate(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> _Translation:
-    flags = _Flags()
+    flags = compiler.Flags()
     cpu_target.options.parse_as_flags(flags, {"nopython": True, "forceinline": True, **options})
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     typing, target = cpu_target.typing_context, cpu_target.target_context
     library = _Unfinished(target.codegen(), function.__qualname__)
-    descriptor = _Compiler(typing, target, library, arguments, None, flags, {}).compile_extra(function).fndesc
+    descriptor = LeanCompiler(typing, target, library, arguments, None, flags, {}).compile_extra(function).fndesc
     descriptor.typemap = descriptor.calltypes = None  # which no caller needs, and which cannot be pickled
     library.finalize()
     return _Translation(descriptor, library)

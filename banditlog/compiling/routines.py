@@ -7,27 +7,31 @@ each loop that names it, whether that loop ever reaches it or not.
 from collections.abc import Callable
 from typing import Any
 
-import numba
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 
-def routine_address(function: Any, *examples: Any) -> int:
-    """Where a `compiled` function that returns nothing is in this process, for arguments of the examples' types."""
-    signature = tuple(map(numba.typeof, examples))
+def routine_address(function: Any, *signature: Any) -> int:
+    """Where a `routine` or a `compiled` function is in this process, for arguments of these numba types."""
     function.compile(signature)
     result = function.overloads[signature]
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
-def _call_routine(_: Any, address: Any, argument: Any) -> Any:
-    def generate(context: Any, builder: Any, sig: Any, args: Any) -> None:
-        function_type = context.call_conv.get_function_type(types.none, [argument])
-        function = builder.inttoptr(args[0], function_type.as_pointer())
-        context.call_conv.call_function(builder, function, types.none, [argument], args[1:])
+def _caller(result: Any) -> Any:
+    def type_call(_: Any, address: Any, *arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, sig: Any, values: Any) -> Any:
+            function_type = context.call_conv.get_function_type(result, arguments)
+            function = builder.inttoptr(values[0], function_type.as_pointer())
+            given = cgutils.unpack_tuple(builder, values[1])
+            return context.call_conv.call_function(builder, function, result, arguments, given)[1]
 
-    return types.void(types.uintp, argument), generate
+        return result(types.uintp, types.StarArgTuple.from_types(arguments)), generate
+
+    return intrinsic(type_call)
 
 
-# Nothing checks that the argument has the type of the example that gave the address.
-call_routine: Callable[[int, Any], None] = intrinsic(_call_routine)
+# Each takes an address and the arguments. Nothing checks that those have the types that the address was asked for.
+call_routine: Callable[..., None] = _caller(types.none)
+number_from_routine: Callable[..., float] = _caller(types.float64)

@@ -8,17 +8,18 @@ import math
 
 from banditlog.compiling.decorators import call, inlined
 from banditlog.compiling.lanes import Lanes, all_lanes, each_lane, lanes_where, one_lane, where
+from banditlog.compiling.routines import call_routine
 from banditlog.engine.arithmetic import exp
 from banditlog.engine.buffers import EXPLORE, FIRST, NO_WARMUP, P_BEST, SCORE, SCORED, SECOND, STEP, ChoiceBuffers, K, T
 from banditlog.engine.fold import update_variables
-from banditlog.engine.policy import BETA, NORMAL, SAMPLE, SOFTMAX, WEIGHTS, CompiledPolicy
+from banditlog.engine.policy import BETA, SAMPLE, SOFTMAX, WEIGHTS, CompiledPolicy
+from banditlog.engine.posteriors import is_valid_posterior
 from banditlog.engine.quadrature import Quadrature, best_probabilities
 from banditlog.engine.state import StateArrays
-from banditlog.engine.streams import Stream, beta, draw, normal, uniform
+from banditlog.engine.streams import Stream, draw, uniform
 from banditlog.events import Array
 
 FAILED = -1
-LEAST_BETA = 0.499  # the quadrature is accurate for Beta parameters down to 0.5; this allows for rounding
 
 
 @inlined
@@ -39,7 +40,8 @@ def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, s
     if status.offered == 0 or _fails(buffers, (explore < 0) | (explore > 1) | (explore != explore)):
         return FAILED
     if policy.select == SAMPLE:
-        _draw_posteriors(policy, buffers, stream)
+        is_beta, arms = policy.family == BETA, len(buffers.offered)
+        call_routine(policy.sampler, is_beta, arms, buffers.variables, buffers.values, stream)
     scores = buffers.values[SCORE]
 
     best, leader, alone = _find_leader(buffers, scores)
@@ -108,29 +110,6 @@ def _evaluate_formulas(policy: CompiledPolicy, buffers: ChoiceBuffers, state: St
 
 
 @inlined
-def _draw_posteriors(policy: CompiledPolicy, buffers: ChoiceBuffers, stream: Stream) -> None:
-    """Draw from each arm's posterior. An arm that is not scored, or whose parameters are not valid, gets NaN."""
-    for action in range(len(buffers.offered)):
-        first, second = buffers.values[FIRST, action], buffers.values[SECOND, action]
-        is_valid, own = _is_valid_posterior(policy, first, second), each_lane(draw, stream, 1 + action)
-        if not _is_scored(buffers, action):
-            sample = math.nan
-        elif not all_lanes(is_valid):
-            sample = where(is_valid, 0.0, math.nan)  # the choice fails, so no other lane needs its draw
-        elif policy.family == BETA:
-            sample = beta(own, first, second)
-        else:
-            sample = first + second * each_lane(normal, own)
-        buffers.values[SCORE, action] = sample
-
-
-@inlined
-def _is_valid_posterior(policy: CompiledPolicy, first: Lanes, second: Lanes) -> Lanes:
-    least_first, least_second = (-math.inf, 0.0) if policy.family == NORMAL else (LEAST_BETA, LEAST_BETA)
-    return (first > least_first) & (second > least_second) & (each_lane(abs, first) + second < math.inf)
-
-
-@inlined
 def find_p_best(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, quadrature: Quadrature) -> bool:
     """Fill in each scored arm's chance of the best posterior draw. Returns False if a posterior is not valid."""
     status, scored = buffers.status[0], buffers.variables[SCORED]
@@ -141,7 +120,7 @@ def find_p_best(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArra
     _evaluate_formulas(policy, buffers, state)
     first, second = buffers.values[FIRST], buffers.values[SECOND]
     for action in range(len(buffers.offered)):
-        if scored[action] and not _is_valid_posterior(policy, first[action], second[action]):
+        if scored[action] and not is_valid_posterior(policy.family == BETA, first[action], second[action]):
             status.failed_arm, status.bad_posterior = action, True
             return False
     best_probabilities(quadrature, policy.family == BETA, scored, first, second)

@@ -1,11 +1,14 @@
 """A simulated environment in the form that compiled code takes: true means, their changes, and rewards."""
 
 import math
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
-from banditlog.compiling.decorators import compiled, inlined
+from banditlog.compiling.decorators import compiled, inlined, routine
+from banditlog.compiling.routines import number_from_routine, routine_address
 from banditlog.engine import calls
 from banditlog.engine.streams import MEANS, REWARDS, WALK, Stream, binomial, draw, normal, stream_of, uniform
 from banditlog.events import Array
@@ -23,6 +26,7 @@ class CompiledEnvironment(NamedTuple):
 
     seed: Stream
     trials: int  # 0 for Gaussian arms
+    binomial: int  # with several trials, the address of their sampler, which holds in this process only
     sd: Array
     start_family: int
     start_parameters: tuple[float, float]
@@ -47,6 +51,7 @@ def compile_environment(environment: Environment, seed: int) -> CompiledEnvironm
     return CompiledEnvironment(
         seed=np.uint64(seed),
         trials=0 if environment.kind == "gaussian" else environment.trials,
+        binomial=_binomial_address() if environment.trials > 1 else 0,
         sd=np.array(environment.sd, float),
         start_family=family,
         start_parameters=parameters,
@@ -120,8 +125,18 @@ def draw_reward(environment: CompiledEnvironment, arms: Array, action: Any, pull
     if environment.trials == 1:
         return 1.0 if uniform(stream) < mean else 0.0
     if environment.trials:
-        return binomial(stream, environment.trials, mean)
+        return number_from_routine(environment.binomial, stream, environment.trials, mean)
     return mean + environment.sd[action] * normal(stream) + 0.0  # adding 0 turns -0.0, which SQLite loses, into 0.0
+
+
+@routine
+def _draw_binomial(stream: Stream, trials: int, probability: float) -> float:
+    return binomial(stream, trials, probability)
+
+
+@cache
+def _binomial_address() -> int:
+    return routine_address(_draw_binomial, types.uint64, types.int64, types.float64)
 
 
 def true_means(environment: Environment, seed: int, repetition: int, start: int, stop: int) -> Array:

@@ -4,6 +4,7 @@ import ast
 from typing import NamedTuple
 
 from banditlog.engine import codegen
+from banditlog.engine.posteriors import sampler_address
 from banditlog.spec.formula import ARM_VARIABLES, P_BEST, RUN_VARIABLES
 from banditlog.spec.policy import Policy
 
@@ -16,6 +17,7 @@ class CompiledPolicy(NamedTuple):
     """The defaults are enough to fold the events of a run that has no policy."""
 
     formulas: int = 0  # the address of the compiled formulas, which holds in this process only
+    sampler: int = 0  # likewise of the draws from its posteriors, if it samples
     select: int = ARGMAX
     family: int = NO_POSTERIOR
     warmup: float = 0.0
@@ -44,6 +46,7 @@ def compile_policy(policy: Policy | None, reward_range: tuple[float, float] | No
     low, high = reward_range or (0.0, 1.0)
     return CompiledPolicy(
         formulas=codegen.address_of(source, lanes),
+        sampler=sampler_address(lanes) if policy.select == "sample" else 0,
         select=SELECTS[policy.select],
         family=family,
         warmup=float(policy.setting(policy.warmup)),

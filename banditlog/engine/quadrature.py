@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numba import typeof
 
 from banditlog.compiling import strips
 from banditlog.compiling.decorators import Record, compiled, inlined
@@ -92,7 +93,7 @@ def _blank(arms: int, panels: int) -> Quadrature:
 
 @cache
 def _address(routine: Any) -> int:
-    return routine_address(routine, _blank(arms=1, panels=1))
+    return routine_address(routine, typeof(_blank(arms=1, panels=1)))
 
 
 def quadrature_if_read(policy: Policy, arms: int) -> Quadrature | None:

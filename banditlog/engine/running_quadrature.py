@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from banditlog.compiling.decorators import Record, bits_of, compiled, from_bits, inlined
+from banditlog.compiling.decorators import Record, bits_of, from_bits, inlined, routine
 from banditlog.compiling.strips import added_to, filled, larger, load, store
 from banditlog.engine.quadrature import (
     NODES,
@@ -37,7 +37,7 @@ def running_quadrature_for(arms: int) -> Quadrature:
     return quadrature_with(_integrate, arms, panels=min(max(room, 1), MOST_KEPT))
 
 
-@compiled
+@routine
 def _integrate(work: Quadrature) -> None:
     """More panels than there is room for are taken some at a time, from the right, and then nothing is kept."""
     setup, room = work.setup[0], work.nodes.shape[1] // NODES

@@ -19,6 +19,7 @@ from banditlog.engine import codegen
 
 ROOT = Path(__file__).parents[2]
 NOBODY = 65534
+MARKS = ("compiled", "inlined", "routine")  # of functions that are compiled
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 
 
@@ -186,7 +187,7 @@ def test_the_version_covers_all_that_is_compiled_in_but_not_the_command_line():
         imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("banditlog")]
         homes = {alias.asname or alias.name: node.module for node in imports for alias in node.names}
         for function in (node for node in nodes if isinstance(node, ast.FunctionDef)):
-            if any(word in ast.unparse(each) for each in function.decorator_list for word in ("compiled", "inlined")):
+            if any(word in ast.unparse(each) for each in function.decorator_list for word in MARKS):
                 names = {node.id for line in function.body for node in ast.walk(line) if isinstance(node, ast.Name)}
                 needed |= {path, *(ROOT / f"{homes[name].replace('.', '/')}.py" for name in names & homes.keys())}
     assert ROOT / "banditlog/stats/betting.py" in needed
