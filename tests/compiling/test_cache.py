@@ -168,7 +168,7 @@ import ast, numpy
 from banditlog.engine import codegen
 text = codegen.source([("", ast.parse("log(1) + 7", mode="eval").body)], [], [])
 codegen.address_of(text)
-formula, cell = codegen._COMPILED[text], numpy.zeros(1)
+formula, cell = codegen._COMPILED[text, 1], numpy.zeros(1)
 pointer = cell.ctypes.data_as(formula.ctypes.argtypes[0])
 formula.ctypes(pointer, pointer, pointer, 1)
 print(cell[0], formula.cache_hits)
