@@ -7,7 +7,7 @@ from pathlib import Path
 from banditlog.errors import BanditlogError
 from banditlog.spec.curve import POINT, TALLY, curve_steps
 from banditlog.spec.run import RunSpec
-from banditlog.store.runs import Run
+from banditlog.store.runs import Extent
 
 # Bytes in the file.
 RUN_ROWS = 400
@@ -26,7 +26,7 @@ def bytes_of_run(spec: RunSpec, keep: str) -> int:
     return summary + spec.events * (row + index_entry)
 
 
-def bytes_to_finish(spec: RunSpec, begun: Iterable[Run], keep: str) -> float:
+def bytes_to_finish(spec: RunSpec, begun: Iterable[Extent], keep: str) -> float:
     return bytes_of_run(spec, keep) * sum(1 - run.stored / spec.events for run in begun)
 
 

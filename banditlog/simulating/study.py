@@ -19,7 +19,7 @@ from banditlog.spec.run import RunSpec
 from banditlog.store import inserts, results, runs, seals, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.formats import StoredSpec
-from banditlog.store.runs import Run
+from banditlog.store.runs import Extent, Run
 
 
 def _checked_keep(keep: str | None) -> str | None:
@@ -40,7 +40,7 @@ class Batch(NamedTuple):
     """Runs of one spec, and what to keep of them."""
 
     stored: StoredSpec
-    runs: Sequence[Run]
+    runs: Sequence[Extent]
     keep: str
 
 
@@ -56,14 +56,14 @@ def run_experiment(store: Store, experiment: Experiment, options: Options) -> li
             Simulation(spec, [0], lanes).advance(min(spec.events, warmup + 100))
         store.create()
         numbers = store.transact(lambda: [stored_specs.register(store, spec, repetitions, keep) for spec in specs])
-        wanted = (run for number in numbers for run in runs.of_spec(store, number, repetitions))
-        _simulate(store, _batches(store, _incomplete(wanted, options.keep), options.keep), pool, options)
+        wanted = (run for number in numbers for run in runs.incomplete(store, number, repetitions, options.keep))
+        _simulate(store, _batches(store, wanted, options.keep), pool, options)
     return [run for number in numbers for run in runs.of_spec(store, number, repetitions)]
 
 
 def complete(store: Store, wanted: Sequence[Run], options: Options) -> list[Run]:
     """Finish unfinished runs; or, with keep="pulls", store the pulls of runs that have only their digests."""
-    batches = _batches(store, wanted, options.keep)
+    batches = _batches(store, map(Extent.of, wanted), options.keep)
     room.check_room(store.path, _bytes_left(batches))
     with _workers(options) as pool:
         _simulate(store, batches, pool, options)
@@ -73,24 +73,22 @@ def complete(store: Store, wanted: Sequence[Run], options: Options) -> list[Run]
 
 def _bytes_needed(store: Store, spec: RunSpec, repetitions: int, options: Options) -> float:
     number = stored_specs.spec_number(store, spec) if store.exists() else None
-    begun = runs.of_spec(store, number, repetitions) if number else []
-    for_new_runs = room.bytes_of_run(spec, options.keep or "pulls") * (repetitions - len(begun))
-    return for_new_runs + _bytes_left(_batches(store, _incomplete(begun, options.keep), options.keep))
+    per_run = room.bytes_of_run(spec, options.keep or "pulls")
+    if not number:
+        return per_run * repetitions
+    begun = _batches(store, runs.incomplete(store, number, repetitions, options.keep), options.keep)
+    return per_run * (repetitions - runs.count_of_spec(store, number, repetitions)) + _bytes_left(begun)
 
 
 def _bytes_left(batches: Sequence[Batch]) -> float:
     return sum(room.bytes_to_finish(batch.stored.spec, batch.runs, batch.keep) for batch in batches)
 
 
-def _incomplete(every: Iterable[Run], keep: str | None) -> Iterable[Run]:
-    return (run for run in every if run.status == "unfinished" or (keep == "pulls" and run.stored < run.events))
-
-
 def _workers(options: Options) -> AbstractContextManager[workers.Workers]:
     return workers.cluster(options.scheduler) if options.scheduler else workers.threads(options.jobs)
 
 
-def _batches(store: Store, wanted: Iterable[Run], keep: str | None) -> list[Batch]:
+def _batches(store: Store, wanted: Iterable[Extent], keep: str | None) -> list[Batch]:
     groups = groupby(wanted, lambda run: (run.spec, keep or run.keep))
     return [Batch(stored_specs.stored_spec(store, spec), list(group), its_keep) for (spec, its_keep), group in groups]
 
@@ -115,7 +113,7 @@ def _simulate(store: Store, batches: Sequence[Batch], pool: workers.Workers, opt
         raise FormulaError(f"{failure}. Its run stays unfinished")
 
 
-def _check_begun_part(piece: Piece, group: Sequence[Run]) -> None:
+def _check_begun_part(piece: Piece, group: Sequence[Extent]) -> None:
     """Where a run ended within this piece, its stored digest must be the one that was just derived."""
     for index, run in enumerate(group):
         if piece.start < run.events <= piece.stop:

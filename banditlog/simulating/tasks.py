@@ -19,7 +19,7 @@ from banditlog.store import formats
 from banditlog.store.formats import StoredSpec
 from banditlog.store.formats.interface import BLOCK, DigestState, Format, Seal
 from banditlog.store.results import Result
-from banditlog.store.runs import Run
+from banditlog.store.runs import Extent, Run
 
 WORK = 1 << 22  # in one task, as events times arms: some hundredths of a second
 OVERHEAD = 5  # an event costs as much as this many more arms would
@@ -82,7 +82,7 @@ def compile_tasks(stored: StoredSpec, lanes: int) -> None:
 
 
 def plan(
-    stored: StoredSpec, runs: Sequence[Run], threads: int, *, with_events: bool, stop: int | None = None
+    stored: StoredSpec, runs: Sequence[Run | Extent], threads: int, *, with_events: bool, stop: int | None = None
 ) -> Iterator[Task]:
     """The first task of each long run or of each group that shares lanes, or one task for many short runs."""
     spec = stored.spec

@@ -38,6 +38,22 @@ class Run:
     best: float | None
 
 
+class Extent(NamedTuple):
+    """How far a simulated run has come. A study may have millions of runs, and this is far lighter than a `Run`."""
+
+    run: int
+    spec: int
+    repetition: int
+    keep: str
+    events: int
+    stored: int
+    digest: str | None  # None while it has no events
+
+    @classmethod
+    def of(cls, run: Run) -> "Extent":
+        return cls(run.run, run.spec, run.repetition, run.keep, run.events, run.stored, run.digest)
+
+
 class Numbered(Protocol):
     @property
     def run(self) -> int: ...
@@ -64,6 +80,17 @@ def listed(store: Store, experiment: str | None = None, policy: str | None = Non
 
 def of_spec(store: Store, spec: int, repetitions: int = 2**62) -> list[Run]:
     return _where(store, "spec = ? AND repetition < ?", spec, repetitions)
+
+
+def count_of_spec(store: Store, spec: int, repetitions: int) -> int:
+    return int(store.value("SELECT count(*) FROM runs WHERE spec = ? AND repetition < ?", (spec, repetitions)))
+
+
+def incomplete(store: Store, spec: int, repetitions: int, keep: str | None) -> list[Extent]:
+    """The runs of a spec that are unfinished, or that lack pulls if those are to be kept."""
+    sql = """SELECT run, spec, repetition, keep, events, stored, iif(events, digest, NULL) FROM runs
+        WHERE spec = ? AND repetition < ? AND (status = 'unfinished' OR ? = 'pulls' AND stored < events) ORDER BY run"""
+    return store.fetch(sql, (spec, repetitions, keep), lambda rows: list(map(Extent._make, rows)))
 
 
 def unfinished(store: Store) -> list[Run]:
