@@ -50,11 +50,16 @@ def _after_last_failure(store: Store, run: Run, spec: RunSpec) -> int | None:
 
 
 def _from_first_pending(store: Store, run: Run, spec: RunSpec) -> int | None:
-    """In the export of a live run, a blank is a pending decision. Its caller may report some failures, but not all."""
+    """In the export of a live run, a blank is a pending decision. Its caller may report some failures, but not all.
+
+    Where no wait ever ran out and most rewards are known, the run is taken to have none, and its blanks as lost.
+    """
     if "defaulted" not in (spec.origin or {}).get("columns", ()) or (seq := blanks.first_blank(store, run)) is None:
         return None
     tail = blanks.tail(store, run, seq)
-    return tail.step if tail.known and tail.blank >= max(FEW, SILENT * (tail.blank + tail.known)) else None
+    if not tail.known or tail.blank < max(FEW, SILENT * (tail.blank + tail.known)):
+        return None
+    return tail.step if tail.blank > tail.known or blanks.any_defaulted(store, run) else None
 
 
 def about_unsettled(step: int) -> str:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from banditlog.analysis.disorder import is_sorted_by_arm, uneven_columns
 from banditlog.errors import brief
 from banditlog.events import Array
 from banditlog.history.column_checks import COLUMNS, SAMPLED, ColumnCheck
@@ -24,6 +25,7 @@ from banditlog.store.connection import Store
 from banditlog.store.runs import Run
 
 WINDOWS = 8  # of SAMPLED rows each, which are spread over a longer run
+OPENING = 512  # rows, which show whether a file is sorted, and whether it has contexts
 THOROUGH = 4  # a thorough look reads at least one row in so many
 MOST_TOTALS = 100_000  # rows of totals that are read
 PROPENSITY_SLACK = 0.2  # by which the mean of one over a propensity may miss the number of arms, relatively
@@ -75,12 +77,16 @@ def columns_of(store: Store, run: Run, arms: int, by: str | None, thorough: bool
     grouping, is_totals = Grouping(by, arms), has_totals(store, run)
     checks: dict[str | None, ColumnCheck] = defaultdict(lambda: ColumnCheck(arms))
     windows = max(WINDOWS, run.pulls // (THOROUGH * SAMPLED)) if thorough and not is_totals else WINDOWS
+    is_timed, skipped = times.has_times(store, run.run), 1
+    if not is_timed and not is_totals and _opens_sorted(store, run):  # windows would have other days of each arm
+        windows = max(WINDOWS, -(-run.pulls // SAMPLED))
+        skipped = windows // WINDOWS
     excerpts = defaultdict(list)
-    for excerpt, contexts in _excerpts(store, run, is_totals, windows):
+    for number, (excerpt, contexts) in enumerate(_excerpts(store, run, is_totals, windows)):
         for label, rows in grouping.split(contexts):
             own = excerpt.rows(rows)
             excerpts[label].append(own.rows(np.arange(0, len(rows), windows // WINDOWS)))  # so memory stays flat
-            if is_totals:
+            if is_totals or number % skipped:
                 continue
             # The better arm goes with whatever follows from a success, so successes and failures are tested apart.
             for alike in (own.reward > 0, own.reward <= 0):
@@ -92,12 +98,24 @@ def columns_of(store: Store, run: Run, arms: int, by: str | None, thorough: bool
         suspects = checks[label].suspects()
         if is_totals:
             suspects = _uneven_in_totals(whole, is_cut_short=run.pulls > MOST_TOTALS)
-        if is_totals and not times.has_times(store, run.run):
+        elif not is_timed:
+            values = {name: [table.get(name) for table in whole.tables] for name in _names(whole)}
+            suspects += uneven_columns(whole.action, whole.reward, values)
+        if is_totals and not is_timed:
             suspects = _varying_in_rounds(
                 suspects, whole, Blocks(arms, True, stored_specs.spec_of(store, run).reward_range)
             )
         found[label] = _sorted_out(suspects, whole)
     return found
+
+
+def _opens_sorted(store: Store, run: Run) -> bool:
+    opening = next(read_decisions(store, run, 0, OPENING, brief=True), None)
+    return opening is not None and is_sorted_by_arm(opening.column("action").astype(int))
+
+
+def _names(rows: Excerpt) -> list[str]:
+    return [name for name in dict.fromkeys(chain.from_iterable(rows.tables)) if not name.startswith("_")][:COLUMNS]
 
 
 def _excerpts(store: Store, run: Run, is_totals: bool, windows: int) -> Iterator[tuple[Excerpt, Contexts]]:
@@ -122,7 +140,7 @@ def _uneven_in_totals(rows: Excerpt, is_cut_short: bool) -> list[str]:
     """The columns between whose values the arms' shares differ. Without times, all rows are of one moment."""
     if is_cut_short and rows.time[0] != rows.time[-1]:
         rows = rows.rows(rows.time != rows.time[-1])
-    names = [name for name in dict.fromkeys(chain.from_iterable(rows.tables)) if not name.startswith("_")][:COLUMNS]
+    names = _names(rows)
     moment = np.unique(rows.time, return_inverse=True)[1]
     return [
         name

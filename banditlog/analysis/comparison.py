@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from banditlog.analysis.reversals import Reversal, reversal_of
 from banditlog.events import Array
 from banditlog.history.evidence import LoggedRows
 from banditlog.spec.run import RunSpec
@@ -20,6 +21,7 @@ LEAST_NOT_ZERO = 30  # rewards of each arm, without which nothing is said of rew
 FILLED = 0.1  # of the range; rewards whose typical size is less get nothing from a guarantee
 LEAST_PAYING = 0.9  # of an arm's totals of unknown spread, which must not be 0 unless LEAST_NOT_ZERO of them are
 MOST_ERROR = 0.08  # the standard error of a difference of such totals, as a share of the lesser mean
+SUDDEN = 20  # decisions in the last two blocks that have an arm
 ROUNDING_ERROR = 1e-12  # of the rewards' span; a smaller difference is 0
 
 
@@ -177,6 +179,22 @@ class Comparison:
             return np.maximum(low, -span), np.minimum(high, span)
         enough = np.minimum(blocks.not_zero, blocks.not_zero[reference]) >= LEAST_NOT_ZERO
         return np.where(enough, low, np.nan), np.where(enough, high, np.nan)
+
+    def reversal(self, leader: int, others: Array) -> Reversal | None:
+        """Of the leader's lead over one of the arms that the mask marks."""
+        if self._constant:
+            return None
+        blocks = self.blocks
+        by_block = within_blocks(blocks.sums, blocks.noise, blocks.origin, leader)
+        return reversal_of(by_block, leader, others, blocks.knows_spread)
+
+    def is_dropped(self, arm: int) -> bool:
+        """Whether an import stopped playing an arm all at once. A logger that learns lets it fade."""
+        n = self.blocks.sums.n[:, arm]
+        played = np.flatnonzero(n)
+        if not self.spec.is_imported or not len(played) or self.blocks.ends[played[-1]] > self._recent:
+            return False
+        return bool(played[-1] < len(n) - 1 and n[played[-2:]].sum() >= SUDDEN)
 
     def recent_weight(self, first: int, second: int) -> float:
         """What a decision has lately added to the sum of h of two arms. An even split of just these two adds 1/4."""

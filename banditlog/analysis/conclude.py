@@ -12,7 +12,7 @@ from banditlog.analysis import wording
 from banditlog.analysis.blanks import about_unsettled, first_unsettled
 from banditlog.analysis.comparison import MOST_PAIRED, Comparison, Gaps, Method
 from banditlog.analysis.doubts import Doubts
-from banditlog.analysis.verdict import CONTINUE, WINNER, Question, judge, more_decisions, slowdown
+from banditlog.analysis.verdict import CONTINUE, WINNER, Question, Verdict, judge, more_decisions, slowdown
 from banditlog.errors import BanditlogError, unknown
 from banditlog.events import Array
 from banditlog.history.evidence import Evidence, LoggedRows
@@ -29,7 +29,9 @@ from banditlog.text import natural_key
 PAIRED_CELLS = 200_000  # groups times pairs of arms; further groups are compared within blocks
 LOOKS, CURVE_CELLS = 100, 500_000  # points of a course, and those times the arms
 FAR = 10  # times the decisions so far
+ENDLESS = 100  # times the decisions so far; so long a forecast says only that the estimate is near 0
 FEW = 1_000  # decisions, which say nothing of whether arms are about equal
+IN_FLIGHT = 100  # decisions, whose rewards may just be on their way
 RECENT = 0.8  # of the run, from where on its allocation counts as the present one
 
 
@@ -72,6 +74,15 @@ class Conclusion:
     starving: bool
     notes: list[str]
     leader: str | None
+
+
+class Outlook(NamedTuple):
+    """Of a test that goes on. An `obstacle` is a sentence on why more decisions will not help."""
+
+    more: int | None = None
+    starving: bool = False
+    note: str | None = None
+    obstacle: str | None = None
 
 
 class Inquiry:
@@ -192,15 +203,11 @@ class Inquiry:
     def _conclusion(self, label: str | None, question: Question) -> Conclusion:
         comparison, arms = self.groups[label], self.arms
         verdict = judge(comparison, question)
-        goes_on = verdict.word == CONTINUE
-        more = more_decisions(comparison, question, verdict) if goes_on else None
-        slower = slowdown(comparison, question, verdict) if goes_on else None
-        notes = wording.about_margin(verdict, question, arms)
+        if verdict.reversal:
+            return self._withheld(label, wording.about_reversal(verdict.reversal, arms, comparison))
+        outlook = self._outlook(comparison, question, verdict) if verdict.word == CONTINUE else Outlook()
+        notes = [outlook.note] if outlook.note else wording.about_margin(verdict, question, arms)
         notes += wording.about_method(comparison, arms, self.doubts.unpaired)
-        if slower:
-            notes.insert(0, wording.about_starving(verdict, arms, slower, self.run.policy, self.run.source == "live"))
-        elif more and more > FAR * comparison.decisions > FAR * FEW and not question.margin:
-            notes.insert(0, "The arms may be about equal. With a `margin`, the test can also end in no difference.")
         notes += self.doubts.notes.get(label, [])
         notes += wording.about_omissions(self.evidence, self.unrewarded, self._unsettled)
         return Conclusion(
@@ -209,15 +216,37 @@ class Inquiry:
             verdict=verdict.word,
             winner=arms[verdict.leader] if verdict.word == WINNER else None,
             control=arms[question.control],
-            message=wording.sentence(verdict, question, arms, more),
+            message=outlook.obstacle or wording.sentence(verdict, question, arms, outlook.more),
             arms=_rows(comparison, verdict.over_control, arms, question.control),
             approximate=comparison.method not in (Method.GUARANTEED, Method.CONSTANT_MEANS),
             decisions=comparison.decisions,
-            more_decisions=more,
-            starving=slower is not None,
+            more_decisions=outlook.more,
+            starving=outlook.starving,
             notes=notes,
             leader=arms[verdict.leader] if comparison.decisions else None,
         )
+
+    def _outlook(self, comparison: Comparison, question: Question, verdict: Verdict) -> Outlook:
+        evidence, decisions, is_live = self.evidence, comparison.decisions, self.run.source == "live"
+        more = more_decisions(comparison, question, verdict)
+        if (
+            is_live
+            and not evidence.spec.waits
+            and evidence.unscored > max(min(more or decisions, decisions), IN_FLIGHT)
+        ):
+            return Outlook(obstacle=wording.held_up(evidence))
+        for arm in (verdict.rival, verdict.leader):
+            if comparison.is_dropped(arm):
+                return Outlook(note=wording.about_dropped(self.arms[arm]))
+        is_far = more is not None and more > FAR * decisions > FAR * FEW
+        if is_far and more and more > ENDLESS * decisions:
+            more = None
+        if slower := slowdown(comparison, question, verdict):
+            note = wording.about_starving(verdict, self.arms, slower, self.run.policy, is_live)
+            return Outlook(more, starving=True, note=note)
+        if is_far and not question.margin and not math.isnan(verdict.over_leader.high[verdict.rival]):
+            return Outlook(more, note=wording.ABOUT_EQUAL)
+        return Outlook(more)
 
 
 class Course(NamedTuple):
@@ -284,6 +313,8 @@ def _rows(comparison: Comparison, gaps: Gaps, arms: tuple[str, ...], control: in
     differences = np.array([gaps.estimate, gaps.low, gaps.high])
     lifts = np.maximum([gaps.sums.lift(each) for each in differences], -1)
     lifts[1, (lifts[1] == -1) & np.isnan(lifts[2])] = np.nan
+    if not comparison.blocks.not_zero[control]:  # only the interval can tell of a share of nothing
+        lifts[0] = np.nan
     lifts[:, control] = 0
     if comparison.blocks.least.min() < 0:
         lifts[:] = np.nan

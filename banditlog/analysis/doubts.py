@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from banditlog.analysis.appends import APART, goes_back, keeps_arms_apart
 from banditlog.analysis.blanks import uneven_rewards
 from banditlog.analysis.columns import Columns, columns_of
 from banditlog.analysis.comparison import Comparison
+from banditlog.analysis.units import about_units
 from banditlog.history.evidence import LoggedRows
 from banditlog.history.fit_checks import FitChecks
 from banditlog.stats.confounding import ConfoundingTest, ShareRange
 from banditlog.stats.order import OrderCheck
+from banditlog.stats.propensities import ROUNDING
 from banditlog.stats.weighting import WeightCheck
 from banditlog.store import times
 from banditlog.store.connection import Store
@@ -22,7 +25,8 @@ SORTED = (
     "(import them with their times, or in the order of their decisions)"
 )
 CONFOUNDED = (
-    "the propensities show that the logger read a context or that the rows are out of order, and cannot make up for it"
+    "the propensities show that the logger read a context or that the rows are out of order, and cannot make up for it "
+    "(split by that context with `by`, or import the rows with their times)"
 )
 
 
@@ -34,12 +38,12 @@ class GroupSigns:
         self.shares, self.confounding, self.weights = ShareRange(arms), ConfoundingTest(arms), WeightCheck(arms)
 
     def add(self, rows: LoggedRows, is_paired: bool) -> None:
-        """Rows that are paired by their probabilities may be from a logger that read a context."""
+        """Rows that are paired by their probabilities weigh alike while those are fixed, or even among the offer."""
         self.rows += np.bincount(rows.action, rows.count, len(self.rows))
         self.missing += np.bincount(rows.action, rows.count * np.isnan(rows.reward), len(self.rows))
         self.shares.add(rows.action, rows.propensity)
         self.weights.add(rows.action, rows.propensity, rows.size, rows.count)
-        if not is_paired:
+        if not is_paired or (self.shares.moved and (abs(rows.propensity * rows.choices - 1) > ROUNDING).any()):
             self.confounding.add(rows.action, rows.reward, rows.propensity, rows.count)
 
 
@@ -77,18 +81,22 @@ class Doubts:
         in_blocks = {label for label, each in comparisons.items() if self.unpaired or not each.pairs}
         columns = columns_of(self._store, self._run, len(self._arms), self._by, thorough=True) if in_blocks else {}
         is_jumbled = is_sorted and not times.has_times(self._store, self._run.run)
+        units, has_gone_back = about_units(self._store, self._run), goes_back(self._store, self._run)
         for label, comparison in comparisons.items():
             signs = self._signs[label]
-            if finding := misfit or uneven_rewards(self._arms, signs.rows, signs.missing):
+            if finding := units or misfit or uneven_rewards(self._arms, signs.rows, signs.missing):
                 self.findings[label] = finding
             elif label in in_blocks:
                 is_unordered = is_jumbled and (signs.shares.moved or not comparison.blocks.is_sorted)
-                self._settle_blocks(label, columns[label], is_unordered, fits)
+                is_apart = has_gone_back and keeps_arms_apart(comparison.blocks.sums)
+                self._weigh(label, columns[label], SORTED if is_unordered else APART if is_apart else None, fits)
+            else:  # pairing counts a context by how evenly it was split, and not by how common it is
+                self._weigh(label, Columns(), None, fits)
 
-    def _settle_blocks(self, label: str | None, columns: Columns, is_unordered: bool, fits: bool) -> None:
+    def _weigh(self, label: str | None, columns: Columns, disorder: str | None, fits: bool) -> None:
         """Neighbouring rows must be a fair comparison, or else the propensities must make up for it."""
         signs = self._signs[label]
-        unfair = SORTED if is_unordered else columns.doubt or (CONFOUNDED if signs.confounding.found else None)
+        unfair = disorder or columns.doubt or (CONFOUNDED if signs.confounding.found else None)
         if not unfair:
             self.notes[label] = columns.notes
         elif fits and signs.weights.holds:

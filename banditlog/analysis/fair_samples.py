@@ -6,11 +6,13 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
+from banditlog.analysis.reversals import Reversal, reversal_of
 from banditlog.engine.cursor import RunCursor
 from banditlog.events import Array
 from banditlog.history.stretches import Stretches, between_snapshots, read_stretches
 from banditlog.spec.run import RunSpec
 from banditlog.stats.blocks import BlockSums
+from banditlog.stats.differences import within_blocks
 from banditlog.stats.drift import chance_if_constant
 from banditlog.stats.same_moment import adjusted, own_sample, variance_from_totals
 from banditlog.stats.samples import Sample
@@ -29,6 +31,12 @@ class FairSample(NamedTuple):
     drifting: bool  # whether the base rate was seen to move
     confounded: bool  # whether the propensities show that even this sample is unfair
     unvouched: bool  # whether it is of an import that lacks propensities, which then cannot show that
+    settled: BlockSums  # the blocks whose rewards are in
+    knows_spread: bool = True
+    is_sorted: bool = False  # whether the order of the rows tells nothing of their moments
+
+    def reversal(self, leader: int, others: Array) -> Reversal | None:
+        return reversal_of(within_blocks(self.settled, self.settled, 0.0, leader), leader, others, self.knows_spread)
 
 
 def fair_sample(store: Store, run: Run, cursor: RunCursor, now: int | None) -> FairSample:
@@ -40,11 +48,12 @@ def fair_sample(store: Store, run: Run, cursor: RunCursor, now: int | None) -> F
         if sample.n.sum() > LEAST_KEPT * sums.n.sum():
             low, high = cursor.spec.reward_range or (-math.inf, math.inf)
             span = min(high - low, FARTHEST * math.sqrt(sample.variance.max()))
-            drifting = _drifts(_longer_than_pending(sums, cursor), sample.variance, span)
+            settled = _longer_than_pending(sums, cursor)
+            drifting = _drifts(settled, sample.variance, span)
             if run.source != "imported":
-                return FairSample(sample, drifting, confounded=False, unvouched=False)
+                return FairSample(sample, drifting, confounded=False, unvouched=False, settled=settled)
             opening = _opening(store, run, cursor)
-            return FairSample(sample, drifting, opening.confounding.found, opening.lacks_propensities)
+            return FairSample(sample, drifting, opening.confounding.found, opening.lacks_propensities, settled)
     [stretches] = read_stretches(store, run, cursor, None, now).values()
     return fair_sample_of(stretches, cursor.spec)
 
@@ -77,7 +86,15 @@ def fair_sample_of(stretches: Stretches, spec: RunSpec | None = None) -> FairSam
         variance = np.full(len(sample.n), variance_from_totals(sums, sample.mean - blocks.origin))
         sample = Sample(sample.n, sample.total, variance)
     drifting = not np.isnan(variance).any() and _drifts(settled, variance, blocks.greatest.max() - blocks.least.min())
-    return FairSample(sample, drifting, stretches.is_confounded, stretches.lacks_propensities)
+    return FairSample(
+        sample,
+        drifting,
+        confounded=stretches.is_confounded,
+        unvouched=stretches.lacks_propensities,
+        settled=settled,
+        knows_spread=blocks.knows_spread,
+        is_sorted=blocks.is_sorted,
+    )
 
 
 def _with_history(sums: BlockSums, origin: float, spec: RunSpec) -> BlockSums:

@@ -1,13 +1,14 @@
 """What a run knows about each arm."""
 
 import math
-from itertools import chain
+import re
 from typing import NamedTuple
 
 import attrs
 import numpy as np
 
 from banditlog.analysis import chances
+from banditlog.analysis.appends import APART, goes_back, keeps_arms_apart
 from banditlog.analysis.blanks import (
     ONLY_SUCCESSES,
     about_unsettled,
@@ -15,13 +16,15 @@ from banditlog.analysis.blanks import (
     hears_only_successes,
     uneven_rewards,
 )
-from banditlog.analysis.chances import Ranking
+from banditlog.analysis.chances import CLEAR, Ranking
 from banditlog.analysis.columns import columns_of
-from banditlog.analysis.fair_samples import FairSample, fair_sample, fair_sample_of
+from banditlog.analysis.fair_samples import LEAST_KEPT, FairSample, fair_sample, fair_sample_of
+from banditlog.analysis.units import about_units
 from banditlog.engine.cursor import RunCursor
 from banditlog.engine.moments import variances
 from banditlog.errors import BanditlogError, TamperedError
-from banditlog.events import Array, Notes
+from banditlog.events import Array, Events
+from banditlog.history.contexts import Contexts
 from banditlog.history.reader import check_step, read_events
 from banditlog.history.sizes import has_totals
 from banditlog.history.states import position_at, position_now
@@ -37,12 +40,14 @@ from banditlog.store.times import Timeline
 from banditlog.text import natural_key
 
 SAMPLED = 512  # events at each end of a run that are searched for a context or an exclusion
+TIED = 0.01  # by which two chances of being best must differ, for one arm to be behind
 WITHHELD = "So the intervals and the chances of being best are withheld; see 'banditlog conclude'."
 CONFOUNDED = (
     "The propensities show that the arms were played under different conditions: the logger read a context, or the "
     f"rows are out of order. {WITHHELD}"
 )
 DRIFTING = f"The true means drift, and an arm's mean mixes the past with the present. {WITHHELD}"
+SORTED = "The rows are sorted and have no times, so these figures assume that the arms ran side by side."
 UNKNOWN_SPREAD = (
     "The totals do not tell the spread of their rewards. The chances of being best judge it by how the totals vary, "
     "and need about five days or blocks of them."
@@ -127,10 +132,12 @@ def state_at(store: Store, run: Run, step: int | None = None, by: str | None = N
     columns = None
     if any(fair.unvouched for _, fair in groups.values()):
         columns = columns_of(store, so_far, len(cursor.lineup.arms), by)
+    units, has_gone_back = about_units(store, so_far) if spec.is_imported else None, goes_back(store, so_far)
     found = []
     for label in sorted(groups, key=lambda label: natural_key(label or "")):
         tally, fair = groups[label]
-        figures = _of_real_run(cursor, tally, fair, columns[label].doubt if columns else None)
+        apart = APART if has_gone_back and keeps_arms_apart(fair.settled) else None
+        figures = _of_real_run(cursor, tally, fair, units or apart or (columns[label].doubt if columns else None))
         figures = _allowing_for_blanks(cursor, tally, figures._replace(cautions=figures.cautions + cautions), unsettled)
         found += _arm_states(cursor, tally, figures, label)
     return found
@@ -158,20 +165,31 @@ def _of_simulation(spec: RunSpec, tally: Tally) -> Figures:
     return Figures(figures.mean, *_intervals(spec, tally), chances.in_simulation(spec, tally.sample), cautions)
 
 
-def _of_real_run(cursor: RunCursor, tally: Tally, fair: FairSample, confounder: str | None) -> Figures:
-    """`confounder` is a clause about a context column that the logger may have read."""
+def _of_real_run(cursor: RunCursor, tally: Tally, fair: FairSample, unfair: str | None) -> Figures:
+    """`unfair` is a clause on why the rows of an import cannot be compared as they are."""
     figures = _means_alone(tally, CONFOUNDED)
     if fair.confounded:
         return figures
-    if confounder:
-        return _means_alone(tally, f"{_sentence(confounder)} {WITHHELD}")
+    if unfair:
+        return _means_alone(tally, f"{_sentence(unfair)} {WITHHELD}")
     low, high = _intervals(cursor.spec, tally)
     cautions = [UNKNOWN_SPREAD] if np.isnan(tally.sample.variance).any() else []
+    if fair.is_sorted:
+        cautions.append(SORTED)
     if np.isnan(fair.sample.variance).any():
         return figures._replace(cautions=cautions)
     ranking, in_use = Ranking(cursor.spec.reward_range, tally.sample, fair.sample), _in_use(cursor)
     p_best = np.full(len(in_use), np.nan)
     p_best[in_use] = ranking.chances(in_use)
+    favourite = int(np.nan_to_num(p_best).argmax())
+    if reversal := fair.reversal(favourite, in_use):
+        return _means_alone(tally, f"{_sentence(reversal.clause(cursor.lineup.arms))} {WITHHELD}")
+    if _is_favoured_by_few(favourite, tally.sample, fair, p_best < p_best[favourite] - TIED):
+        few = (
+            f"arm {cursor.lineup.arms[favourite]!r} has a clearly lower mean than another, but did better in the few "
+            "decisions that they had at the same time"
+        )
+        return _means_alone(tally, f"{_sentence(few)} {WITHHELD}")
     if doubt := _doubt_of_means(fair, ranking, low, high):
         return figures._replace(p_best=p_best, cautions=[doubt, *cautions])
     return Figures(figures.mean, low, high, p_best, cautions)
@@ -189,9 +207,7 @@ def _allowing_for_blanks(cursor: RunCursor, tally: Tally, figures: Figures, unse
         rows, missing = (tally.rewards + tally.pending) * tally.worth, tally.pending * tally.worth
         if uneven := uneven_rewards(cursor.lineup.arms, rows, missing):
             lacking = tally.pending > 0
-            cautions = [
-                f"{_sentence(uneven)} So the chances of being best are withheld, and the means that may be off."
-            ]
+            cautions = [f"{_sentence(uneven)} So the means that may be off and the chances of being best are withheld."]
     elif hears_only_successes(spec, tally.rewards.sum(), tally.totals.sum(), tally.pending.sum()):
         lacking, cautions = tally.pending > 0, [ONLY_SUCCESSES]
     if lacking.any():
@@ -235,6 +251,20 @@ def _known(value: float) -> float | None:
     return None if math.isnan(value) else float(value)
 
 
+def _is_favoured_by_few(favourite: int, own: Sample, fair: FairSample, behind: Array) -> bool:
+    """Whether a small part of an arm's rewards would overrule all of them, although no drift is seen."""
+    if fair.drifting or fair.sample.n[favourite] >= LEAST_KEPT * own.n[favourite]:
+        return False
+    noise = own.variance.max() / np.maximum(own.n, 1)
+    return bool((own.mean - own.mean[favourite] > CLEAR * np.sqrt(noise + noise[favourite]))[behind].any())
+
+
+def without_chances(caution: str) -> str:
+    """A caution for a picture that does not show the chances of being best."""
+    sentences = re.split(r"(?<=\.) ", re.sub(" and (the )?chances of being best", "", caution))
+    return " ".join(each for each in sentences if "chances of being best" not in each)
+
+
 def _doubt_of_means(fair: FairSample, ranking: Ranking, low: Array, high: Array) -> str | None:
     """Why the arms' own intervals must be withheld, if they must."""
     if fair.drifting:
@@ -270,12 +300,15 @@ def _intervals(spec: RunSpec, tally: Tally) -> tuple[Array, Array]:
 
 
 def _cautions(store: Store, run: Run, spec: RunSpec, by: str | None) -> list[str]:
-    last = read_events(store, run, max(SAMPLED, run.events - SAMPLED))
+    parts = [*read_events(store, run, 0, SAMPLED), *read_events(store, run, max(SAMPLED, run.events - SAMPLED))]
     found = []
-    if any(_may_confound(part.notes, spec) for part in chain(read_events(store, run, 0, SAMPLED), last)):
+    if any(_may_confound(part, spec, by) for part in parts):
+        remedy = f"'banditlog rescore {run.run}' with `policy='always:ARM'` corrects for it"
+        if spec.is_imported and all(np.isnan(part.numbers["propensity"]).all() for part in parts):
+            remedy = "`by` compares the arms within each value of a column"
         found.append(
             "An arm's own rewards may be confounded by context, if that decided where the arm was offered or chosen; "
-            f"'banditlog rescore {run.run}' with `policy='always:ARM'` corrects for it."
+            f"{remedy}."
         )
     if spec.history and by is None:
         found.append(f"The figures include {spec.history.rewards:,} reward(s) from run {spec.history.run}.")
@@ -298,6 +331,11 @@ def _pending_cautions(spec: RunSpec, pending: int) -> list[str]:
     return [f"Means and chances of being best leave out {pending:,} decision(s) without a reward; intervals do not."]
 
 
-def _may_confound(notes: Notes, spec: RunSpec) -> bool:
-    """Our own policies never read a context, but another system's may have."""
-    return any(notes.excluded or ()) or any(notes.offered or ()) or (spec.policy is None and any(notes.context or ()))
+def _may_confound(events: Events, spec: RunSpec, by: str | None) -> bool:
+    """Our own policies never read a context, but another system's may have. The column of `by` is allowed for."""
+    notes = events.notes
+    if any(notes.excluded or ()) or any(notes.offered or ()):
+        return True
+    if spec.policy or not notes.context:
+        return False
+    return any(table.keys() - {by} for table in Contexts(notes.context, np.arange(events.start, events.stop)).tables)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banditlog.analysis.comparison import LEAST_NOT_ZERO, Comparison, Gaps
+from banditlog.analysis.reversals import Reversal
 from banditlog.events import Array
 
 WINNER, NO_DIFFERENCE, CONTINUE = "winner", "no difference", "continue"
@@ -26,6 +27,7 @@ class Verdict(NamedTuple):
     """The `leader` is the winner, or else the arm nearest to that. Its `rival` is the arm that it leads by least.
 
     Where there is no difference at the top only, `tied` has the arms that are within the margin of the leader.
+    A `reversal` keeps the leader from having won.
     """
 
     word: str
@@ -34,6 +36,7 @@ class Verdict(NamedTuple):
     over_control: Gaps
     over_leader: Gaps
     tied: tuple[int, ...] = ()
+    reversal: Reversal | None = None
 
 
 def judge(comparison: Comparison, question: Question) -> Verdict:
@@ -48,6 +51,8 @@ def judge(comparison: Comparison, question: Question) -> Verdict:
     margin = question.margin
     unbeaten = others & ~(gaps.high < 0)
     if not unbeaten.any():
+        if reversal := comparison.reversal(lead, others):
+            return Verdict(CONTINUE, lead, rival, over_control, gaps, reversal=reversal)
         word = WINNER
     elif margin and (np.maximum(over_control.high, -over_control.low)[compared] < margin).all():
         word = NO_DIFFERENCE
@@ -59,7 +64,7 @@ def judge(comparison: Comparison, question: Question) -> Verdict:
 
 
 def _leader(comparison: Comparison, question: Question, over_control: Gaps, alpha: float) -> tuple[int, Gaps]:
-    """The arm that trails least behind any other, and all arms against it.
+    """The arm that trails least surely behind any other, and all arms against it.
 
     Arms meet at different times, so their differences need not add up. But a winner is ahead of every arm, so only
     those are tried that are ahead of all that were tried before.
@@ -74,7 +79,8 @@ def _leader(comparison: Comparison, question: Question, over_control: Gaps, alph
         hopeful &= tried[arm].estimate > 0
 
     def trailing(arm: int) -> float:
-        ahead = np.delete(np.where(question.in_use, tried[arm].estimate, np.nan), arm)
+        sureness = tried[arm].estimate * np.sqrt(np.maximum(tried[arm].sums.weight, 0))
+        ahead = np.delete(np.where(question.in_use, sureness, np.nan), arm)
         return float(np.nan_to_num(ahead, nan=-np.inf).max())
 
     leader = min(tried, key=trailing)
@@ -120,8 +126,8 @@ def _decisions_to_show(
         return math.inf if math.isnan(reach) else float(weight * ((reach / distance) ** 2 - 1)) / rate
     by_noise = 2 * threshold * gaps.sums.variance[arm] / weight / distance**2
     if math.isnan(reach):  # it awaits enough rewards that are not 0
-        fewest = max(comparison.blocks.not_zero[[arm, reference]].min(), 1)
-        at_least = weight * LEAST_NOT_ZERO / fewest
+        fewest = comparison.blocks.not_zero[[arm, reference]].min()
+        at_least = weight * LEAST_NOT_ZERO / fewest if fewest else math.inf
     else:  # an interval shrinks no faster than the weight grows
         at_least = weight * reach / distance
     return float(max(by_noise, at_least) - weight) / rate

@@ -6,8 +6,11 @@ import numpy as np
 
 from banditlog.analysis.blanks import about_unsettled
 from banditlog.analysis.comparison import LEAST_NOT_ZERO, MOST_PAIRED, Comparison, Method
+from banditlog.analysis.reversals import Reversal
 from banditlog.analysis.verdict import NO_DIFFERENCE, WINNER, Question, Verdict
 from banditlog.history.evidence import Evidence
+
+ABOUT_EQUAL = "The arms may be about equal. With a `margin`, the test can also end in no difference."
 
 
 def sentence(verdict: Verdict, question: Question, arms: Sequence[str], more: int | None) -> str:
@@ -65,6 +68,28 @@ def _amount(estimate: float, low: float, high: float) -> str:
 
 def _figure(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}"
+
+
+def about_reversal(reversal: Reversal, arms: Sequence[str], comparison: Comparison) -> str:
+    """A clause."""
+    step = comparison.blocks.ends[reversal.blocks - 1]
+    remedy = f"to judge the present, start a new test, or import only the rows from about step {step:,} on"
+    return f"{reversal.clause(arms)} ({remedy})"
+
+
+def held_up(evidence: Evidence) -> str:
+    return (
+        f"Continue: step {evidence.open:,} awaits its reward, and the run has no `wait`, so the last "
+        f"{evidence.unscored:,} decisions do not count. Report the missing rewards; or if they are lost at random, "
+        "export the run and conclude its import."
+    )
+
+
+def about_dropped(arm: str) -> str:
+    return (
+        f"Arm {arm!r} is no longer played, so more decisions will not settle how it compares. Play it beside the "
+        "other arms again; or to conclude among those, import the log without its rows and without propensities."
+    )
 
 
 def about_starving(verdict: Verdict, arms: Sequence[str], slower: float, policy: str | None, is_live: bool) -> str:

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 
+from banditlog.analysis.state import without_chances
 from banditlog.errors import BanditlogError
 from banditlog.events import Array
 from banditlog.report.canvas import ARM_COLOURS, GREY, POLICY_COLOURS, Canvas, number_ticks
@@ -76,9 +77,9 @@ def means(canvas: Canvas, series: Series, groups: Sequence[Group], log_y: bool) 
     if log_y:
         panels[0].set_yscale("log")
     _finish(canvas, panels, arms, "mean reward", (entries if len(panels) == 1 else []) + truths)
-    cautions = dict.fromkeys(arm.caution for group in groups for arm in series.state(group) if arm.caution)
+    cautions = dict.fromkeys(without_chances(series.state(group)[0].caution or "") for group in groups)
     intervals = ["Vertical lines are 95% intervals that hold under any policy."] if any_interval else []
-    return intervals + _sampled(groups, [1] * len(groups)) + remarks + list(cautions)[:2]
+    return intervals + _sampled(groups, [1] * len(groups)) + remarks + list(filter(None, cautions))[:2]
 
 
 def shares(canvas: Canvas, series: Series, groups: Sequence[Group]) -> list[str]:

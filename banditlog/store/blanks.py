@@ -31,6 +31,11 @@ def first_blank(store: Store, run: Run) -> int | None:
     return seq
 
 
+def any_defaulted(store: Store, run: Run) -> bool:
+    """Whether the export of a live run has a decision whose waiting time ran out."""
+    return bool(store.rows("SELECT 1 FROM details WHERE run = ? AND instr(outcome, 'defaulted') LIMIT 1", (run.run,)))
+
+
 def tail(store: Store, run: Run, seq: int) -> Tail:
     sql = f"SELECT min(ifnull(step, seq)), count(*) - count(reward), count(reward), min(reward) {FROM_SEQ}"
     return Tail._make(store.rows(sql, (run.run, seq, run.events))[0])

@@ -160,7 +160,8 @@ def test_arms_that_never_ran_together_are_not_compared(log):
     reward = np.random.default_rng(0).random(10_000) < 0.1 + 0.1 * action
     run = imported(log, action, reward, time=np.datetime64("2030-01-01") + np.arange(10_000) // 1000)
     found, arms = log.conclude(run), log.state(run)
-    assert (found.verdict, found.arms[1].difference, found.starving) == ("continue", None, True)
+    assert (found.verdict, found.arms[1].difference, found.starving) == ("continue", None, False)
+    assert "'a' is no longer played" in found.notes[0]
     assert [(arm.low, round(arm.p_best, 2)) for arm in arms] == [(None, 0.5)] * 2
 
 

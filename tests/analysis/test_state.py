@@ -53,15 +53,15 @@ def test_rewards_without_a_range_get_no_interval_while_they_are_few_and_a_reason
     assert "`reward_range`" in arm.caution
 
 
-def test_a_context_or_an_exclusion_points_to_rescore(log):
+def test_a_context_or_an_exclusion_points_to_a_remedy(log):
     imported = log.import_data({"arm": ["a", "b"], "reward": [0, 1], "device": ["phone", "desk"]}).run
     live = log.start("x", policy="thompson", arms=["a", "b"], wait=None)
     live.reward(live.decide(context={"device": "phone"}).key, 1)
     assert log.state("x")[0].caution is None  # its policy cannot read a context
     live.reward(live.decide(exclude=["a"]).key, 1)
-    for run in (imported, "x"):
+    for run, remedy in ((imported, "`by`"), ("x", "rescore")):
         assert "confounded by context" in log.state(run)[0].caution
-        assert "rescore" in log.state(run)[0].caution
+        assert remedy in log.state(run)[0].caution
 
 
 def test_a_drifting_simulation_has_its_means_but_neither_intervals_nor_chances(log):

@@ -107,7 +107,7 @@ def test_dates_that_are_only_a_context_do_no_harm_while_each_days_rows_are_toget
     counts, clicks = ramp_up(luck, lift=0.03)
     day, action = np.indices(counts.shape).reshape(2, -1)
     rows = np.argsort({"by date": day, "by arm": action, "shuffled": luck.random(28)}[order], kind="stable")
-    table = {"date": [f"2030-01-{1 + each:02}" for each in day], "arm": action, "n": counts.flat, "reward": clicks.flat}
+    table = {"dt": [f"2030-01-{1 + each:02}" for each in day], "arm": action, "n": counts.flat, "reward": clicks.flat}
     run = log.import_data({name: np.array(column)[rows] for name, column in table.items()}, count="n").run
     if order == "by date":
         assert log.conclude(run).arms[1].low == pytest.approx(log.conclude(totals(log, counts, clicks)).arms[1].low)
@@ -181,10 +181,10 @@ def test_the_bounds_between_equal_blocks_are_where_the_mixture_wins():
 @pytest.mark.parametrize("with_offers", [False, True])
 def test_an_import_with_every_arms_probability_is_concluded_exactly(log, with_offers):
     luck = np.random.default_rng(0)
-    chances = luck.dirichlet([2, 2, 2], 900)
+    chances = luck.dirichlet([2, 2, 2], 9).repeat(100, axis=0)
     notes = {"probabilities": chances}
     if with_offers:
-        chances[::2, 0] = 0
+        chances[300:600, 0] = 0
         chances /= chances.sum(axis=1, keepdims=True)
         offered = [np.flatnonzero(each) for each in chances]
         notes = {"offered": offered, "probabilities": [each[each > 0] for each in chances]}
