@@ -8,7 +8,7 @@ import numpy as np
 
 from banditlog.errors import brief
 from banditlog.events import Array
-from banditlog.importing.cells import Cells, as_text
+from banditlog.importing.cells import Cells, coded
 from banditlog.importing.source import Source
 from banditlog.spec import limits
 from banditlog.spec.reading import CONTROL
@@ -59,11 +59,12 @@ class ArmNames:
 
     def codes(self, source: Source, lines: Array, cells: Cells) -> Array:
         """The code of each cell, and -1 for an empty one."""
-        coded = as_text(cells).fill_null("").dictionary_encode()
-        indices, names = np.asarray(coded.indices), coded.dictionary.to_pylist()
+        arms = coded(cells)
+        indices, names = np.asarray(arms.indices), arms.dictionary.to_pylist()
         firsts = np.zeros(len(names), int)
         firsts[indices[::-1]] = lines[::-1]  # backwards, so that each name is left with its first line
-        codes = [self._code_of_cell(source, name, line) for name, line in zip(names, firsts.tolist(), strict=True)]
+        found = zip(names, firsts.tolist(), strict=True)
+        codes = [self._code_of_cell(source, name or "", line) if line else -1 for name, line in found]
         return np.array(codes, np.int32).take(indices)
 
     def _code_of_cell(self, source: Source, cell: str, line: int) -> int:

@@ -31,11 +31,21 @@ def _spelled(value: Any) -> str:
     return value.hex() if isinstance(value, bytes) else str(value)
 
 
+def coded(cells: Cells) -> Cells:
+    """Text as a dictionary, in which null is a value like any other. Some values may be in no cell."""
+    return cells if pa.types.is_dictionary(cells.type) else as_text(cells).dictionary_encode(null_encoding="encode")
+
+
+def is_varied(cells: Cells) -> bool:
+    """Whether too few of the texts repeat to gain from a dictionary."""
+    return not pa.types.is_dictionary(cells.type) and len(as_text(cells[:100]).unique()) > 50
+
+
 def each_distinct(cells: Cells, function: Callable[[str], Any], kind: Any = None) -> Cells:
     """Apply a function to every cell that is not null, calling it once for each distinct text."""
-    coded = cells.dictionary_encode()
-    results = [function(text) for text in coded.dictionary.to_pylist()]
-    return pa.array(results, kind or pa.string()).take(coded.indices)
+    distinct = cells.dictionary_encode()
+    results = [function(text) for text in distinct.dictionary.to_pylist()]
+    return pa.array(results, kind or pa.string()).take(distinct.indices)
 
 
 def replaced(cells: Cells, pattern: str, function: Callable[[str], str], otherwise: Cells = None) -> Cells:

@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from banditlog.events import Array
 from banditlog.importing import numerals, shapes
-from banditlog.importing.cells import Cells, flags
+from banditlog.importing.cells import Cells, as_text, coded, flags, is_varied
 from banditlog.importing.roles import DECISIONS, NAMING, Picker, Roles
 from banditlog.importing.rows import Header, Rows
 from banditlog.importing.source import Source
@@ -56,10 +56,14 @@ def read(source: Source, roles: Roles) -> Iterator[Rows]:
     header, unfinished = Header(source, roles, names, start, _top(body, source.delimiter or "")), ""
     source.decimal = numerals.decimal_mark(_sample(body, source.delimiter or "", header))
     telling = min(header.places.values())  # a column by which empty rows and further headers are noticed
+    # The columns that later steps go through many times.
+    repetitive = {header.places[role] for role in ("arm", "reward", "propensity") if role in header.places}
     for first, block in chain([(start + 1, body)], blocks):
         first, block = first - unfinished.count("\n"), unfinished + block
         parsed = _regular(source, first, block, len(names)) or _irregular(source, first, block, len(names))
         (lines, columns), unfinished = parsed
+        for place in repetitive:
+            columns[place] = columns[place] if is_varied(columns[place]) else coded(columns[place])
         lines, columns = _data(source, lines, columns, None if no_header else names, header.places.get("arm", telling))
         if len(lines):
             yield header.rows(lines, columns)
@@ -192,7 +196,7 @@ def _check_width(source: Source, line: int, cells: list[str], width: int) -> Non
 def _data(source: Source, lines: Array, columns: list[Cells], names: list[str] | None, telling: int) -> Block:
     """Without the rows in which every cell is empty, and those that repeat the header, as in files joined by cat."""
     for what, expected in (("empty", [""] * len(columns)), ("header", names)):
-        if expected is None or not _equal(columns[telling].unique(), expected[telling]).true_count:
+        if expected is None or not _equal(coded(columns[telling]).dictionary, expected[telling]).true_count:
             continue
         matching = reduce(pc.and_, map(_equal, columns, expected))
         source.account[what] += matching.true_count
@@ -202,5 +206,5 @@ def _data(source: Source, lines: Array, columns: list[Cells], names: list[str] |
 
 def _equal(cells: Cells, name: str) -> Cells:
     """A later file's first name may follow a byte-order mark, and so keep its quotation marks."""
-    bare = pc.utf8_trim_whitespace(cells)
+    bare = pc.utf8_trim_whitespace(as_text(cells))
     return pc.equal(pc.utf8_lower(pc.utf8_trim(bare, '\ufeff"')), name.strip().lower()) if name else pc.equal(bare, "")

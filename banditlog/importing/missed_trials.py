@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from banditlog.errors import brief
 from banditlog.events import Array
 from banditlog.importing import numerals
-from banditlog.importing.cells import as_text, each_distinct, flags
+from banditlog.importing.cells import as_text, coded, each_distinct, flags
 from banditlog.importing.roles import TERM
 from banditlog.importing.rows import Rows, Spool
 from banditlog.importing.source import Source
@@ -39,7 +39,7 @@ def _marks(source: Source, batches: Spool, remarks: list[str]) -> tuple[bool, se
     declared = {arm.strip() for arm in source.settings.arms}
     blanks, seen, chosen, unrewarded = False, set(), set(), set()
     for rows in batches:
-        names = {(name or "").strip() for name in as_text(rows["arm"]).unique().to_pylist()}
+        names = {(name or "").strip() for name in coded(rows["arm"]).dictionary.to_pylist()}
         blanks |= "" in names
         for mark in () if is_export else [name for name in names - declared if name.lower() in MARKS]:
             own = rows.where(_rows_of(rows, {mark}))

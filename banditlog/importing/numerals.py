@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditlog.events import Array
-from banditlog.importing.cells import NOTHING, Cells, as_text, flags, trimmed
+from banditlog.importing.cells import NOTHING, Cells, as_text, coded, flags, is_varied, trimmed
 
 MARKS = {".": ",", ",": "."}  # each decimal mark, and what groups thousands beside it
 SPACES = " \u00a0\u202f'\u2019"
@@ -64,12 +64,11 @@ def decimal_mark(sample: Iterable[str]) -> str | None:
 def readings(cells: Cells, marks: Collection[str]) -> Readings:
     if any(test(cells.type) for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)):
         return dict.fromkeys(marks, floats(cells))
-    cells = as_text(cells)
-    if len(set(cells[:100].to_pylist())) > 50 and list(marks) == ["."]:  # too varied to gain from what follows
+    if list(marks) == ["."] and is_varied(cells):
         with suppress(pa.ArrowInvalid):
-            return {".": floats(cells)}
-    coded = cells.dictionary_encode(null_encoding="encode")
-    distinct, rows = present(trimmed(coded.dictionary)), np.asarray(coded.indices)
+            return {".": floats(as_text(cells))}
+    cells = coded(cells)
+    distinct, rows = present(trimmed(cells.dictionary)), np.asarray(cells.indices)
     return {mark: _read(distinct, mark)[rows] for mark in marks}
 
 
