@@ -158,7 +158,7 @@ def _regular(source: Source, first: int, text: str, width: int) -> tuple[Block, 
         return None
     if len(table) != count + 1:
         return None
-    columns = table[:count].combine_chunks().to_batches()[0].columns if count else table[:0].columns
+    columns = table.combine_chunks().to_batches()[0][:count].columns
     return (np.arange(first, first + count), columns), ""
 
 
