@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import attrs
@@ -300,11 +301,14 @@ def _intervals(spec: RunSpec, tally: Tally) -> tuple[Array, Array]:
 
 
 def _cautions(store: Store, run: Run, spec: RunSpec, by: str | None) -> list[str]:
-    parts = [*read_events(store, run, 0, SAMPLED), *read_events(store, run, max(SAMPLED, run.events - SAMPLED))]
+    def sample() -> Iterator[Events]:
+        yield from read_events(store, run, 0, SAMPLED)
+        yield from read_events(store, run, max(SAMPLED, run.events - SAMPLED))
+
     found = []
-    if any(_may_confound(part, spec, by) for part in parts):
+    if any(_may_confound(part, spec, by) for part in sample()):
         remedy = f"'banditlog rescore {run.run}' with `policy='always:ARM'` corrects for it"
-        if spec.is_imported and all(np.isnan(part.numbers["propensity"]).all() for part in parts):
+        if spec.is_imported and all(np.isnan(part.numbers["propensity"]).all() for part in sample()):
             remedy = "`by` compares the arms within each value of a column"
         found.append(
             "An arm's own rewards may be confounded by context, if that decided where the arm was offered or chosen; "
