@@ -8,7 +8,7 @@ import click
 from banditlog.cli import options, output
 from banditlog.cli.durations import seconds_in
 from banditlog.errors import BanditlogError
-from banditlog.importing.formats import EXPORTED
+from banditlog.importing.formats import TABLES
 from banditlog.log import Log
 from banditlog.store.runs import Run
 
@@ -130,9 +130,7 @@ def decide(
 @click.argument("pairs", nargs=-1, metavar="[KEY REWARD]...")
 @click.option("--part", metavar="NAME", help="This is one part of the reward, such as an order. The parts add up.")
 @click.option("--correct", is_flag=True, help="Replace what was reported before, as for a refund.")
-@click.option(
-    "--replaces", type=float, metavar="AMOUNT", help="Correct this amount, even back to an earlier correction."
-)
+@click.option("--replaces", type=float, metavar="AMOUNT", help="Correct this amount, even back to an earlier one.")
 @click.option(
     "--file",
     type=click.Path(readable=False, allow_dash=True),
@@ -143,7 +141,7 @@ def decide(
 @click.option("--reward", metavar="COLUMN", help="The rewards; an empty one is no report.  [default: reward]")
 @click.option("--part-column", metavar="COLUMN", help="The names of parts; '' for none.  [default: part]")
 @click.option("--correct-column", metavar="COLUMN", help="True for a correction; '' for none.  [default: correct]")
-@click.option("--format", type=click.Choice(EXPORTED, case_sensitive=False), help="By default FILE tells.")
+@click.option("--format", type=click.Choice(TABLES, case_sensitive=False), help="By default FILE tells.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where 1,234 is in doubt.")
 @click.option("--encoding", metavar="NAME", help="Of the text, such as cp1252.  [default: UTF-8]")
 @options.table_options

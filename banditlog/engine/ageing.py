@@ -5,15 +5,18 @@ Let F(u) be the share of the eventual reward that has come by age u, learnt from
 far are then those of sum(F(age)) finished decisions (after Vernade, Cappé and Perchet 2017). What that sum has above
 the arm's count of rewards is *presumed*: formulas see so many more default rewards.
 
-A caller may report all the time, or a whole day at once. So a decision begins to age only at the caller's next report,
-or when that is overdue.
+A caller may report all the time, or a whole day at once. So a decision begins to age only at the caller's next report.
+If that is overdue, it ages meanwhile, and starts again when the report comes.
 """
+
+import numpy as np
 
 from banditlog.compiling.decorators import Record, inlined
 from banditlog.engine.moments import add_moments, add_reward
 from banditlog.engine.pending import AGES, NO_TIME, Pending
 from banditlog.engine.policy import CompiledPolicy
 from banditlog.engine.state import StateArrays
+from banditlog.events import Array
 
 SILENT = 0.05  # a caller who leaves this share of the decisions unreported is taken not to report every outcome
 
@@ -32,7 +35,7 @@ def move_clock(pending: Pending, step: int, time: int) -> None:
         ages.fresh_for += passed
         # A quiet spell shows a habit of reporting late only if some report has come as late as that.
         report_is_overdue = 0 < 2 * min(ages.longest_quiet, ages.longest_lag) < ages.quiet
-        if report_is_overdue or 2 * ages.fresh_for >= pending.wait:
+        if report_is_overdue or ages.fresh_for >= pending.wait:
             _take_in_fresh(pending)
     ages.phase += passed
     if ages.phase >= pending.cohort:
@@ -53,6 +56,35 @@ def _take_in_fresh(pending: Pending) -> None:
     ages.in_cohorts += ages.fresh
     ages.fresh = ages.fresh_for = 0
     ages.version += 1
+
+
+@inlined
+def _end_quiet(pending: Pending) -> None:
+    """All decisions since the last report get age 0, so that the rewards of one report come at one age."""
+    ages = pending.ages[0]
+    _take_in_fresh(pending)
+    aged = min(ages.quiet, ages.in_cohorts) - ages.decided[0]
+    if aged > 0:
+        for age in range(1, AGES):
+            ages.reached[age] -= max(aged, 0)
+            ages.first_step[age - 1] = min(ages.first_step[age - 1], ages.quiet_from)
+            aged -= ages.decided[age]
+        _make_youngest(ages.decided, ages.quiet)
+        for arm in pending.arms:
+            _make_youngest(arm.decided, arm.quiet)
+        ages.version += 1
+    for arm in pending.arms:
+        arm.quiet = 0
+    ages.longest_quiet, ages.quiet = max(ages.longest_quiet, ages.quiet), 0
+
+
+@inlined
+def _make_youngest(decided: Array, latest: int) -> None:
+    """Move so many of the latest decisions into the current cohort."""
+    for age in range(1, AGES):
+        moved = min(max(latest - np.int64(decided[0]), 0), np.int64(decided[age]))
+        decided[age] -= moved
+        decided[0] += moved
 
 
 @inlined
@@ -77,9 +109,12 @@ def note_decision(pending: Pending, event: Record) -> None:
     ages, arm = pending.ages[0], pending.arms[event.action]
     if not ages.fresh:
         ages.fresh_from = event.step
+    if not ages.quiet:
+        ages.quiet_from = event.step
     ages.pending += 1
     ages.quiet += 1
     ages.fresh += 1
+    arm.quiet += 1
     arm.fresh += 1
     if event.propensity > 0:
         arm.inverse += 1 / event.propensity
@@ -97,21 +132,32 @@ def note_outcome(pending: Pending, step: int, event: Record, reported: bool) -> 
         return
     note_report(pending, event, 1.0)
     ages.longest_lag = max(ages.longest_lag, step - event.step)
-    ages.heard_up_to = max(ages.heard_up_to, event.step + 1)
     ages.hears_defaults |= event.reward == pending.default
+    ages.hears_variety |= ages.heard_up_to > 0 and event.reward != ages.last_heard
+    ages.heard_up_to, ages.last_heard = max(ages.heard_up_to, event.step + 1), event.reward
+    ages.silence = _silence(ages, step)
+
+
+@inlined
+def _silence(ages: Record, step: int) -> float:
+    """How far the caller is one who leaves outcomes unreported, from 0 to 1."""
+    has_skipped_some = ages.pending > step - ages.heard_up_to
+    if has_skipped_some and not (ages.hears_defaults or ages.hears_variety):
+        return 1.0  # it has told of nothing but successes, however many they are
     # A caller who reports failures too may just not have come to the later decisions yet.
     later = step - ages.heard_up_to if ages.hears_defaults else 0
     unreported = ages.pending - later
     recent = max(ages.in_cohorts, ages.pending) - later
-    ages.silence = min(unreported / (SILENT * recent), 1.0) if unreported > 0 else 0.0
+    share: float = unreported / (SILENT * recent) if unreported > 0 else 0.0
+    return min(share, 1.0)
 
 
 @inlined
 def note_report(pending: Pending, event: Record, sign: float) -> None:
     """Book a reward under the age of its decision, or with a sign of -1, take it out."""
     ages = pending.ages[0]
-    _take_in_fresh(pending)
-    ages.longest_quiet, ages.quiet = max(ages.longest_quiet, ages.quiet), 0
+    if ages.quiet:
+        _end_quiet(pending)
     if event.reward == pending.default:
         return
     for age in range(AGES):

@@ -30,11 +30,14 @@ RUN_AGES = np.dtype(
         ("fresh_from", "<i8"),  # the step of the first of them
         ("fresh_for", "<i8"),  # the time since then
         ("quiet", "<i8"),  # decisions since the caller's last report
+        ("quiet_from", "<i8"),  # the step of the first of them
         ("longest_quiet", "<i8"),  # between two reports, or before the first
         ("longest_lag", "<i8"),  # in steps, from a decision to its first report
         ("in_cohorts", "<i8"),  # the sum of `decided`
         ("heard_up_to", "<i8"),  # the step after the latest one that the caller has reported on
         ("hears_defaults", "<i8"),  # whether the caller has ever reported the default reward itself
+        ("hears_variety", "<i8"),  # whether its first reports have ever differed from one another
+        ("last_heard", "<f8"),  # the latest of them
         ("silence", "<f8"),  # 1 where the caller leaves outcomes unreported, and 0 where it reports them all
         ("oldest", "<i8"),  # the first step in the queue
         ("released", "<i8"),  # how many rewards have left it, or came before it
@@ -48,6 +51,7 @@ RUN_AGES = np.dtype(
 ARM_AGES = np.dtype(
     [
         ("fresh", "<i8"),
+        ("quiet", "<i8"),
         ("queued", "<i8"),  # pending decisions in the queue
         ("inverse", "<f8"),  # the sum of 1 / propensity over the pending decisions
         ("held", MOMENTS),  # of its rewards in the queue

@@ -33,7 +33,8 @@ class Ledger:
         self.time, self.elapsed = None, 0
         self.arrived = [0.0] * AGES
         self.silence, self.heard_up_to, self.hears_defaults = 1.0, 0, False
-        self.unreleased, self.fresh = [], []
+        self.unreleased, self.fresh, self.unheard = [], [], []
+        self.heard = set()  # the amounts of first reports
 
     def move(self, time):
         """A clock that goes back takes no time, and a pause counts for at most all the cohorts."""
@@ -41,7 +42,7 @@ class Ledger:
             later = self.elapsed + min(max(time - self.time, 0), AGES * self.cohort_length)
             *earlier, current = self.quiet
             is_overdue = 0 < 2 * min(max(earlier, default=0), max(self.lags, default=0)) < current
-            if self.fresh and (is_overdue or later - self.fresh[0].elapsed >= self.wait / 2):
+            if self.fresh and (is_overdue or later - self.fresh[0].elapsed >= self.wait):
                 self.end_freshness()
             self.elapsed = later
         self.time = time
@@ -59,6 +60,7 @@ class Ledger:
         self.quiet[-1] += 1
         self.unreleased.append(made)
         self.fresh.append(made)
+        self.unheard.append(made)
         self.steps += 1
 
     def override(self):
@@ -67,6 +69,7 @@ class Ledger:
     def set_reward(self, step, reward, reported=True):
         made = self.made[step]
         if reported:
+            self.fresh, self.unheard = [each for each in self.unheard if self.age(each) < AGES], []
             self.end_freshness()
             self.quiet.append(0)
         before = self.default if made.reward is None else made.reward
@@ -93,6 +96,9 @@ class Ledger:
         recent = max(pending, sum(made.cohort > since for made in self.made.values()))
         unreported = pending - not_yet_come_to
         self.silence = min(unreported / (SILENT * (recent - not_yet_come_to)), 1) if unreported > 0 else 0
+        self.heard.add(reward)
+        if self.heard == {reward} != {self.default} and pending > self.steps - self.heard_up_to:
+            self.silence = 1
 
     def take(self, event):
         """A row of table events."""

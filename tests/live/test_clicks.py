@@ -4,6 +4,7 @@ import heapq
 import os
 import random
 import re
+from collections import Counter
 
 import pytest
 
@@ -87,6 +88,71 @@ def test_clicks_that_are_reported_once_a_night_give_the_true_rate_at_any_hour(lo
         run.reward_many({each.key: 1 for each in made[::20]})
         assert log.state(run)[0].mean == pytest.approx(0.05)
     assert log.explain(run, run.decide().step).arms[0].mean == pytest.approx(0.05)
+
+
+class Tally:
+    """A caller who reports only successes, and keeps its own count."""
+
+    def __init__(self, log, rates, **settings):
+        self.log, self.rates, self.luck = log, rates, random.Random(1)
+        self.run = log.start("shop", policy="thompson", arms=["a", "b"], seed=1, **settings)
+        self.decisions, self.successes, self.unreported = Counter(), Counter(), {}
+
+    def decide(self, count):
+        for made in self.run.decide_many(count):
+            self.decisions[made.arm] += 1
+            if self.luck.random() < self.rates[made.arm]:
+                self.unreported[made.key] = made.arm
+
+    def report(self):
+        outcomes = self.run.reward_many(dict.fromkeys(self.unreported, 1))
+        for arm, outcome in zip(self.unreported.values(), outcomes, strict=True):
+            self.successes[arm] += outcome == "recorded"
+        self.unreported = {}
+
+    def observed(self):
+        return pytest.approx({arm: self.successes[arm] / count for arm, count in self.decisions.items()})
+
+    def means(self):
+        return {arm.arm: arm.mean for arm in self.log.state(self.run) if arm.mean is not None}
+
+
+@pytest.mark.parametrize("hours", [10, 18, 24, 30, 47])
+@pytest.mark.parametrize("hourly", [(50, 50, 50, 50), (10, 50, 200, 50)], ids=["steady", "surging"])
+def test_a_nightly_report_gives_clicks_over_decisions_whatever_the_wait_and_the_traffic(log, clock, hours, hourly):
+    shop = Tally(log, {"a": 0.04, "b": 0.06, "c": 0.03}, wait=hours * 3600)
+    for day, visitors in enumerate(hourly):
+        last_night = shop.observed()
+        for hour in range(24):
+            if (day, hour) == (2, 16):
+                shop.run.change(add=["c"])
+            clock.advance(60)
+            shop.decide(visitors)
+            clock.advance(3540)
+        if day and hours >= 24 and visitors <= max(hourly[:day]):
+            assert shop.means() == last_night
+        shop.report()
+        assert shop.means() == shop.observed()
+    assert log.audit().findings == []
+
+
+def test_the_few_failures_count_where_only_successes_are_reported(log, clock):
+    shop = Tally(log, {"a": 0.99, "b": 0.94}, wait=DAY)
+    for _ in range(20):
+        shop.decide(200)
+        clock.advance(30)
+        shop.report()
+        clock.advance(3570)
+        assert shop.means() == shop.observed()
+
+
+@pytest.mark.parametrize("amounts", [(1, 1, 1, 0), (0.7, 0.8, 0.9, 1)], ids=["failures", "amounts"])
+def test_a_straggler_hardly_counts_as_a_failure_where_every_outcome_is_reported(log, clock, amounts):
+    run = log.start("shop", policy="uniform", arms=["a"], wait=DAY, seed=1)
+    _, *made = run.decide_many(2001)
+    run.reward_many({each.key: amounts[each.step % 4] for each in made})
+    clock.advance(3600)
+    assert log.state(run)[0].mean == pytest.approx(sum(amounts) / 4, abs=1e-5)
 
 
 def test_a_policy_that_sticks_to_an_arm_without_clicks_learns_so_though_no_report_comes(log, clock):

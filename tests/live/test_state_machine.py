@@ -73,6 +73,7 @@ class Model:
             if event["kind"] in (REWARD, LATE):
                 by_step[step].reports.append((None, event["reward"]))
         ledger.end_freshness()
+        ledger.unheard.clear()
 
     def copy(self):
         return pickle.loads(pickle.dumps(self))
@@ -147,7 +148,7 @@ class Model:
         parts, late = dict(entry.reports), self.is_over(entry)
         if parts.get(part) == amount or (not correct and (part, amount) in entry.reports):
             return "repeated"
-        if correct and amount in [each for name, each in entry.reports if name == part][1:]:
+        if correct and amount in [each for name, each in entry.reports if name == part]:
             return "repeated"
         if (part in parts and not correct) or (part not in parts and correct and not late):
             raise Refusal

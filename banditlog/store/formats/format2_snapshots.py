@@ -19,16 +19,21 @@ AGES = 33
 RUN_AGES = np.dtype(
     [
         *((name, "<i8") for name in ("time", "phase", "version", "pending", "fresh")),
-        *((name, "<i8") for name in ("fresh_from", "fresh_for", "quiet", "longest_quiet", "longest_lag")),
-        *((name, "<i8") for name in ("in_cohorts", "heard_up_to", "hears_defaults")),
-        ("silence", "<f8"),
+        *((name, "<i8") for name in ("fresh_from", "fresh_for", "quiet", "quiet_from", "longest_quiet")),
+        *((name, "<i8") for name in ("longest_lag", "in_cohorts", "heard_up_to", "hears_defaults", "hears_variety")),
+        *((name, "<f8") for name in ("last_heard", "silence")),
         *((name, "<i8") for name in ("oldest", "released")),
         *((name, "<i8", AGES) for name in ("first_step", "decided", "reached")),
         ("arrived", "<f8", AGES),
     ]
 )
 ARM_AGES = np.dtype(
-    [("fresh", "<i8"), ("queued", "<i8"), ("inverse", "<f8"), ("held", MOMENTS), ("decided", "<u4", AGES)]
+    [
+        *((name, "<i8") for name in ("fresh", "quiet", "queued")),
+        ("inverse", "<f8"),
+        ("held", MOMENTS),
+        ("decided", "<u4", AGES),
+    ]
 )
 QUEUED = np.dtype([("action", "<u2"), ("settled", "?"), ("reward", "<f8")])
 
