@@ -80,6 +80,7 @@ class _Writer:
         self.names = names
         self.lines: list[str] = []
         self.loop: list[str] = []
+        self.after_loop: dict[str, Value] = {}  # where later loops find the formulas that this one works out
         self.count = 0
 
     def assign(self, code: str, varies: bool) -> Value:
@@ -96,7 +97,8 @@ class _Writer:
     def close_loop(self) -> None:
         if self.loop:
             self.lines += ["for a in range(size):", *(f"    {line}" for line in self.loop)]
-        self.loop = []
+        self.names |= self.after_loop
+        self.loop, self.after_loop = [], {}
 
     def reduce_first(self, node: ast.AST, done: dict[ast.AST, Value]) -> None:
         """Give every best() and sum() in a formula its own pass, innermost first, before the formula's loop."""
@@ -155,7 +157,9 @@ def source(formulas: Sequence[tuple[str, ast.expr]], rows: Sequence[str], scalar
         value = writer.value(tree, done)
         cell = f"outputs[{row} * size + a]"
         writer.loop.append(f"{cell} = {value.code}")
-        writer.names[name] = Value(cell, True) if value.varies else value
+        writer.names[name] = value
+        if value.varies:
+            writer.after_loop[name] = Value(cell, True)
     writer.close_loop()
     return HEADER + "".join(f"    {line}\n" for line in writer.lines)
 

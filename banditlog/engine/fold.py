@@ -36,6 +36,7 @@ def fold(policy: CompiledPolicy, variables: Array, state: StateArrays, pending: 
     Where `pending` is None, numba leaves out all that concerns it.
     """
     kind, action, clock = event.kind, np.int64(event.action), state.clock[0]
+    reward, propensity = event.reward, event.propensity
     is_step = kind <= OVERRIDE
     is_own_decision = kind <= DECISION
     is_first_reward = kind == PULL or REWARD <= kind <= DEFAULT
@@ -50,12 +51,12 @@ def fold(policy: CompiledPolicy, variables: Array, state: StateArrays, pending: 
         variables[PULLS, action] = state.arms[action].pulls
     if (is_first_reward or is_revision) and action != NO_ACTION:
         arm, sign = state.arms[action], -1.0 if kind == WITHDRAWN else 1.0
-        add_reward(arm.lifetime, event.reward, sign)
-        if event.propensity > 0 and (event.reward != 0 or policy.low != 0):
-            arm.weighted += sign * event.reward / event.propensity
-            arm.weighted_low += sign * policy.low / event.propensity
+        add_reward(arm.lifetime, reward, sign)
+        if propensity > 0 and (reward != 0 or policy.low != 0):
+            arm.weighted += sign * reward / propensity
+            arm.weighted_low += sign * policy.low / propensity
         if pending is None and is_first_reward and _forgets(policy, state):
-            _add_to_recent(policy, variables, state, action, event.reward, clock.t)
+            _add_to_recent(policy, variables, state, action, reward, clock.t)
         clock.t += is_first_reward
         update_variables(policy, variables, state, action)
     if pending is not None and queued:

@@ -76,14 +76,15 @@ def simulate(
             repetition = simulator.repetitions[first + lane]
             one_lane(pulls.choices, lane)[0] = stream_of(environment.seed, repetition, CHOICES)
         lead, pending = _state_of(states, np.uint64(first)), _pending_of(pendings, first)
+        choices, step = pulls.choices[0], lead.clock[0].step
         for index in range(span[0], span[1]):
-            step, deciding = lead.clock[0].step, True
+            deciding = True
             if pendings is not None:
                 move_clock(pending, step, 0)
             if calendars is not None:
                 deciding = not _deliver(environment, simulator, calendars, group, step, events[:, index])
             if deciding:
-                seen, streams = as_seen(policy, buffers, lead, pending), each_lane(draw, pulls.choices[0], step)
+                seen, streams = as_seen(policy, buffers, lead, pending), each_lane(draw, choices, step)
                 pulls.actions[0] = choose_quickly(policy, buffers, seen, quadrature, streams)
                 if lanes_where(pulls.actions[0] == FAILED):
                     return False
@@ -104,6 +105,7 @@ def simulate(
                 fold(policy, one_lane(buffers.variables, lane), _state_of(states, run), pending, event)
             if deciding:
                 _add_pulls(simulator, pulls, group, step, max(environment.trials, 1))
+                step += 1
     return True
 
 
