@@ -49,7 +49,7 @@ def equal_arms(log, policy, base_rate, runs):
     for run in made:
         pulls = log.events(run)
         arms = log.state(log.import_data({"arm": pulls.action, "reward": pulls.reward}).run)
-        sure += max(arm.p_best for arm in arms) > 0.95
+        sure += max(arm.p_best or 0 for arm in arms) > 0.95
         disjoint += arms[0].low is not None and max(arm.low for arm in arms) > min(arm.high for arm in arms)
     return prospect.wrong, sure / runs, disjoint / runs
 
