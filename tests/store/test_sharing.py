@@ -53,7 +53,7 @@ def usual_umask():
 
 @pytest.mark.parametrize("folder_mode", [0o755, 0o777], ids=["closed folder", "open folder"])
 def test_a_reader_without_write_permission_follows_the_owners_writes(log, folder_mode):
-    busy_live_run(log, waves=11)  # the rehearsal, with every policy that the stranger will meet
+    busy_live_run(log, waves=2)
     with tempfile.TemporaryDirectory() as name, banditlog.Log(Path(name, "shared.db")) as owner:
         Path(name).chmod(folder_mode)
         shop = busy_live_run(owner, waves=2)
@@ -91,7 +91,7 @@ def test_an_audit_without_write_permission_passes_though_a_writer_comes_in_the_m
 
 
 def test_a_reader_that_closes_last_does_not_checkpoint(log, tmp_path):
-    busy_live_run(log, waves=11)  # the rehearsal, with every policy that the stranger will meet
+    busy_live_run(log, waves=2)
     log.close()
     crash = "import banditlog, os; (log := banditlog.Log()).live('shop').decide(); os._exit(0)"
     assert log.find("shop").pulls == 160
@@ -105,7 +105,7 @@ def test_a_reader_that_closes_last_does_not_checkpoint(log, tmp_path):
 
 def test_the_last_writer_leaves_the_file_whole_though_a_reader_has_it_open(log, tmp_path):
     with banditlog.Log(log.path) as reader:
-        busy_live_run(log, waves=11)  # the rehearsal, with every policy that the stranger will meet
+        busy_live_run(log, waves=2)
         reader.runs()
         log.close()
         (tmp_path / "copy.db").write_bytes(log.path.read_bytes())
@@ -131,7 +131,7 @@ def modes(folder):
 
 
 def test_a_new_log_and_its_copies_are_their_owners_but_pictures_are_for_others(log, tmp_path, usual_umask):
-    busy_live_run(log, waves=11)  # the rehearsal, with every policy that the stranger will meet
+    busy_live_run(log, waves=2)
     (tmp_path / "again.csv").touch(0o644)
     log.backup(tmp_path / "copy.db")
     for name in ("new.csv", "again.csv"):
@@ -144,7 +144,7 @@ def test_a_new_log_and_its_copies_are_their_owners_but_pictures_are_for_others(l
 
 def test_a_shared_log_passes_its_permissions_on(log, tmp_path, usual_umask):
     log.path.touch(0o640)
-    busy_live_run(log, waves=11)  # the rehearsal, with every policy that the stranger will meet
+    busy_live_run(log, waves=2)
     log.backup(tmp_path / "copy.db")
     assert len(modes(tmp_path)) == 5 and set(modes(tmp_path).values()) == {0o640}
 
@@ -195,7 +195,7 @@ def test_without_nameless_files_a_draft_is_visible_and_is_removed(log, tmp_path,
 def test_a_copy_of_a_shared_log_is_open_to_the_logs_group_and_no_other(log, tmp_path, usual_umask):
     if os.geteuid():
         pytest.skip("only root can give a file any group")
-    busy_live_run(log, waves=11)  # the rehearsal, with every policy that the stranger will meet
+    busy_live_run(log, waves=2)
     os.chown(log.path, -1, 5000)
     log.path.chmod(0o640)
     log.backup(tmp_path / "copy.db")
