@@ -46,7 +46,6 @@ def first_rewards(decisions: Sequence[Rewardable], amounts: Sequence[float]) -> 
 class Replays:
     """Tells which corrections of one call the run has had already. Those are retries, which must not undo later ones.
 
-    A part's first amount counts too, since a correction to it may have come as a repeat, which leaves no event.
     A part's corrections in one call are its history in order. So once one of them is new, the rest are new too.
     """
 
@@ -57,7 +56,7 @@ class Replays:
         part, amount = report
         logged = self._unmatched.get((key, part))
         if logged is None:
-            logged = [each for name, each in earlier if name == part]
+            logged = [each for name, each in earlier if name == part][1:]  # the first is no correction
         self._unmatched[key, part] = logged[logged.index(amount) :] if amount in logged else []
         return amount in logged
 

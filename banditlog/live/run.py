@@ -92,7 +92,7 @@ class LiveRun:
     ) -> str:
         """Report a reward, or a named `part` of it. With `correct`, it replaces what was reported before.
 
-        A correction to an amount that the part has had is taken for a retry, unless it `replaces` the amount now.
+        A correction that the part has had already is taken for a retry, unless it `replaces` the part's amount now.
         Returns "recorded", "corrected", "repeated" (and ignored), or "late" (kept, but not learnt from).
         """
         key = requests.checked_name(key, "key")

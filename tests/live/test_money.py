@@ -48,9 +48,8 @@ def test_a_retried_correction_never_undoes_a_later_one(log, sales, part):
 
     sales.decide("k")
     sales.reward("k", 80, part=part)
-    assert correct(80) == ("repeated", 80)
     assert [correct(50), correct(0), correct(50)] == [("corrected", 50), ("corrected", 0), ("repeated", 0)]
-    assert [correct(80), correct(80, replaces=0), correct(0)] == [("repeated", 0), ("corrected", 80), ("repeated", 80)]
+    assert [correct(80), correct(0)] == [("corrected", 80), ("repeated", 80)]  # no correction had given 80 before
     assert [correct(50, replaces=80), correct(50, replaces=80)] == [("corrected", 50), ("repeated", 50)]
     assert [correct(7), correct(50, replaces=80)] == [("corrected", 7), ("repeated", 7)]
     with pytest.raises(banditlog.RefusedError, match=r"7.0, but `replaces` says 50.0"):
@@ -70,17 +69,6 @@ def test_the_corrections_of_one_batch_are_a_history_that_may_be_sent_again(log, 
     assert correct(50, 50, 0, 50) == ("rrrr", 50)
     assert correct(50, 0) == ("rr", 50)
     assert correct(50, 0, 50, 0) == ("rrrc", 0)
-
-
-def test_a_table_returns_to_the_first_amount_only_after_the_correction_that_left_it(log, sales):
-    def read(*amounts):
-        table = {"key": ["k"] * len(amounts), "reward": list(amounts)}
-        outcomes = log.import_rewards(sales, table, correct=True).outcomes
-        return "".join(outcome[0] for outcome in outcomes), log.events(sales).reward[0]
-
-    sales.reward(sales.decide("k").key, 80)
-    assert [read(80, 0), read(80, 0), read(80)] == [("rc", 0), ("rr", 0), ("r", 0)]
-    assert [read(80, 0, 80), read(80, 0, 80)] == [("rrc", 80), ("rrr", 80)]
 
 
 def test_the_command_line_reads_rewards_in_a_format_that_cannot_be_exported(log, sales, run_cli, tmp_path):

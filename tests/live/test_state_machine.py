@@ -148,7 +148,7 @@ class Model:
         parts, late = dict(entry.reports), self.is_over(entry)
         if parts.get(part) == amount or (not correct and (part, amount) in entry.reports):
             return "repeated"
-        if correct and amount in [each for name, each in entry.reports if name == part]:
+        if correct and amount in [each for name, each in entry.reports if name == part][1:]:
             return "repeated"
         if (part in parts and not correct) or (part not in parts and correct and not late):
             raise Refusal
