@@ -16,7 +16,6 @@ from banditlog.spec.run import RunSpec
 from banditlog.store import events, runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
-from banditlog.text import natural_key
 
 
 def append(store: Store, run: Run, stage: Stage, data: Any, options: Mapping[str, Any]) -> Imported:
@@ -43,7 +42,7 @@ def append(store: Store, run: Run, stage: Stage, data: Any, options: Mapping[str
         if layout.is_dated and (early := _rows_before_end(store, run, stage)):
             loader.remarks.append(f"{early:,} row(s) are earlier than the run's last pull, but are kept after it.")
         names = loader.arm_names.names
-        added = sorted(range(len(arms), len(names)), key=lambda code: natural_key(names[code]))
+        added = loader.arm_names.in_order(start=len(arms))
         new_arms, rows = [names[code] for code in added], stage.count()
         [batches] = layout.events([Target(rows, [*range(len(arms)), *added], run.events + 1, run.pulls)])
         batches = chain([appended_file(run.events, new_arms, loader.origin())], batches)

@@ -12,7 +12,7 @@ from banditlog.importing.cells import Cells, coded
 from banditlog.importing.source import Source
 from banditlog.spec import limits
 from banditlog.spec.reading import CONTROL
-from banditlog.text import naturally, tidy, unescape_name
+from banditlog.text import natural_key, naturally, tidy, unescape_name
 
 ZERO_WIDTH_SPACE = re.compile("[\u200b\u2060\ufeff]")
 # pandas writes 1.0 for 1 in a column with a gap. The two are different arms only in one file's column of arms.
@@ -83,6 +83,10 @@ class ArmNames:
             problem = f"arm {brief(name)} was exported with its own spaces or accents; give `exact_names=True`"
             source.refuse(line, problem, "ambiguous")
         return self._by_spelling[name]
+
+    def in_order(self, start: int = 0) -> list[int]:
+        """The codes from `start` on, in the order in which their arms are numbered."""
+        return sorted(range(start, len(self.names)), key=lambda code: natural_key(self.names[code]))
 
     def find(self, spelling: str) -> int | None:
         """The code of an arm that has appeared."""

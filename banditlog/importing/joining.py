@@ -26,9 +26,14 @@ class Pairs(NamedTuple):
     are_beside_blanks: bool  # no row has a reward of 0
 
 
+def is_paid(settings: Settings) -> str:
+    """SQL for whether a row has a reward other than the default, or than 0."""
+    return f"ifnull(reward != {settings.default_reward or 0.0!r}::DOUBLE, false)"
+
+
 def join_rewards(stage: Stage, settings: Settings, keys_repeat: bool, had_events: bool, remarks: list[str]) -> bool:
     """Afterwards every row has an arm, and is a decision. Returns whether the rows were events."""
-    paid = f"ifnull(reward != {settings.default_reward or 0.0!r}::DOUBLE, false)"
+    paid = is_paid(settings)
     stage.run("CREATE TABLE dangling (id BIGINT, key VARCHAR)")  # the rewards without a decision
     if settings.combine and "key" not in stage.columns:
         stage.sources[0].refuse(None, "`combine` joins rows by their key; name its column with `key`")

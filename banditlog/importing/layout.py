@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from banditlog.events import EVENT, Array, Events, Kind, Notes
 from banditlog.importing import context
 from banditlog.importing.cells import Cells, each_distinct, joined, listed
+from banditlog.importing.numerals import floats
 from banditlog.importing.stage import LISTS, Stage
 
 Columns = dict[str, Cells]
@@ -59,14 +60,14 @@ class Layout:
             done += len(numbers)
 
     def _numbers(self, rows: Columns, actions: Array, step: int) -> Array:
-        rewards = _floats(rows["reward"])
+        rewards = floats(rows["reward"])
         if self.default_reward is not None:
-            counts = _floats(rows["count"].fill_null(1)) if "count" in rows else 1
+            counts = floats(rows["count"].fill_null(1)) if "count" in rows else 1
             rewards = np.where(np.isnan(rewards), self.default_reward * counts, rewards)
         numbers = np.zeros(len(rewards), EVENT)
         numbers["kind"] = np.where(np.isnan(rewards), Kind.DECISION.value, Kind.PULL.value)
         numbers["action"], numbers["step"] = actions[rows["arm"]], np.arange(step, step + len(rewards))
-        for name, values in (("reward", rewards), ("propensity", _floats(rows["propensity"]))):
+        for name, values in (("reward", rewards), ("propensity", floats(rows["propensity"]))):
             numbers[name] = np.where(np.isnan(values), np.nan, values + 0.0)  # the digest sees the sign of a zero
         return numbers
 
@@ -119,10 +120,6 @@ def _offer_notes(rows: Columns, actions: dict[int, int]) -> Columns:
         picked = given.values.take(pc.add(given.offsets.take(pc.list_parent_indices(places)), places.flatten()))
         notes["probabilities"] = joined("[", listed(picked.fill_null("0"), np.asarray(places.offsets)), "]")
     return notes
-
-
-def _floats(cells: Cells) -> Array:
-    return np.asarray(cells.to_numpy(zero_copy_only=False), float)
 
 
 def _has_any(cells: Cells | None) -> bool:

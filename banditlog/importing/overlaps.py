@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from banditlog.events import Events, decisions
+from banditlog.importing.joining import is_paid
 from banditlog.importing.options import Settings
 from banditlog.importing.stage import LINES, Stage, member
 from banditlog.store import events
@@ -46,8 +47,7 @@ def remove_overlaps(stage: Stage, settings: Settings, files: int, keys_repeat: b
     reward = f"ifnull(reward, {settings.default_reward!r}::DOUBLE * {stage.decisions})"
     reward = "reward" if settings.default_reward is None else reward
     if has_logged and "key" in stage.columns:
-        unpaid = f"ifnull(reward = {settings.default_reward or 0.0!r}::DOUBLE, true)"
-        late = f"SELECT min(dangling.id) FROM dangling JOIN logged USING (key) WHERE {unpaid}"
+        late = f"SELECT min(dangling.id) FROM dangling JOIN logged USING (key) WHERE NOT {is_paid(settings)}"
         stage.refuse_row(late, LATE, "conflict")
     for file in range(files):
         tables = ["FROM logged"] if has_logged else []

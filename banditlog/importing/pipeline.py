@@ -21,7 +21,6 @@ from banditlog.spec.run import RunSpec
 from banditlog.store import runs, stored_specs
 from banditlog.store.connection import Store
 from banditlog.store.runs import Run
-from banditlog.text import natural_key
 
 __all__ = ["ImportOptions", "Imported", "import_data"]
 
@@ -90,10 +89,8 @@ def _name(data: Any, origin: Mapping[str, Any]) -> str:
 
 def _targets(loader: Loader) -> dict[int, Target]:
     """By the code of each run. Under `runs_by`, a run has only the arms that its own rows or `arms` name."""
-    stage, names = loader.stage, loader.arm_names.names
-    ranks = {
-        code: rank for rank, code in enumerate(sorted(range(len(names)), key=lambda code: natural_key(names[code])))
-    }
+    stage = loader.stage
+    ranks = {code: rank for rank, code in enumerate(loader.arm_names.in_order())}
     if not loader.run_codes:
         return {0: Target(stage.count(), list(ranks))}
     found = stage.run("SELECT run, count(*), list(DISTINCT arm) FROM pulls GROUP BY run ORDER BY run")

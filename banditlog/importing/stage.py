@@ -1,4 +1,4 @@
-"""The parsed rows of all files in one temporary DuckDB table, which spills to disk and so keeps memory flat."""
+"""The parsed rows of all files in one temporary DuckDB table, which spills to disk and so bounds their memory."""
 
 import os
 import tempfile
