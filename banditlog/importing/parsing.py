@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditlog.errors import brief
-from banditlog.events import Array
+from banditlog.events import MOST_DECISIONS, Array
 from banditlog.importing import context, formulas, times
 from banditlog.importing.arm_names import ArmNames
 from banditlog.importing.cells import Cells, Grid, as_text, each_distinct, flags, trimmed
@@ -24,7 +24,6 @@ from banditlog.importing.source import Source
 from banditlog.spec import limits
 
 SINGLE_PRECISION = 1e-6  # by which a propensity may exceed 1
-MOST_DECISIONS = 10**12  # in one row
 
 
 @attrs.frozen
