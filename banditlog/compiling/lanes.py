@@ -177,6 +177,32 @@ def _where(typing: Any, condition: Any, if_so: Any, otherwise: Any) -> Any:
     return result(_like(types.boolean, condition), result, result), generate
 
 
+def _larger(_: Any, first: Any, second: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        promises = ("nnan", "nsz")
+        return builder.select(builder.fcmp_ordered(">", *values, flags=promises), *values, flags=promises)
+
+    result = _like(types.float64, first, second)
+    return result(result, result), generate
+
+
+def _expecting(_: Any, value: Any, guess: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        found, guessed = values
+        if isinstance(value, Vector):
+            return found
+        copy = ir.FunctionType(guessed.type, [guessed.type])  # as empty assembly, which LLVM cannot see through
+        hidden, before = builder.asm(copy, "", "=r,0", [guessed], side_effect=False), builder.block
+        with builder.if_then(builder.icmp_signed("==", found, guessed)):
+            taken, as_guessed = builder.asm(copy, "", "=r,0", [hidden], side_effect=True), builder.block
+        result = builder.phi(found.type)
+        result.add_incoming(found, before)
+        result.add_incoming(taken, as_guessed)
+        return result
+
+    return value(value, value), generate
+
+
 def _as_bits(builder: Any, truths: Any) -> Any:
     """An integer with a bit for each lane."""
     return builder.bitcast(truths, ir.IntType(LANES)) if isinstance(truths.type, ir.VectorType) else truths
@@ -274,6 +300,10 @@ def _loop_hints(module: Any) -> Any:
 
 
 where: Callable[[Lanes, Lanes, Lanes], Lanes] = intrinsic(_where)  # `a if condition else b`, without a jump
+# A loop that keeps the larger number is vectorised. Neither may be NaN, and a zero may come out with either sign.
+larger: Callable[[Lanes, Lanes], Lanes] = intrinsic(_larger)
+# expecting(x, guess) is x. With one lane, the processor can go on with the guess while x is still being worked out.
+expecting: Callable[[Lanes, Lanes], Lanes] = intrinsic(_expecting)
 as_double: Callable[[Lanes], Lanes] = intrinsic(_as_double)  # of an unsigned word below 2^53
 lanes_where: Callable[[Lanes], int] = intrinsic(_lanes_where)  # a bit for each lane in which a condition holds
 all_lanes: Callable[[Lanes], bool] = intrinsic(_all_lanes)

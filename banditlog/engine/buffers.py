@@ -61,7 +61,7 @@ def buffers_for(
     params, rows = [], 0
     if policy:
         params = list(policy.run_params.values())
-        rows = len(policy.trees().keys() & policy.terms.keys()) + (4 if policy.posterior else 2)
+        rows = len(policy.trees.keys() & policy.terms.keys()) + (4 if policy.posterior else 2)
     return ChoiceBuffers(
         offered=np.ones(arms, bool),
         variables=variables_for(policy, names, horizon or math.nan, width, lanes),

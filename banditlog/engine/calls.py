@@ -20,7 +20,7 @@ def choice_time(policy: Policy | None, arms: int, with_propensities: bool) -> in
     """The time that it takes to make a decision and fold it."""
     time = arms * UPDATE_TIME + own_time(policy, arms)
     if policy:
-        time += _formula_time(policy.trees().values(), arms)
+        time += _formula_time(policy.trees.values(), arms)
     if policy and policy.posterior:
         time += arms * (QUADRATURE_TIME if with_propensities or policy.weighs_posterior else DRAW_TIME)
     return time
@@ -35,7 +35,7 @@ def own_time(policy: Policy | None, arms: int) -> int:
     """That of the updates in a policy's [state]."""
     if policy is None or not policy.state:
         return 0
-    return arms * UPDATE_TIME + _formula_time(policy.update_trees().values(), arms)
+    return arms * UPDATE_TIME + _formula_time(policy.update_trees.values(), arms)
 
 
 def _formula_time(trees: Iterable[ast.expr], arms: int) -> int:

@@ -7,7 +7,17 @@ vector, and `where` stands in place of `if`. A single run is the case of one lan
 import math
 
 from banditlog.compiling.decorators import call, inlined
-from banditlog.compiling.lanes import Lanes, all_lanes, each_lane, lane_count, lanes_where, one_lane, where
+from banditlog.compiling.lanes import (
+    Lanes,
+    all_lanes,
+    as_double,
+    each_lane,
+    lane_count,
+    lanes_where,
+    larger,
+    one_lane,
+    where,
+)
 from banditlog.compiling.routines import call_routine
 from banditlog.engine.arithmetic import exp
 from banditlog.engine.buffers import EXPLORE, FIRST, NO_WARMUP, SCORE, SECOND, STEP, ChoiceBuffers, K, T
@@ -46,19 +56,20 @@ def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, s
         call_routine(policy.sampler, is_beta, arms, buffers.variables, buffers.values, stream)
     scores = buffers.values[SCORE]
 
-    best, leader, alone = _find_leader(buffers, scores)
+    best = _best_score(buffers, scores)
     if status.failed_lanes:
         return FAILED
-    winner_takes_all = policy.select != SOFTMAX and policy.select != WEIGHTS
-    if winner_takes_all and all_lanes(alone & (explore == 0)) and not status.awaiting and not status.explaining:
-        return _certain(buffers, leader)  # a shortcut: the lines below would give the same
-
     if policy.select == WEIGHTS:
         total_weight = _take_as_weights(buffers, scores)
         if status.failed_lanes:
             return FAILED
+    elif policy.select == SOFTMAX:
+        total_weight = _fill_softmax_weights(buffers, scores, best)
     else:
-        total_weight = _fill_weights(policy, buffers, scores, best)
+        leaders, leader = _weigh_leaders(buffers, scores, best)
+        if all_lanes((leaders == 1) & (explore == 0)) and not status.awaiting and not status.explaining:
+            return _certain(buffers, leader)  # a shortcut: the lines below would give the same
+        total_weight = as_double(leaders)
     fill_probabilities(buffers, total_weight)
     buffers.uniform[0] = uniform(draw(stream, 0))
     return _pick(buffers, buffers.uniform[0])
@@ -140,22 +151,16 @@ def find_p_best(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArra
 
 
 @inlined
-def _find_leader(buffers: ChoiceBuffers, scores: Array) -> tuple[Lanes, Lanes, Lanes]:
-    """The best score, an arm that has it, and whether no other arm has. A NaN score is a failure."""
-    best, runner_up, leader, any_nan = -math.inf, -math.inf, 0, 0.0
+def _best_score(buffers: ChoiceBuffers, scores: Array) -> Lanes:
+    """A NaN score is a failure."""
+    best, any_nan = -math.inf, False
     for action in range(len(buffers.offered)):
-        if not _is_scored(buffers, action):
-            continue
-        score = scores[action]
-        # Each line compiles to one instruction without a jump, which matters because the leader changes at random.
-        any_nan += where(score < 0, 0.0, score)
-        leader = where(score > best, action, leader)
-        lesser = where(score < best, score, best)
-        best = where(score > best, score, best)
-        runner_up = where(lesser > runner_up, lesser, runner_up)
-    if lanes_where(any_nan != any_nan):
+        score = where(_is_scored(buffers, action), scores[action], -math.inf)
+        any_nan = any_nan | (score != score)
+        best = larger(best, where(score > -math.inf, score, -math.inf))
+    if lanes_where(any_nan):
         _blame_first_nan(buffers, scores)
-    return best, leader, best > runner_up
+    return best
 
 
 @inlined
@@ -174,18 +179,27 @@ def _certain(buffers: ChoiceBuffers, chosen: Lanes) -> Lanes:
 
 
 @inlined
-def _fill_weights(policy: CompiledPolicy, buffers: ChoiceBuffers, scores: Array, best: Lanes) -> Lanes:
-    """Turn scores into weights, and return their sum. The best get 1; the others get 0, or less than 1 by softmax."""
+def _weigh_leaders(buffers: ChoiceBuffers, scores: Array, best: Lanes) -> tuple[Lanes, Lanes]:
+    """Arms with the best score weigh 1, and the others 0. Return how many they are, and which if there is one."""
+    leaders = leader = 0
+    for action in range(len(buffers.offered)):
+        leads = (scores[action] == best) & _is_scored(buffers, action)
+        buffers.weights[action] = where(leads, 1.0, 0.0)
+        leaders += where(leads, 1, 0)
+        leader += where(leads, action, 0)
+    return leaders, leader
+
+
+@inlined
+def _fill_softmax_weights(buffers: ChoiceBuffers, scores: Array, best: Lanes) -> Lanes:
+    """Return their sum. The best score gets 1."""
     weights = buffers.weights
-    if policy.select == SOFTMAX:
-        for column in range(len(weights)):  # with any padding, so that one lane too is vectorised
-            weights[column] = each_lane(_softmax_weight, scores[column], best)
+    for column in range(len(weights)):  # with any padding, so that one lane too is vectorised
+        weights[column] = each_lane(_softmax_weight, scores[column], best)
     total = 0.0
     for action in range(len(buffers.offered)):
         if not _is_scored(buffers, action):
             weights[action] = 0.0
-        elif policy.select != SOFTMAX:
-            weights[action] = where(scores[action] == best, 1.0, 0.0)
         total += weights[action]
     return total
 

@@ -17,10 +17,10 @@ from banditlog.compiling.decorators import compiled_callback
 from banditlog.engine.variables import ARM, FOR_ALL_ARMS, IN_USE, OWN, REWARDED_ARM
 from banditlog.spec.formula import CHOSEN, REDUCTIONS
 
-HEADER = """from math import inf, sqrt
+HEADER = """from math import inf, nan, sqrt
 from numpy import floor
 from operator import neg
-from banditlog.compiling.lanes import each_lane, where
+from banditlog.compiling.lanes import as_double, each_lane, where
 from banditlog.engine.arithmetic import exp, kl, kl_upper, log, maximum, minimum, pick, power, rank
 from banditlog.engine.quantiles import beta_quantile, normal_quantile
 from banditlog.engine.special import cos, sin
@@ -65,11 +65,6 @@ OPERATIONS: dict[type | str, str] = {
     "kl_upper": "each_lane(kl_upper, {0}, {1})",
     "beta_quantile": "each_lane(beta_quantile, {0}, {1}, {2})",
     "normal_quantile": "each_lane(normal_quantile, {0})",
-}
-# For each reduction over the arms: its first value, and how it takes in one more arm.
-ACCUMULATORS = {
-    "best": ("-inf", "maximum({0}, pick({2}, {1}, -inf))"),
-    "sum": ("0.0", "{0} + pick({2}, {1}, 0.0)"),
 }
 
 
@@ -127,11 +122,29 @@ class _Writer:
             done[node] = Value(f"rank(inputs, {self.mask} * size, {self.spare} * size, size, a)", True)
             self.spare += 1
         elif node.func.id in REDUCTIONS:
-            start, update = ACCUMULATORS[node.func.id]
-            operand = self.value(node.args[0], done)
-            done[node] = total = self.assign(start, varies=False)
-            self.loop.append(f"{total.code} = {update.format(total.code, operand.code, _cell(self.mask))}")
-            self.close_loop()
+            done[node] = self.reduction(node.func.id, node.args[0], self.value(node.args[0], done).code)
+
+    def reduction(self, name: str, tree: ast.expr, operand: str) -> Value:
+        """Each arm waits for the one before it, so what it takes in must take as little time as can be."""
+        mask = _cell(self.mask)
+        if name == "best":
+            covered = self.assign(f"pick({mask}, {operand}, -inf)", varies=True).code
+            best = self.accumulate("-inf", f"where({{0}} > {covered}, {{0}}, {covered})")
+            nans = self.accumulate("0", f"{{0}} + where({covered} != {covered}, 1, 0)")
+            result = f"where({nans} == 0, {best}, nan)"
+        elif isinstance(tree, ast.Compare):  # whole numbers may be added in any order, and so many at once
+            count = self.accumulate("0", f"{{0}} + where(pick({mask}, {operand}, 0.0) != 0, 1, 0)")
+            result = f"as_double({count})"
+        else:
+            result = self.accumulate("0.0", f"{{0}} + pick({mask}, {operand}, 0.0)")
+        self.close_loop()
+        return self.assign(result, varies=False)
+
+    def accumulate(self, start: str, update: str) -> str:
+        """A variable that the loop updates at each column. In `update`, {0} is its value so far."""
+        name = self.assign(start, varies=False).code
+        self.loop.append(f"{name} = {update.format(name)}")
+        return name
 
     def value(self, node: ast.expr, done: Mapping[ast.AST, Value]) -> Value:
         def all_of(nodes: Sequence[ast.expr]) -> list[Value]:

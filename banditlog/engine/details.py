@@ -116,4 +116,4 @@ def failure(policy: Policy, compiled: CompiledPolicy, buffers: ChoiceBuffers, ar
 
 def _terms(policy: Policy, buffers: ChoiceBuffers) -> dict[str, Array]:
     """Each term's value for every arm, in the order of evaluation."""
-    return {name: buffers.values[row] for row, name in enumerate(policy.trees()) if name in policy.terms}
+    return {name: buffers.values[row] for row, name in enumerate(policy.trees) if name in policy.terms}

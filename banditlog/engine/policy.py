@@ -44,7 +44,7 @@ def compile_policy(
         return CompiledPolicy()
     # The formulas are listed in the order of the rows of `ChoiceBuffers.values`.
     formulas = []
-    for name, tree in policy.trees().items():
+    for name, tree in policy.trees.items():
         if name == "posterior":
             formulas += [("", parameter) for parameter in operands(tree)]
         else:
@@ -53,7 +53,7 @@ def compile_policy(
     source = codegen.source(formulas, rows, scalars=[*RUN_VARIABLES, *policy.run_params])
     updates = 0
     if policy.state:
-        text = codegen.update_source(list(policy.update_trees().items()), rows, policy.run_params, len(policy.state))
+        text = codegen.update_source(list(policy.update_trees.items()), rows, policy.run_params, len(policy.state))
         updates = codegen.address_of(text, lanes)
     low, high = reward_range or (0.0, 1.0)
     return CompiledPolicy(

@@ -27,7 +27,7 @@ def may_need_logs(policy: Policy) -> bool:
     """Whether its posterior is a gamma, or a Beta whose parameters are not plainly at least 0.5."""
     if policy.family != "beta":
         return policy.family == "gamma"
-    match = SMOOTH_BETA.fullmatch(ast.unparse(policy.trees()["posterior"]))
+    match = SMOOTH_BETA.fullmatch(ast.unparse(policy.trees["posterior"]))
     if not match or policy.rewards != "unit":
         return True
     priors = [float(text) if text[0].isdigit() else policy.run_params.get(text, 0.0) for text in match.groups()]

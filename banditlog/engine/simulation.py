@@ -1,7 +1,7 @@
 """A policy meeting a simulated environment, in one or more repetitions."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from functools import lru_cache
 from threading import Event
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import attrs
 import numpy as np
 
+from banditlog.compiling.decorators import SameTypes
 from banditlog.compiling.lanes import LANES, by_lane, zeros
 from banditlog.engine import calls
 from banditlog.engine.arrivals import CALENDAR, calendar_length, most_under_way
@@ -17,13 +18,13 @@ from banditlog.engine.buffers import buffers_for, failed_lane
 from banditlog.engine.contexts.rows import world_for
 from banditlog.engine.contexts.simulation_loop import simulate_in_context
 from banditlog.engine.contexts.state import ContextState, has_context_state
-from banditlog.engine.contexts.worlds import World, rows_at
+from banditlog.engine.contexts.worlds import rows_at
 from banditlog.engine.details import failure
 from banditlog.engine.environment import TRUE_MEAN, CompiledEnvironment, compile_environment
 from banditlog.engine.pending import blank_pending, copied, snapshot_of
 from banditlog.engine.policy import CompiledPolicy, compile_policy
 from banditlog.engine.quadratures import quadrature_if_read
-from banditlog.engine.simulation_loop import BEST_MEAN, PROGRESS, Pulls, SimulatorState, simulate
+from banditlog.engine.simulation_loop import BEST_MEAN, PROGRESS, Pulls, SimulatorState, blank_pulls, simulate
 from banditlog.engine.state import StateArrays, blank_state, goes_by_order, saved_own
 from banditlog.engine.tables import NO_TABLE, CompiledTable, Deal, compile_table, deal_bytes, deal_of
 from banditlog.events import EVENT, Array
@@ -70,7 +71,7 @@ class Simulation:
             spec, self._states, queue=under_way if goes_by_order(spec.policy, spec.horizon) else 0
         )
         self._contexts = [ContextState(spec, spec.lineup) for _ in repetitions] if _has_contexts(spec) else []
-        self._worlds: list[World] = []
+        self._loop: Callable[[Array, tuple[int, int]], None] | None = None
         self._calendars = np.zeros((runs, calendar_length(under_way)), CALENDAR)
         self._simulator = SimulatorState(
             repetitions=np.array(repetitions, np.int64),
@@ -82,8 +83,8 @@ class Simulation:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy makes its own worlds."""
-        return vars(self) | {"_worlds": []}
+        """A copy makes its own loop."""
+        return vars(self) | {"_loop": None}
 
     @property
     def repetitions(self) -> list[int]:
@@ -122,41 +123,46 @@ class Simulation:
 
     def advance(self, count: int, cancelled: Event | None = None) -> Array:
         """The next `count` events, with a row for each run. Another thread can end this by setting `cancelled`."""
-        spec, runs, lanes = self.spec, len(self._simulator.repetitions), self._lanes
-        assert spec.policy
-        policy, environment, _ = self._compiled()
-        buffers = buffers_for(spec.policy, spec.arms, spec.horizon, padded=True, lanes=lanes)
-        quadrature = quadrature_if_read(spec.policy, len(spec.arms))
-        pulls = Pulls(
-            choices=zeros((1,), lanes, np.uint64),
-            actions=zeros((1,), lanes, np.int64),
-            streams=zeros((1,), lanes, np.uint64),
-            means=zeros((1,), lanes),
-            rewards=zeros((1,), lanes),
-            are_best=zeros((1,), lanes),
-        )
-        table = self._table(pulls)
-        events = np.empty((runs, count if lanes == 1 else count + ROW_GAP), EVENT)
-        given = (policy, buffers, self._states, self._pendings, quadrature, environment, table, self._simulator)
-        calendars = self._calendars if self._calendars.size or self._contexts else None
+        runs = len(self._simulator.repetitions)
+        self._loop = self._loop or self._make_loop()
+        events = np.empty((runs, count if self._lanes == 1 else count + ROW_GAP), EVENT)
         for span in calls.spans(count, runs * self._event_time()):
             if cancelled and cancelled.is_set():
                 raise CancelledError
-            arguments = (*given, calendars, pulls, events, span)
-            if not (self._in_context(policy, arguments) if self._contexts else simulate(*arguments)):
-                raise failure(spec.policy, policy, failed_lane(buffers), spec.arms)
+            self._loop(events, span)
         return events[: self._runs, :count]
 
-    def _in_context(self, policy: CompiledPolicy, arguments: Any) -> bool:
-        """Like the deal, the worlds wait for the first event."""
-        if not self._worlds:
-            orders = self._deal.orders if self._deal else [None] * self._runs
-            self._worlds = list(map(world_for, self._contexts, self.repetitions, orders))
-        for run, (state, world) in enumerate(zip(self._contexts, self._worlds, strict=True)):
-            context = state.compiled(policy, rows_at(world, np.zeros(1)))
-            if not simulate_in_context(*arguments, run=run, context=context, world=world):  # type: ignore[misc]
-                return False
-        return True
+    def _make_loop(self) -> Callable[[Array, tuple[int, int]], None]:
+        """A function that fills in a span of the events. It has addresses, and arrays to work in."""
+        spec, lanes, written = self.spec, self._lanes, self.spec.policy
+        assert written
+        policy, environment, _ = self._compiled()
+        buffers = buffers_for(written, spec.arms, spec.horizon, padded=True, lanes=lanes)
+        quadrature, pulls = quadrature_if_read(written, len(spec.arms)), blank_pulls(lanes)
+        table = self._table(pulls)
+        calendars = self._calendars if self._calendars.size or self._contexts else None
+        given = (policy, buffers, self._states, self._pendings, quadrature, environment, table, self._simulator)
+        fill = self._in_context(policy) if self._contexts else SameTypes(simulate)
+
+        def loop(events: Array, span: tuple[int, int]) -> None:
+            if not fill(*given, calendars, pulls, events, span):
+                raise failure(written, policy, failed_lane(buffers), spec.arms)
+
+        return loop
+
+    def _in_context(self, policy: CompiledPolicy) -> Callable[..., bool]:
+        """What takes the place of `simulate` for runs with contexts."""
+        states, orders = self._contexts, self._deal.orders if self._deal else [None] * self._runs
+        worlds = list(map(world_for, states, self.repetitions, orders))
+
+        def fill(*arguments: Any) -> bool:
+            for run, (state, world) in enumerate(zip(states, worlds, strict=True)):
+                context = state.compiled(policy, rows_at(world, np.zeros(1)))
+                if not simulate_in_context(*arguments, run=run, context=context, world=world):  # type: ignore[misc]
+                    return False
+            return True
+
+        return fill
 
     def _table(self, pulls: Pulls) -> CompiledTable:
         """The deal waits for the first event, so that it is a worker that goes through the rows."""
@@ -170,10 +176,10 @@ class Simulation:
     def copy(self) -> Self:
         """A simulation at the same place that advances by itself. It shares the spec, and so the compiled policy."""
         other = copy.copy(self)
-        other._states = StateArrays(*map(np.copy, self._states))
+        other._states = StateArrays(*map(_copied, self._states))
         other._pendings = copied(self._pendings)
         other._contexts = [state.copy() for state in self._contexts]
-        other._calendars = self._calendars.copy()
+        other._calendars = _copied(self._calendars)
         other._simulator = SimulatorState(*(part.copy() for part in self._simulator))
         return other
 
@@ -198,6 +204,11 @@ class Simulation:
         tallies["pulls"] = arms["pulls"]
         tallies["total"] = arms["lifetime"]["total"]
         return tallies
+
+
+def _copied(records: Array) -> Array:
+    """As bytes, since NumPy would copy records field by field."""
+    return records.view(f"V{records.itemsize}").copy().view(records.dtype)
 
 
 @attrs.frozen

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from banditlog.compiling.decorators import compiled, inlined
-from banditlog.compiling.lanes import lane_count, lanes_where, one_lane, where
+from banditlog.compiling.lanes import expecting, lane_count, lanes_where, one_lane, where, zeros
 from banditlog.compiling.routines import call_routine
 from banditlog.engine.ageing import move_clock
 from banditlog.engine.arrivals import next_arrival, send
@@ -20,7 +20,7 @@ from banditlog.engine.pending import Pending
 from banditlog.engine.policy import SAMPLE, CompiledPolicy
 from banditlog.engine.quadrature import Quadrature
 from banditlog.engine.state import StateArrays, state_of
-from banditlog.engine.streams import CHOICES, DELAYS, draw, stream_of
+from banditlog.engine.streams import CHOICES, DELAYS, draw, skipping, stream_of
 from banditlog.engine.tables import CompiledTable
 from banditlog.events import Array
 
@@ -51,10 +51,21 @@ class Pulls(NamedTuple):
 
     choices: Array  # the stream of all of a run's choices
     actions: Array
-    streams: Array  # of the reward. It is keyed by the arm's own pull number, so all policies meet the same rewards
+    streams: Array  # of the arm's rewards from its own pull number on, so that all policies meet the same rewards
     means: Array
     rewards: Array
     are_best: Array  # 1 or 0
+
+
+def blank_pulls(lanes: int) -> Pulls:
+    return Pulls(
+        choices=zeros((1,), lanes, np.uint64),
+        actions=zeros((1,), lanes, np.int64),
+        streams=zeros((1,), lanes, np.uint64),
+        means=zeros((1,), lanes),
+        rewards=zeros((1,), lanes),
+        are_best=zeros((1,), lanes),
+    )
 
 
 @compiled
@@ -95,7 +106,8 @@ def simulate(
                 deciding = not deliver(environment, simulator, calendars, group, step, events[:, index])
             if deciding:
                 seen, streams = as_seen(policy, buffers, lead, pending), draw(choices, step)
-                pulls.actions[0] = choose_quickly(policy, buffers, seen, quadrature, streams)
+                chosen = choose_quickly(policy, buffers, seen, quadrature, streams)
+                pulls.actions[0] = expecting(chosen, pulls.actions[0])  # most runs come to repeat one arm
                 if lanes_where(pulls.actions[0] == FAILED):
                     return False
                 if table.address:
@@ -237,8 +249,8 @@ def draw_plain_rewards(
         run, action = np.uint64(group * lanes + lane), np.uint64(one_lane(pulls.actions, lane)[0])
         arm = simulator.true_means[run, action]
         one_lane(pulls.means, lane)[0] = arm.mean
-        one_lane(pulls.streams, lane)[0] = draw(arm.rewards, int(states.arms[run, action].pulls))
-    pulls.rewards[0] = draw_rewards(environment, pulls.streams[0], pulls.actions[0], pulls.means[0])
+        one_lane(pulls.streams, lane)[0] = skipping(arm.rewards, int(states.arms[run, action].pulls))
+    pulls.rewards[0] = draw_rewards(environment, draw(pulls.streams[0], 0), pulls.actions[0], pulls.means[0])
     pulls.are_best[0] = where(pulls.means[0] == simulator.sums[group, BEST_MEAN], 1.0, 0.0)
 
 

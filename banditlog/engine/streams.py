@@ -32,10 +32,16 @@ SECOND_MIX = np.uint64(0x94D049BB133111EB)
 @inlined
 def draw(stream: Stream, index: int) -> Stream:
     """The 64 random bits at an index of a stream."""
-    z = stream + np.uint64(index + 1) * GOLDEN
+    z = skipping(stream, index + 1)
     z = (z ^ (z >> np.uint64(30))) * FIRST_MIX
     z = (z ^ (z >> np.uint64(27))) * SECOND_MIX
     return z ^ (z >> np.uint64(31))
+
+
+@inlined
+def skipping(stream: Stream, draws: int) -> Stream:
+    """The rest of a stream, after so many draws."""
+    return stream + np.uint64(draws) * GOLDEN
 
 
 @inlined

@@ -34,8 +34,8 @@ def variables_for(policy: Policy | None, arms: Sequence[str], horizon: float, wi
     """After the named rows come those in which compiled formulas keep what they have worked out."""
     rows, spare, fixed = rows_of(policy), 0, {}
     if policy:
-        updates = policy.update_trees()
-        spare = len(updates) + sum(formula.count_calls(tree, "rank") for tree in (policy.trees() | updates).values())
+        updates = policy.update_trees
+        spare = len(updates) + sum(formula.count_calls(tree, "rank") for tree in (policy.trees | updates).values())
         fixed = {"horizon": horizon} | policy.param_values(arms)
     variables = zeros((len(rows) + spare, width), lanes)
     by_lane(variables)[:, ARM] = np.arange(width)

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -115,6 +116,7 @@ class Policy:
         """They hide any built-in name that is not reserved."""
         return {*self.params, *self.terms, *self.state}
 
+    @cached_property
     def trees(self) -> dict[str, ast.expr]:
         """The formulas of the choice by their keys: the terms, each after those that it reads, and then its own."""
         texts = {"posterior": self.posterior, "explore": self.explore, "score": self.score}
@@ -125,6 +127,7 @@ class Policy:
             terms = {name: tree for name, tree in terms.items() if not self._needed_by([ast.Name(name)]) & for_updates}
         return terms | own
 
+    @cached_property
     def update_trees(self) -> dict[str, ast.expr]:
         """The terms that updates read, in order, and then each update, by a key such as "state.preference"."""
         if not self.state:
@@ -155,7 +158,7 @@ class Policy:
         """The variables, params, terms and keys of formulas whose values may differ from arm to arm."""
         built_in = {*formula.ARM_VARIABLES, *formula.MODEL_VARIABLES, formula.P_BEST, formula.ARM, formula.CHOSEN}
         by_arm = (built_in - self.own_names) | self.arm_params.keys()
-        definitions = list(self.trees().items()) + list(self.update_trees().items())
+        definitions = list(self.trees.items()) + list(self.update_trees.items())
         definitions += [(name, formula.tree_of(str(variable.initial))) for name, variable in self.state.items()]
         while True:
             found = {key.removeprefix("state.") for key, tree in definitions if formula.varies(tree, by_arm)}

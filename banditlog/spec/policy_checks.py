@@ -160,7 +160,7 @@ def _state_variable(given: CheckedValue, names: Collection[str], params: Mapping
 
 def _check_together(policy: Policy, given: CheckedValue) -> None:
     try:
-        trees, updates = policy.trees(), policy.update_trees()
+        trees, updates = policy.trees, policy.update_trees
     except CycleError as error:
         given["terms"].refuse("go round in a circle: " + " -> ".join(error.args[1]))
     if sum(map(formula.size, (trees | updates).values())) > limits.POLICY_NODES:

@@ -83,7 +83,7 @@ def test_precedence_and_edge_cases_are_as_documented():
 @pytest.mark.parametrize("name", ["a", "size", "inputs", "outputs", "v1", "pick", "range", "__import__", "ε"])
 def test_a_name_of_the_user_never_reaches_the_generated_source(name):
     def source(term):
-        trees = load_policy({"score": f"{term} + mean", "terms": {term: "2 * n"}}).trees()
+        trees = load_policy({"score": f"{term} + mean", "terms": {term: "2 * n"}}).trees
         return codegen.source(list(trees.items()), ["", *ARM_VARIABLES], RUN_VARIABLES)
 
     assert source(name) == source("bonus")

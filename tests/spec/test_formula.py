@@ -118,7 +118,7 @@ def test_any_text_is_refused_in_one_line_or_becomes_code_that_only_does_arithmet
     except SpecError as error:
         assert str(error).startswith("policy: score: ") and str(error).isprintable()
         return
-    source = codegen.source(list(policy.trees().items()), ["", *ARM_VARIABLES], [*RUN_VARIABLES, "exec"])
+    source = codegen.source(list(policy.trees.items()), ["", *ARM_VARIABLES], [*RUN_VARIABLES, "exec"])
     assert source.startswith(codegen.HEADER)
     *_, function = ast.parse(source).body
     assert function.name == "formulas"
