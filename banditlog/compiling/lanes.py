@@ -223,11 +223,11 @@ def _all_lanes(_: Any, condition: Any) -> Any:
     return types.boolean(_like(types.boolean, condition)), generate
 
 
-def _lane_count(_: Any, array: Any) -> Any:
+def _lane_count(_: Any, kind: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return ir.IntType(64)(LANES if isinstance(array.dtype, Vector) else 1)
+        return ir.IntType(64)(LANES if isinstance(getattr(kind, "dtype", kind), Vector) else 1)
 
-    return types.int64(array), generate
+    return types.int64(kind), generate
 
 
 def _one_lane(_: Any, array: Any, lane: Any) -> Any:
@@ -308,5 +308,5 @@ as_double: Callable[[Lanes], Lanes] = intrinsic(_as_double)  # of an unsigned wo
 lanes_where: Callable[[Lanes], int] = intrinsic(_lanes_where)  # a bit for each lane in which a condition holds
 all_lanes: Callable[[Lanes], bool] = intrinsic(_all_lanes)
 each_lane: Callable[..., Lanes] = intrinsic(_each_lane)  # each_lane(f, x, y) is f(x, y), lane by lane
-lane_count: Callable[[Array], int] = intrinsic(_lane_count)  # of an array's cells; the compiler knows it
+lane_count: Callable[[Lanes], int] = intrinsic(_lane_count)  # of a number or an array's cells; the compiler knows it
 one_lane: Callable[[Array, int], Array] = intrinsic(_one_lane)  # a view of an array's numbers in that lane

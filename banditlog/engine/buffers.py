@@ -30,6 +30,7 @@ STATUS = np.dtype(
         ("failed_lanes", "i8"),  # a bit for each lane in which the choice failed
         ("bad_posterior", "?"),  # whether it was that arm's posterior that `find_p_best` found not valid
         ("presumed", "f8"),  # how many pending decisions count as default rewards
+        ("prepared_for", "i8"),  # 1 more than the group of simulated runs whose variables these are, or 0
         ("explaining", "?"),  # if set, the next choice takes no shortcut and is not folded
     ],
     align=True,

@@ -32,6 +32,7 @@ from banditlog.engine.variables import P_BEST, SCORED
 from banditlog.events import Array
 
 FAILED = -1
+FEW_ARMS = 8  # for more, a single run looks at several in one instruction
 
 
 @inlined
@@ -56,9 +57,13 @@ def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, s
         call_routine(policy.sampler, is_beta, arms, buffers.variables, buffers.values, stream)
     scores = buffers.values[SCORE]
 
-    best = _best_score(buffers, scores)
+    best, leader, alone = _find_leader(buffers, scores)
     if status.failed_lanes:
         return FAILED
+    winner_takes_all = policy.select != SOFTMAX and policy.select != WEIGHTS
+    if winner_takes_all and all_lanes(alone & (explore == 0)) and not status.awaiting and not status.explaining:
+        return _certain(buffers, leader)  # a shortcut: the lines below would give the same
+
     if policy.select == WEIGHTS:
         total_weight = _take_as_weights(buffers, scores)
         if status.failed_lanes:
@@ -66,10 +71,7 @@ def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, s
     elif policy.select == SOFTMAX:
         total_weight = _fill_softmax_weights(buffers, scores, best)
     else:
-        leaders, leader = _weigh_leaders(buffers, scores, best)
-        if all_lanes((leaders == 1) & (explore == 0)) and not status.awaiting and not status.explaining:
-            return _certain(buffers, leader)  # a shortcut: the lines below would give the same
-        total_weight = as_double(leaders)
+        total_weight = _weigh_leaders(buffers, scores, best)
     fill_probabilities(buffers, total_weight)
     buffers.uniform[0] = uniform(draw(stream, 0))
     return _pick(buffers, buffers.uniform[0])
@@ -151,16 +153,46 @@ def find_p_best(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArra
 
 
 @inlined
-def _best_score(buffers: ChoiceBuffers, scores: Array) -> Lanes:
-    """A NaN score is a failure."""
-    best, any_nan = -math.inf, False
+def _find_leader(buffers: ChoiceBuffers, scores: Array) -> tuple[Lanes, Lanes, Lanes]:
+    """The best score, its arm if no other has it, and whether that is so. A NaN score is a failure."""
+    best, runner_up, leader, any_nan = -math.inf, -math.inf, 0, 0.0
+    if lane_count(scores) == 1 and len(buffers.offered) > FEW_ARMS:
+        return _find_leader_of_many(buffers, scores)
+    for action in range(len(buffers.offered)):
+        if not _is_scored(buffers, action):
+            continue
+        score = scores[action]
+        # Each line compiles to one instruction without a jump, which matters because the leader changes at random.
+        any_nan += where(score < 0, 0.0, score)
+        leader = where(score > best, action, leader)
+        lesser = where(score < best, score, best)
+        best = where(score > best, score, best)
+        runner_up = where(lesser > runner_up, lesser, runner_up)
+    if lanes_where(any_nan != any_nan):
+        _blame_first_nan(buffers, scores)
+    return best, leader, best > runner_up
+
+
+@inlined
+def _find_leader_of_many(buffers: ChoiceBuffers, scores: Array) -> tuple[Lanes, Lanes, Lanes]:
+    """It takes two loops, but in neither does an arm wait for the one before it."""
+    best, any_nan, leader, leaders = -math.inf, False, 0, 0
     for action in range(len(buffers.offered)):
         score = where(_is_scored(buffers, action), scores[action], -math.inf)
         any_nan = any_nan | (score != score)
         best = larger(best, where(score > -math.inf, score, -math.inf))
     if lanes_where(any_nan):
         _blame_first_nan(buffers, scores)
-    return best
+    for action in range(len(buffers.offered)):
+        leads = _leads(buffers, scores, best, action)
+        leader += where(leads, action, 0)
+        leaders += where(leads, 1, 0)
+    return best, leader, leaders == 1
+
+
+@inlined
+def _leads(buffers: ChoiceBuffers, scores: Array, best: Lanes, action: int) -> Lanes:
+    return (scores[action] == best) & _is_scored(buffers, action)
 
 
 @inlined
@@ -179,15 +211,14 @@ def _certain(buffers: ChoiceBuffers, chosen: Lanes) -> Lanes:
 
 
 @inlined
-def _weigh_leaders(buffers: ChoiceBuffers, scores: Array, best: Lanes) -> tuple[Lanes, Lanes]:
-    """Arms with the best score weigh 1, and the others 0. Return how many they are, and which if there is one."""
-    leaders = leader = 0
+def _weigh_leaders(buffers: ChoiceBuffers, scores: Array, best: Lanes) -> Lanes:
+    """Arms with the best score weigh 1, and the others 0. Return the sum."""
+    leaders = 0
     for action in range(len(buffers.offered)):
-        leads = (scores[action] == best) & _is_scored(buffers, action)
+        leads = _leads(buffers, scores, best, action)
         buffers.weights[action] = where(leads, 1.0, 0.0)
         leaders += where(leads, 1, 0)
-        leader += where(leads, action, 0)
-    return leaders, leader
+    return as_double(leaders)
 
 
 @inlined

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 import attrs
 import numpy as np
 
-from banditlog.compiling.decorators import SameTypes
 from banditlog.compiling.lanes import LANES, by_lane, zeros
 from banditlog.engine import calls
 from banditlog.engine.arrivals import CALENDAR, calendar_length, most_under_way
@@ -142,7 +141,7 @@ class Simulation:
         table = self._table(pulls)
         calendars = self._calendars if self._calendars.size or self._contexts else None
         given = (policy, buffers, self._states, self._pendings, quadrature, environment, table, self._simulator)
-        fill = self._in_context(policy) if self._contexts else SameTypes(simulate)
+        fill = self._in_context(policy) if self._contexts else simulate
 
         def loop(events: Array, span: tuple[int, int]) -> None:
             if not fill(*given, calendars, pulls, events, span):

@@ -92,10 +92,7 @@ def simulate(
     samples, is_plain = policy.select == SAMPLE, _has_plain_fold(policy, environment, states)
     for group in range(len(simulator.sums)):
         first = group * lanes
-        for lane in range(lanes):
-            prepare(policy, buffers, state_of(states, np.uint64(first + lane)), lane)
-            repetition = simulator.repetitions[first + lane]
-            one_lane(pulls.choices, lane)[0] = stream_of(environment.seed, repetition, CHOICES)
+        _turn_to(policy, buffers, states, environment, simulator, pulls, group)
         lead, pending = state_of(states, np.uint64(first)), pending_of(pendings, first)
         choices, step = pulls.choices[0], lead.clock[0].step
         for index in range(span[0], span[1]):
@@ -141,6 +138,27 @@ def simulate(
         for lane in range(lanes):
             save_own(one_lane(buffers.variables, lane), state_of(states, np.uint64(first + lane)))
     return True
+
+
+@inlined
+def _turn_to(
+    policy: CompiledPolicy,
+    buffers: ChoiceBuffers,
+    states: StateArrays,
+    environment: CompiledEnvironment,
+    simulator: SimulatorState,
+    pulls: Pulls,
+    group: int,
+) -> None:
+    """Make the buffers ready for a group, unless it was the last to use them."""
+    lanes, status = lane_count(buffers.variables), buffers.status[0]
+    if status.prepared_for == group + 1:
+        return
+    status.prepared_for = group + 1
+    for lane in range(lanes):
+        run = np.uint64(group * lanes + lane)
+        prepare(policy, buffers, state_of(states, run), lane)
+        one_lane(pulls.choices, lane)[0] = stream_of(environment.seed, simulator.repetitions[run], CHOICES)
 
 
 @inlined

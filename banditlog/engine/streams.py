@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from banditlog.compiling.decorators import inlined
-from banditlog.compiling.lanes import Lanes, as_double, each_lane, lanes_where, where
+from banditlog.compiling.lanes import Lanes, as_double, each_lane, lane_count, lanes_where, where
 from banditlog.engine.arithmetic import exp, log
 from banditlog.events import Array
 
@@ -116,7 +116,7 @@ def _normal_tail(stream: Stream) -> float:
 @inlined
 def gamma(stream: Stream, shape: Lanes) -> Lanes:
     """Marsaglia and Tsang's method (2000)."""
-    quick = _gamma_at_first_try(stream, shape)
+    quick = _gamma_at_first_try(stream, shape) if lane_count(stream) > 1 else math.nan
     return each_lane(_gamma, stream, shape, quick) if lanes_where(quick != quick) else quick
 
 
