@@ -50,6 +50,7 @@ class ChoiceBuffers(NamedTuple):
     weights: Array
     probabilities: Array
     uniform: Array  # one number: the draw that picked an arm from the probabilities
+    leader: Array  # one number: the last arm to lead alone, which is likely to be the next
     status: Array  # one record
 
 
@@ -71,6 +72,7 @@ def buffers_for(
         weights=zeros((width,), lanes),
         probabilities=zeros((arms,), lanes),
         uniform=zeros((1,), lanes),
+        leader=zeros((1,), lanes, np.int64),
         status=np.zeros(1, STATUS),
     )
 

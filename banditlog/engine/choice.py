@@ -12,6 +12,7 @@ from banditlog.compiling.lanes import (
     all_lanes,
     as_double,
     each_lane,
+    expecting,
     lane_count,
     lanes_where,
     larger,
@@ -62,6 +63,7 @@ def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, s
         return FAILED
     winner_takes_all = policy.select != SOFTMAX and policy.select != WEIGHTS
     if winner_takes_all and all_lanes(alone & (explore == 0)) and not status.awaiting and not status.explaining:
+        buffers.leader[0] = leader = expecting(leader, buffers.leader[0])
         return _certain(buffers, leader)  # a shortcut: the lines below would give the same
 
     if policy.select == WEIGHTS:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from banditlog.compiling.decorators import compiled, inlined
-from banditlog.compiling.lanes import expecting, lane_count, lanes_where, one_lane, where, zeros
+from banditlog.compiling.lanes import lane_count, lanes_where, one_lane, where, zeros
 from banditlog.compiling.routines import call_routine
 from banditlog.engine.ageing import move_clock
 from banditlog.engine.arrivals import next_arrival, send
@@ -103,8 +103,7 @@ def simulate(
                 deciding = not deliver(environment, simulator, calendars, group, step, events[:, index])
             if deciding:
                 seen, streams = as_seen(policy, buffers, lead, pending), draw(choices, step)
-                chosen = choose_quickly(policy, buffers, seen, quadrature, streams)
-                pulls.actions[0] = expecting(chosen, pulls.actions[0])  # most runs come to repeat one arm
+                pulls.actions[0] = choose_quickly(policy, buffers, seen, quadrature, streams)
                 if lanes_where(pulls.actions[0] == FAILED):
                     return False
                 if table.address:
