@@ -1,12 +1,14 @@
 """Filling the compile cache ahead of time, by doing a little of every kind of job in a log that is thrown away."""
 
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
 
 from banditlog.compiling.cache import cache_folder
 from banditlog.compiling.lanes import LANES
+from banditlog.engine.buffers import FEW_ARMS
 from banditlog.engine.pure import trial_environment
 from banditlog.engine.simulation import Simulation, most_lanes
 from banditlog.errors import BanditlogError, FormulaError
@@ -68,6 +70,9 @@ def warm(*policies: PolicyLike) -> Path:
                 {"name": environment["kind"], "horizon": STEPS, "environment": environment}, policies=["uniform"]
             )
             Simulation(log.spec(run), [0], LANES).advance(1)
+        _simulate(
+            log, "many-arms", load_policy("thompson"), {"arms": FEW_ARMS + 1, "probabilities": {"uniform": [0, 1]}}
+        )
         for name in built_in("experiments"):  # whose means may be formulas
             log.run(name, repetitions=1, policies=["uniform"], keep="digests", jobs=1)
         for number, seconds in enumerate((None, 600)):
@@ -87,8 +92,8 @@ def warm(*policies: PolicyLike) -> Path:
     return folder
 
 
-def _simulate(log: Log, name: str, policy: Policy, delay: dict[str, int]) -> None:
-    experiment = {"name": name, "horizon": STEPS, "environment": trial_environment(policy) | delay}
+def _simulate(log: Log, name: str, policy: Policy, changes: Mapping[str, object]) -> None:
+    experiment = {"name": name, "horizon": STEPS, "environment": trial_environment(policy) | dict(changes)}
     [spec] = load_experiment(experiment, policies=[policy]).run_specs()
     compile_tasks(stored_now(spec), most_lanes(spec))  # only a large study would use the lanes
     log.run(experiment, policies=[policy], keep="digests", jobs=1)

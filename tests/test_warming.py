@@ -35,6 +35,11 @@ repetitions = 40
 policies = ["thompson"]
 environment = { kind = "binomial", trials = 50, probabilities = [0.2, 0.4], batch = 10 }
 """
+MANY = """
+horizon = 50
+policies = ["gaussian-thompson"]
+environment = { kind = "gaussian", arms = 20, means = { normal = [0, 1] } }
+"""
 SALES = """
 name = "sales"
 horizon = 300
@@ -59,6 +64,7 @@ WITH_CONTEXTS = ("features/linucb", "features/ucb1", "visits/ucb1:by=shop", "hom
 LINES = [
     "run moss-vs-ucb1 --horizon 5000",
     "run clicks.toml",
+    "run many.toml",
     "run sales.toml --keep digests",
     "run late.toml",
     "run late.toml --keep digests --seed 1 --repetitions 1001 --jobs 1",
@@ -101,7 +107,7 @@ LINES = [
 
 def test_after_warm_no_command_compiles(tmp_path):
     files = {"mine.toml": MINE, "clicks.toml": CLICKS, "sales.toml": SALES, "late.toml": LATE, "trials.toml": TRIALS}
-    files |= {"features.toml": FEATURES, "visits.csv": VISITS}
+    files |= {"features.toml": FEATURES, "visits.csv": VISITS, "many.toml": MANY}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     settings = os.environ | {"BANDITLOG_LOG": "banditlog.db"}

@@ -177,7 +177,7 @@ def _where(typing: Any, condition: Any, if_so: Any, otherwise: Any) -> Any:
     return result(_like(types.boolean, condition), result, result), generate
 
 
-def _larger(_: Any, first: Any, second: Any) -> Any:
+def _loose_max(_: Any, first: Any, second: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         promises = ("nnan", "nsz")
         return builder.select(builder.fcmp_ordered(">", *values, flags=promises), *values, flags=promises)
@@ -228,6 +228,13 @@ def _lane_count(_: Any, kind: Any) -> Any:
         return ir.IntType(64)(LANES if isinstance(getattr(kind, "dtype", kind), Vector) else 1)
 
     return types.int64(kind), generate
+
+
+def _lane_numbers(_: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.get_value_type(signature.return_type)(list(range(LANES)))
+
+    return Vector(types.uint64)(), generate
 
 
 def _one_lane(_: Any, array: Any, lane: Any) -> Any:
@@ -301,7 +308,7 @@ def _loop_hints(module: Any) -> Any:
 
 where: Callable[[Lanes, Lanes, Lanes], Lanes] = intrinsic(_where)  # `a if condition else b`, without a jump
 # A loop that keeps the larger number is vectorised. Neither may be NaN, and a zero may come out with either sign.
-larger: Callable[[Lanes, Lanes], Lanes] = intrinsic(_larger)
+loose_max: Callable[[Lanes, Lanes], Lanes] = intrinsic(_loose_max)
 # expecting(x, guess) is x. With one lane, the processor can go on with the guess while x is still being worked out.
 expecting: Callable[[Lanes, Lanes], Lanes] = intrinsic(_expecting)
 as_double: Callable[[Lanes], Lanes] = intrinsic(_as_double)  # of an unsigned word below 2^53
@@ -309,4 +316,5 @@ lanes_where: Callable[[Lanes], int] = intrinsic(_lanes_where)  # a bit for each 
 all_lanes: Callable[[Lanes], bool] = intrinsic(_all_lanes)
 each_lane: Callable[..., Lanes] = intrinsic(_each_lane)  # each_lane(f, x, y) is f(x, y), lane by lane
 lane_count: Callable[[Lanes], int] = intrinsic(_lane_count)  # of a number or an array's cells; the compiler knows it
+lane_numbers: Callable[[], Lanes] = intrinsic(_lane_numbers)  # 0, 1, 2 and so on, as unsigned words
 one_lane: Callable[[Array, int], Array] = intrinsic(_one_lane)  # a view of an array's numbers in that lane

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from banditlog.compiling.lanes import Vector
+from banditlog.compiling.lanes import Lanes, Vector
 
 Strip = Any
 LENGTH = 24
@@ -77,9 +77,10 @@ def _added_to(_: Any, total: Any, strip: Any) -> Any:
     return types.float64(types.float64, _STRIP), generate
 
 
-# An array of any shape is a row of strips or of quads, numbered from 0.
+# An array of any shape is a row of strips, of quads or of vectors of LANES numbers, numbered from 0.
 load: Callable[[Any, int], Strip] = _loader(_STRIP)
 load_quad: Callable[[Any, int], Strip] = _loader(_QUAD)
+load_lanes: Callable[[Any, int], Lanes] = _loader(Vector(types.float64))
 store: Callable[[Any, int, Strip], None] = intrinsic(_store)
 filled: Callable[[float], Strip] = _filler(_STRIP)
 filled_quad: Callable[[float], Strip] = _filler(_QUAD)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banditlog.compiling.lanes import by_lane, zeros
-from banditlog.engine.variables import variables_for
+from banditlog.compiling.decorators import inlined
+from banditlog.compiling.lanes import LANES, Lanes, by_lane, lanes_where, one_lane, zeros
+from banditlog.engine.variables import SCORED, variables_for
 from banditlog.events import Array
 from banditlog.spec.policy import Policy
 
@@ -16,6 +17,8 @@ T, STEP, K, HORIZON = range(4)
 # The last rows of `values`; the terms come before them. FIRST and SECOND are a posterior's parameters, and are there
 # only if the policy has one. A policy that samples has no formula for SCORE, and its draws go there.
 FIRST, SECOND, EXPLORE, SCORE = -4, -3, -2, -1
+
+FEW_ARMS = 8  # of more, a single run takes several in one instruction
 
 NO_WARMUP = -1
 STATUS = np.dtype(
@@ -77,6 +80,18 @@ def buffers_for(
     )
 
 
+@inlined
+def fails(buffers: ChoiceBuffers, is_wrong: Lanes) -> bool:
+    """Note the lanes in which something is wrong, and say whether there are any."""
+    buffers.status[0].failed_lanes = lanes_where(is_wrong)
+    return bool(buffers.status[0].failed_lanes)
+
+
+@inlined
+def is_scored(buffers: ChoiceBuffers, action: int) -> bool:
+    return bool(one_lane(buffers.variables, 0)[SCORED, action] != 0)
+
+
 def failed_lane(buffers: ChoiceBuffers) -> ChoiceBuffers:
     """The buffers of a lane in which the last choice failed."""
     lane = buffers.status["failed_lanes"].item().bit_length() - 1
@@ -84,8 +99,8 @@ def failed_lane(buffers: ChoiceBuffers) -> ChoiceBuffers:
 
 
 def _padded_width(policy: Policy | None, arms: int) -> int:
-    if arms > 8:
-        return 16 * math.ceil(arms / 16)
+    if arms > FEW_ARMS:
+        return LANES * math.ceil(arms / LANES)
     if policy and policy.calls("kl_upper"):  # there are few arms, but much to do for each
-        return 8
+        return FEW_ARMS
     return arms

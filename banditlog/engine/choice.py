@@ -10,19 +10,30 @@ from banditlog.compiling.decorators import call, inlined
 from banditlog.compiling.lanes import (
     Lanes,
     all_lanes,
-    as_double,
     each_lane,
     expecting,
     lane_count,
     lanes_where,
-    larger,
     one_lane,
     where,
 )
 from banditlog.compiling.routines import call_routine
 from banditlog.engine.arithmetic import exp
-from banditlog.engine.buffers import EXPLORE, FIRST, NO_WARMUP, SCORE, SECOND, STEP, ChoiceBuffers, K, T
+from banditlog.engine.buffers import (
+    EXPLORE,
+    FIRST,
+    NO_WARMUP,
+    SCORE,
+    SECOND,
+    STEP,
+    ChoiceBuffers,
+    K,
+    T,
+    fails,
+    is_scored,
+)
 from banditlog.engine.fold import update_variables
+from banditlog.engine.leaders import find_leader, weigh_leaders
 from banditlog.engine.own_state import load_own
 from banditlog.engine.policy import BETA, NORMAL, SAMPLE, SOFTMAX, WEIGHTS, CompiledPolicy
 from banditlog.engine.posteriors import is_valid_posterior
@@ -33,7 +44,6 @@ from banditlog.engine.variables import P_BEST, SCORED
 from banditlog.events import Array
 
 FAILED = -1
-FEW_ARMS = 8  # for more, a single run looks at several in one instruction
 
 
 @inlined
@@ -51,14 +61,14 @@ def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, s
 
     _evaluate_formulas(policy, buffers, state)
     explore = buffers.values[EXPLORE, 0]
-    if status.offered == 0 or _fails(buffers, (explore < 0) | (explore > 1) | (explore != explore)):
+    if status.offered == 0 or fails(buffers, (explore < 0) | (explore > 1) | (explore != explore)):
         return FAILED
     if policy.select == SAMPLE:
         is_beta, arms = policy.family == BETA, len(buffers.offered)
         call_routine(policy.sampler, is_beta, arms, buffers.variables, buffers.values, stream)
     scores = buffers.values[SCORE]
 
-    best, leader, alone = _find_leader(buffers, scores)
+    best, leader, alone = find_leader(buffers, scores)
     if status.failed_lanes:
         return FAILED
     winner_takes_all = policy.select != SOFTMAX and policy.select != WEIGHTS
@@ -73,7 +83,7 @@ def choose(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, s
     elif policy.select == SOFTMAX:
         total_weight = _fill_softmax_weights(buffers, scores, best)
     else:
-        total_weight = _weigh_leaders(buffers, scores, best)
+        total_weight = weigh_leaders(buffers, scores, best)
     fill_probabilities(buffers, total_weight)
     buffers.uniform[0] = uniform(draw(stream, 0))
     return _pick(buffers, buffers.uniform[0])
@@ -87,18 +97,6 @@ def prepare(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArrays, 
     for action in range(len(state.arms)):
         update_variables(policy, one_lane(buffers.variables, lane), state, action)
     load_own(one_lane(buffers.variables, lane), state)
-
-
-@inlined
-def _fails(buffers: ChoiceBuffers, is_wrong: Lanes) -> bool:
-    """Note the lanes in which something is wrong, and say whether there are any."""
-    buffers.status[0].failed_lanes = lanes_where(is_wrong)
-    return bool(buffers.status[0].failed_lanes)
-
-
-@inlined
-def _is_scored(buffers: ChoiceBuffers, action: int) -> bool:
-    return bool(one_lane(buffers.variables, 0)[SCORED, action] != 0)
 
 
 @inlined
@@ -155,72 +153,10 @@ def find_p_best(policy: CompiledPolicy, buffers: ChoiceBuffers, state: StateArra
 
 
 @inlined
-def _find_leader(buffers: ChoiceBuffers, scores: Array) -> tuple[Lanes, Lanes, Lanes]:
-    """The best score, its arm if no other has it, and whether that is so. A NaN score is a failure."""
-    best, runner_up, leader, any_nan = -math.inf, -math.inf, 0, 0.0
-    if lane_count(scores) == 1 and len(buffers.offered) > FEW_ARMS:
-        return _find_leader_of_many(buffers, scores)
-    for action in range(len(buffers.offered)):
-        if not _is_scored(buffers, action):
-            continue
-        score = scores[action]
-        # Each line compiles to one instruction without a jump, which matters because the leader changes at random.
-        any_nan += where(score < 0, 0.0, score)
-        leader = where(score > best, action, leader)
-        lesser = where(score < best, score, best)
-        best = where(score > best, score, best)
-        runner_up = where(lesser > runner_up, lesser, runner_up)
-    if lanes_where(any_nan != any_nan):
-        _blame_first_nan(buffers, scores)
-    return best, leader, best > runner_up
-
-
-@inlined
-def _find_leader_of_many(buffers: ChoiceBuffers, scores: Array) -> tuple[Lanes, Lanes, Lanes]:
-    """It takes two loops, but in neither does an arm wait for the one before it."""
-    best, any_nan, leader, leaders = -math.inf, False, 0, 0
-    for action in range(len(buffers.offered)):
-        score = where(_is_scored(buffers, action), scores[action], -math.inf)
-        any_nan = any_nan | (score != score)
-        best = larger(best, where(score > -math.inf, score, -math.inf))
-    if lanes_where(any_nan):
-        _blame_first_nan(buffers, scores)
-    for action in range(len(buffers.offered)):
-        leads = _leads(buffers, scores, best, action)
-        leader += where(leads, action, 0)
-        leaders += where(leads, 1, 0)
-    return best, leader, leaders == 1
-
-
-@inlined
-def _leads(buffers: ChoiceBuffers, scores: Array, best: Lanes, action: int) -> Lanes:
-    return (scores[action] == best) & _is_scored(buffers, action)
-
-
-@inlined
-def _blame_first_nan(buffers: ChoiceBuffers, scores: Array) -> None:
-    for action in range(len(buffers.offered)):
-        if _is_scored(buffers, action) and _fails(buffers, scores[action] != scores[action]):
-            buffers.status[0].failed_arm = action
-            return
-
-
-@inlined
 def _certain(buffers: ChoiceBuffers, chosen: Lanes) -> Lanes:
     for action in range(len(buffers.probabilities)):
         buffers.probabilities[action] = where(chosen == action, 1.0, 0.0)
     return chosen
-
-
-@inlined
-def _weigh_leaders(buffers: ChoiceBuffers, scores: Array, best: Lanes) -> Lanes:
-    """Arms with the best score weigh 1, and the others 0. Return the sum."""
-    leaders = 0
-    for action in range(len(buffers.offered)):
-        leads = _leads(buffers, scores, best, action)
-        buffers.weights[action] = where(leads, 1.0, 0.0)
-        leaders += where(leads, 1, 0)
-    return as_double(leaders)
 
 
 @inlined
@@ -231,7 +167,7 @@ def _fill_softmax_weights(buffers: ChoiceBuffers, scores: Array, best: Lanes) ->
         weights[column] = each_lane(_softmax_weight, scores[column], best)
     total = 0.0
     for action in range(len(buffers.offered)):
-        if not _is_scored(buffers, action):
+        if not is_scored(buffers, action):
             weights[action] = 0.0
         total += weights[action]
     return total
@@ -247,14 +183,14 @@ def _take_as_weights(buffers: ChoiceBuffers, scores: Array) -> Lanes:
     """Return the sum of the scores. It is a failure if one is negative, or if their sum is 0 or infinite."""
     status, total = buffers.status[0], 0.0
     for action in range(len(buffers.offered)):
-        weight = where(_is_scored(buffers, action), scores[action], 0.0)
-        if _fails(buffers, (weight < 0) | (weight == math.inf)):
+        weight = where(is_scored(buffers, action), scores[action], 0.0)
+        if fails(buffers, (weight < 0) | (weight == math.inf)):
             status.failed_arm = action
             return total
         buffers.weights[action] = weight
         total += weight
     if status.awaiting < status.offered:
-        _fails(buffers, (total == 0) | (total == math.inf))
+        fails(buffers, (total == 0) | (total == math.inf))
     return total
 
 
@@ -266,7 +202,7 @@ def fill_probabilities(buffers: ChoiceBuffers, total_weight: Lanes) -> None:
     per_weight = (1 - explore) * status.scored_share / total_weight
     for action in range(len(buffers.offered)):
         if_scored = buffers.weights[action] * per_weight + explore * even_share
-        if _is_scored(buffers, action):
+        if is_scored(buffers, action):
             buffers.probabilities[action] = where(if_scored > 1, 1.0, if_scored)
         else:
             buffers.probabilities[action] = even_share if buffers.offered[action] else 0.0

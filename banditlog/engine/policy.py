@@ -39,7 +39,9 @@ def compile_policy(
     horizon: int | None,
     lanes: int = 1,
     waits: bool = False,
+    arms_in_lanes: bool = False,
 ) -> CompiledPolicy:
+    """`arms_in_lanes` is for a single run whose buffers are padded to a multiple of LANES."""
     if policy is None:
         return CompiledPolicy()
     # The formulas are listed in the order of the rows of `ChoiceBuffers.values`.
@@ -58,7 +60,7 @@ def compile_policy(
     low, high = reward_range or (0.0, 1.0)
     return CompiledPolicy(
         formulas=codegen.address_of(source, lanes),
-        sampler=sampler_address(lanes, may_need_logs(policy)) if policy.select == "sample" else 0,
+        sampler=sampler_address(lanes, may_need_logs(policy), arms_in_lanes) if policy.select == "sample" else 0,
         updates=updates,
         select=SELECTS[policy.select],
         family=FAMILIES[policy.family],

@@ -9,17 +9,19 @@ import numpy as np
 from numba import types
 
 from banditlog.compiling.decorators import inlined, routine
-from banditlog.compiling.lanes import Lanes, Vector, all_lanes, each_lane, lanes_where, one_lane, where
+from banditlog.compiling.lanes import LANES, Lanes, Vector, all_lanes, each_lane, lanes_where, one_lane, where
 from banditlog.compiling.routines import routine_address
+from banditlog.compiling.strips import load_lanes, store
 from banditlog.engine.arithmetic import log, minimum
 from banditlog.engine.buffers import FIRST, SCORE, SECOND
 from banditlog.engine.quadrature import LEAST_SMOOTH
-from banditlog.engine.streams import Stream, beta, draw, log_of_gamma, normal
+from banditlog.engine.streams import Stream, beta, draw, draws_from, log_of_gamma, normal
 from banditlog.engine.variables import SCORED
 from banditlog.events import Array
 from banditlog.spec.policy import Policy
 
 LEAST_PARAMETER = 1e-9  # of a Beta or gamma posterior
+STAND_IN = 1000.0  # for the parameters of a lane whose draw is thrown away; it is quick to draw from
 SMOOTH_BETA = re.compile(r"beta\(([\w.]+) \+ total, ([\w.]+) \+ n - total\)")
 
 
@@ -35,16 +37,28 @@ def may_need_logs(policy: Policy) -> bool:
 
 
 @cache
-def sampler_address(lanes: int, in_logs: bool) -> int:
+def sampler_address(lanes: int, in_logs: bool, arms_in_lanes: bool) -> int:
     number, stream = (kind if lanes == 1 else Vector(kind) for kind in (types.float64, types.uint64))
     table = types.Array(number, 2, "C")
-    return routine_address(_draw_in_logs if in_logs else _draw_plainly, types.boolean, types.intp, table, table, stream)
+    sampler = _draw_in_logs if in_logs else _draw_arms_together if arms_in_lanes else _draw_plainly
+    return routine_address(sampler, types.boolean, types.intp, table, table, stream)
 
 
 @routine
 def _draw_plainly(is_beta: bool, arms: int, variables: Array, values: Array, stream: Stream) -> None:
     """From Beta or else normal posteriors."""
     _draw_posteriors(is_beta, arms, variables, values, stream)
+
+
+@routine
+def _draw_arms_together(is_beta: bool, arms: int, variables: Array, values: Array, stream: Stream) -> None:
+    """The same for a single run, with an arm in each lane. The width of its tables must be a multiple of LANES."""
+    for part in range(values.shape[1] // LANES):
+        first, second = load_lanes(values[FIRST], part), load_lanes(values[SECOND], part)
+        is_drawn = is_valid_posterior(is_beta, first, second) & (load_lanes(variables[SCORED], part) != 0)
+        own = draws_from(stream, 1 + part * LANES)
+        sample = _sample(is_beta, own, where(is_drawn, first, STAND_IN), where(is_drawn, second, STAND_IN))
+        store(values[SCORE], part, where(is_drawn, sample, math.nan))
 
 
 @routine
@@ -89,11 +103,14 @@ def _draw_posteriors(is_beta: bool, arms: int, variables: Array, values: Array, 
             sample = math.nan
         elif not all_lanes(is_valid):
             sample = where(is_valid, 0.0, math.nan)  # the choice fails, so no other lane needs its draw
-        elif is_beta:
-            sample = beta(own, first, second)
         else:
-            sample = first + second * each_lane(normal, own)
+            sample = _sample(is_beta, own, first, second)
         values[SCORE, action] = sample
+
+
+@inlined
+def _sample(is_beta: bool, stream: Stream, first: Lanes, second: Lanes) -> Lanes:
+    return beta(stream, first, second) if is_beta else first + second * each_lane(normal, stream)
 
 
 @inlined

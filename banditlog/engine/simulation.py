@@ -13,7 +13,7 @@ import numpy as np
 from banditlog.compiling.lanes import LANES, by_lane, zeros
 from banditlog.engine import calls
 from banditlog.engine.arrivals import CALENDAR, calendar_length, most_under_way
-from banditlog.engine.buffers import buffers_for, failed_lane
+from banditlog.engine.buffers import FEW_ARMS, buffers_for, failed_lane
 from banditlog.engine.contexts.rows import world_for
 from banditlog.engine.contexts.simulation_loop import simulate_in_context
 from banditlog.engine.contexts.state import ContextState, has_context_state
@@ -230,8 +230,9 @@ class _CompiledSpec(NamedTuple):
 def _compile(key: _SameSpec, lanes: int) -> _CompiledSpec:
     spec = key.spec
     assert spec.policy and spec.environment
+    arms_in_lanes = lanes == 1 and len(spec.arms) > FEW_ARMS
     return _CompiledSpec(
-        policy=compile_policy(spec.policy, spec.reward_range, spec.horizon, lanes, spec.waits),
+        policy=compile_policy(spec.policy, spec.reward_range, spec.horizon, lanes, spec.waits, arms_in_lanes),
         environment=compile_environment(spec.environment, spec.seed),
         event_time=calls.choice_time(spec.policy, len(spec.arms), with_propensities=False),
     )

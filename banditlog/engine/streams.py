@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from banditlog.compiling.decorators import inlined
-from banditlog.compiling.lanes import Lanes, as_double, each_lane, lane_count, lanes_where, where
+from banditlog.compiling.lanes import Lanes, as_double, each_lane, lane_count, lane_numbers, lanes_where, where
 from banditlog.engine.arithmetic import exp, log
 from banditlog.events import Array
 
@@ -42,6 +42,12 @@ def draw(stream: Stream, index: int) -> Stream:
 def skipping(stream: Stream, draws: int) -> Stream:
     """The rest of a stream, after so many draws."""
     return stream + np.uint64(draws) * GOLDEN
+
+
+@inlined
+def draws_from(stream: Stream, index: int) -> Stream:
+    """That draw and those after it, one in each lane."""
+    return draw(stream + lane_numbers() * GOLDEN, index)
 
 
 @inlined

@@ -74,6 +74,7 @@ def test_precedence_and_edge_cases_are_as_documented():
         **{"1 / 0": inf, "0 / 0": nan, "log(0)": -inf, "sqrt(-1)": nan, "0 * inf": nan, "1 if k else 0 / 0": 1},
         **{"max(0 / 0, 1)": nan, "max(1, 0 / 0)": nan, "min(0 / 0, 1)": nan, "min(1, 0 / 0)": nan, "sum(1)": 5},
         **{"best(0 / 0 if mean == 0 else 1)": nan, "sum(best(sum(n)))": 25},
+        **{"best(0 / 0 if mean == 1 else 1)": nan, "1 / best(-1 * 0)": -inf, "sum(mean > 0.3)": 3, "sum(0 / 0 < 1)": 0},
     }
     terms = {f"case{number}": text for number, text in enumerate(cases)}
     choice = choice_under({"score": "0", "terms": terms}, [(action, action / 4, 1) for action in range(5)], 5)

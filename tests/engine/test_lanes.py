@@ -17,6 +17,7 @@ THREE = {"kind": "bernoulli", "probabilities": [0.1, 0.5, 0.55]}
 EVERY_OPERATION = (
     "(mean if n > 3 and not total <= 1 or pulls == 2 else -mean) + (n != 4) + (2 <= n < 9) - (+n >= best(n))"
     " + n // 3 % 2 + abs(floor(total / 2) - 1) + min(n, 5, t) ** mean + n ** -2 + max(log(n), exp(mean)) / sum(n)"
+    " + sum(n > 2) * mean"
 )
 
 
@@ -59,6 +60,36 @@ def test_a_built_in_policy_gives_the_same_in_lanes(policy, late):
 def test_hundreds_of_arms_give_the_same_in_lanes():
     world = {"kind": "bernoulli", "probabilities": {"uniform": [0, 1]}, "arms": 300, "batch": 7}
     assert_lanes_change_nothing(spec_of("ucb1:warmup=2", world, horizon=700))
+
+
+@pytest.mark.parametrize("arms", [9, 16, 41])
+@pytest.mark.parametrize("late", [{}, {"delay": 60, "batch": 4}])
+@pytest.mark.parametrize(
+    "policy",
+    [
+        "greedy",
+        "epsilon-greedy",
+        "softmax",
+        "thompson",
+        "thompson:warmup=1",
+        "gaussian-thompson",
+        "explore-then-commit:h=2",
+        {"name": "own", "score": "inf if mean > 0.9 and n > 5 else -inf"},
+        {"name": "own", "score": "(mean - 0.5) * 0", "select": "softmax"},  # zeros of either sign
+    ],
+)
+def test_a_run_that_takes_many_arms_at_once_gives_the_same_as_lanes_that_take_them_in_turn(policy, late, arms):
+    world = {"kind": "bernoulli", "probabilities": {"uniform": [0, 1]}, "arms": arms}
+    assert_lanes_change_nothing(spec_of(policy, world | late))
+
+
+@pytest.mark.parametrize(
+    "policy", [{"score": "sqrt(-1) if arm >= 18 else mean"}, {"posterior": "beta(1 if arm < 18 else -1, 1)"}]
+)
+def test_of_many_arms_the_first_that_fails_is_named(policy):
+    world = {"kind": "bernoulli", "probabilities": [0.5] * 21, "arms": [f"arm-{number}" for number in range(21)]}
+    with pytest.raises(FormulaError, match="arm-18"):
+        Simulation(spec_of({"name": "own"} | policy, world), [0]).advance(300)
 
 
 @pytest.mark.parametrize(
