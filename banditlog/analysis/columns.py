@@ -49,7 +49,8 @@ class Columns(NamedTuple):
         return (
             f"the chosen arm goes with context column {brief(self.confounder)}, so the logger may have read it (if "
             "it came after the choice, as a click does, leave it out of `context`, or import the split, such as "
-            "`propensity=0.5`; if it is a date, import it as `time`; if it was known before, split by it with `by`)"
+            "`propensity=0.5`; if it is the propensity, give it as `propensity`; if it is a date, import it as `time`; "
+            "if it was known before, split by it with `by`)"
         )
 
     @property

@@ -343,6 +343,7 @@ class Course(NamedTuple):
     """The way to a conclusion: after each number of `decisions`, a row with each arm's difference and interval."""
 
     conclusion: Conclusion
+    rival: str | None  # the arm that the leader leads by least
     decisions: Array
     estimate: Array
     low: Array
@@ -365,7 +366,8 @@ def course_of(store: Store, run: Run, control: str | None, margin: float | None,
         figures[:] = np.nan
     elif inquiry.doubts.spoils_earlier_looks:
         figures[:-1] = np.nan
-    return Course(conclusion, np.array(list(decisions.values())), *figures.transpose(1, 0, 2))
+    rival = inquiry.arms[judge(inquiry.groups[None], inquiry.question).rival] if conclusion.leader else None
+    return Course(conclusion, rival, np.array(list(decisions.values())), *figures.transpose(1, 0, 2))
 
 
 def conclude(

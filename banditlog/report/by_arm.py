@@ -99,7 +99,8 @@ def shares(canvas: Canvas, series: Series, groups: Sequence[Group]) -> list[str]
     if total > len(named):
         labels.append(f"{total - len(named):,} other arms")
     colours = [*ARM_COLOURS[: len(named)], GREY][: len(labels)]
-    panels = canvas.panels([group.label for group in groups], least_width=1.9)
+    titles = [group.label for group in groups]
+    panels = canvas.panels(() if titles == [groups[0].first.name] else titles, least_width=1.9)  # the heading has that
     first = 1 if series.log_x else 0  # a logarithmic axis has no 0, so there the first pull lies between 1 and 2
     sizes, last = [], 1
     for axes, group in zip(panels, groups, strict=True):

@@ -23,7 +23,8 @@ def differences(canvas: Canvas, series: Series, groups: Sequence[Group]) -> list
     names = [row.arm for row in conclusion.arms]
     rivals = [action for action, name in enumerate(names) if name != conclusion.control]
     last_low = np.nan_to_num(course.low[-1], nan=-np.inf)
-    surest_first = sorted(rivals, key=lambda action: (names[action] != conclusion.leader, -last_low[action]))
+    contenders = (conclusion.leader, course.rival)
+    surest_first = sorted(rivals, key=lambda action: (names[action] not in contenders, -last_low[action]))
     shown = sorted(surest_first[:MOST])
     [axes] = canvas.panels()
     legend: Legend = []
@@ -55,8 +56,8 @@ def differences(canvas: Canvas, series: Series, groups: Sequence[Group]) -> list
     if len(group.runs) > 1:
         remarks.append("This is the first run.")
     if len(rivals) > MOST:
-        which = "have" if conclusion.leader in (None, conclusion.control) else "are the leader and those with"
-        remarks.append(f"Of {len(rivals):,} arms beside the control, these {MOST} {which} the highest lower ends.")
+        first = "The leader and its nearest rival are shown, and then" if conclusion.leader else "Shown are"
+        remarks.append(f"There are {len(rivals):,} arms beside the control. {first} those with the highest lower ends.")
     return remarks
 
 

@@ -327,6 +327,16 @@ def test_the_difference_plot_has_the_leader_however_wide_its_interval(log):
     assert "arm 6" in [line.get_label() for line in log.plot(run, kind="difference").axes[0].lines]
 
 
+def test_the_difference_plot_has_the_arm_that_the_leader_has_yet_to_beat(log):
+    luck = np.random.default_rng(0)
+    action = luck.permutation(np.r_[np.tile(np.arange(7), 2000), [7] * 8])
+    reward = luck.random(len(action)) < np.array([0.3, 0.6, 0.3, 0.3, 0.3, 0.3, 0.3, 0])[action]
+    run = log.import_data({"arm": action, "reward": reward * 1}).run
+    found = log.conclude(run)
+    assert "not yet shown to beat arm '7'" in found.message
+    assert {"arm 1", "arm 7"} <= {line.get_label() for line in log.plot(run, kind="difference").axes[0].lines}
+
+
 def test_a_lift_that_could_be_anything_has_no_interval_and_equal_sums_differ_by_zero(log, run_cli):
     imported(log, np.arange(20) % 2, np.arange(20) < 4, "few", propensity=np.full(20, 0.5))
     assert "or more" not in run_cli("conclude", "few").stdout
