@@ -396,7 +396,7 @@ class Log:
         return study_of(self._reader, experiment)
 
     def studies(self, experiment: RunLike | None = None) -> Table[Study]:
-        """The same, with a study for each point if that is a sweep."""
+        """The same, with a study for each point if that is a sweep. For a data frame, use `compare`."""
         from banditlog.analysis import layouts
         from banditlog.analysis.compare import studies_of
 

@@ -329,7 +329,9 @@ def stored_curves(store: Store, group: Sequence[Run]) -> Curves:
     specs = {number: stored_specs.spec_of(store, run) for number, run in {run.spec: run for run in group}.items()}
     spec = specs[group[0].spec]
     if any((each.horizon, each.arms) != (spec.horizon, spec.arms) for each in specs.values()):
-        raise BanditlogError("only runs with the same horizon and arms have curves together")
+        raise BanditlogError(
+            "only runs with the same horizon and arms have curves together; name one study, or one point of a sweep"
+        )
     steps = curve_steps(spec.horizon or 0)
     points, tallies = results.curves_and_tallies(store, [run.run for run in group], len(steps), len(spec.arms))
     return Curves(

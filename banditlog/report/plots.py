@@ -111,7 +111,9 @@ def plot(
     progress: Progress | None = None,
 ) -> Figure:
     """Draw experiments, policies or runs, by default the latest experiment."""
-    names = CheckedValue([against] if isinstance(against, str) else against, "", "against")
+    if isinstance(against, str):
+        against = [name.strip() for name in against.split(",")]
+    names = CheckedValue(against, "", "against")
     view = View(
         kind=CheckedValue(kind, "", "kind").choice(KINDS),
         per_step=per_step,

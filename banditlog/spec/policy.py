@@ -32,7 +32,7 @@ class Model:
     ridge: Setting = 1.0
 
 
-@frame_row(without=("warmup", "initial", "params", "terms", "fold", "state", "model"))
+@frame_row(without=("warmup", "initial", "params", "terms", "fold", "state", "model", "trees", "update_trees"))
 @attrs.frozen
 class Policy:
     """A rule from the folded state to a choice. `warmup`, `initial` and `fold` hold numbers or formulas."""

@@ -69,7 +69,7 @@ def test_a_parameter_study_has_a_line_for_each_policy_along_its_own_param(log):
     log.run(experiment(*grids, "greedy:initial=2", "greedy:initial=1"), repetitions=4)
     table = {row.policy: row for row in log.compare()}
     for kind, field in {"regret": "regret", "reward": "reward", "best": "best_share"}.items():
-        figure = log.plot(kind=kind, against=["epsilon", "initial", "c"])
+        figure = log.plot(kind=kind, against=["epsilon", "initial", "c"] if kind == "regret" else "epsilon, initial,c")
         assert legend(figure) == ["epsilon-greedy (epsilon)", "ucb (c)", "ucb1", "greedy (initial)"]
         values, drawn = line(figure, "ucb (c)")
         assert values.tolist() == [0.5, 4]
