@@ -205,7 +205,8 @@ def test_names_stay_text(log, tmp_path, hostile, kind):
     log.import_data({"arm": hostile, "reward": [1] * len(hostile)}, name="_$\\oops$")
     figure = log.plot(kind=kind, out=tmp_path / "plot.svg")
     shown = {text.get_text(): text for text in figure.findobj(Text)}
-    assert not any(shown[name].get_parse_math() for name in [*hostile, "_$\\oops$"])
+    with_the_run = [words for words in shown if "_$\\oops$" in words]
+    assert with_the_run and not any(shown[name].get_parse_math() for name in [*hostile, *with_the_run])
     tags = {element.tag.split("}")[1] for element in ElementTree.parse(tmp_path / "plot.svg").iter()}
     assert "path" in tags and not tags & {"script", "img"}
 

@@ -102,7 +102,7 @@ FORMULAS = st.recursive(
 )
 GENERATED_NAMES = re.compile(
     r"v\d+|a|size|inputs|outputs|scalars|range|inf|abs|floor|sqrt|log|exp|power|kl|kl_upper|maximum|minimum|pick"
-    r"|each_lane|where|neg"
+    r"|each_lane|where|neg|nan|as_double"
 )
 GENERATED_SYNTAX = (
     *(ast.Assign, ast.For, ast.Name, ast.Constant, ast.Subscript, ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare),
